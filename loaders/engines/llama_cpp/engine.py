@@ -1,0 +1,145 @@
+"""llama.cpp through its low-level calls: one context, with a sequence for each slot."""
+
+import ctypes
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import llama_cpp as llama
+import numpy as np
+
+from loaders.engines.llama_cpp.tokenizer import Tokenizer
+from loaders.errors import LoadstoneError
+from loaders.protocol import Load
+from loaders.runtime.engine import SLOTS, EngineInfo, Logits, Report, Run
+
+BATCH_LIMIT = 512
+_LOG_DEBUG, _LOG_ERROR = 1, 4  # ggml_log_level
+
+
+class _Log:
+    """Sends llama.cpp's log to ours, and keeps its errors: its calls only return NULL or a code."""
+
+    def __init__(self) -> None:
+        self._errors: list[str] = []
+        self._callback = llama.llama_log_callback(self._write)
+        llama.llama_log_set(self._callback, ctypes.c_void_p())
+
+    def _write(self, level: int, data: bytes, _: object) -> None:
+        text = data.decode(errors="replace")
+        if level == _LOG_ERROR:
+            self._errors.append(text.strip())
+        if level != _LOG_DEBUG:
+            sys.stderr.write(text)
+
+    def failure(self, what: str) -> LoadstoneError:
+        cause = self._errors[0] if self._errors else "it gave no reason"
+        self._errors.clear()
+        return LoadstoneError(f"llama.cpp could not {what}: {cause}", "engine_error")
+
+
+_log: _Log | None = None  # llama.cpp holds one callback for the process, so it must never be freed
+
+
+class LlamaEngine:
+    def __init__(self, request: Load, report: Report, log: _Log) -> None:
+        self._log = log
+        on_gpu = request.gpu_layers != 0 and llama.llama_supports_gpu_offload()
+        model = self._load_model(request.path, request.gpu_layers if on_gpu else 0, report)
+        self._tokenizer = Tokenizer(model)
+        self.encode, self.token_bytes = self._tokenizer.encode, self._tokenizer.token_bytes
+        report("Allocating the cache", None)
+        self._context = self._open_context(model, request, on_gpu)
+        self._memory: Any = llama.llama_get_memory(self._context)
+        if not self._memory:
+            raise LoadstoneError("This is not a model that writes text.", "model_unsupported")
+        self._batch: Any = llama.llama_batch_ext_init(self._context)
+        self._lengths = [0] * SLOTS
+        stateful = llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
+        self.info = EngineInfo(
+            context=request.ctx_size,
+            slots=SLOTS,
+            batch_limit=llama.llama_n_batch(self._context),
+            can_batch=True,
+            can_rewind=not stateful and llama.llama_model_n_swa(model) == 0,
+            vocabulary=self._tokenizer.vocabulary,
+            device="GPU" if on_gpu else "CPU",
+            cache_type="f16",
+        )
+
+    def forward(self, runs: Sequence[Run]) -> list[Logits]:
+        llama.llama_batch_ext_clear(self._batch)
+        wanted = [self._add_to_batch(run) for run in runs]
+        if llama.llama_process(self._context, llama.LLAMA_PROCESS_TYPE_DECODE, self._batch):
+            raise self._log.failure("run the model")
+        for run in runs:
+            self._lengths[run.slot] += len(run.tokens)
+        return [self._read_logits(places) for places in wanted]
+
+    def rewind(self, slot: int, length: int) -> int:
+        if 0 < self._lengths[slot] <= length:
+            return self._lengths[slot]
+        # A sliding window that has moved on no longer holds what an earlier token would see.
+        whole = llama.llama_memory_seq_pos_min(self._memory, slot) == 0
+        if not (whole and length and llama.llama_memory_seq_rm(self._memory, slot, length, -1)):
+            llama.llama_memory_seq_rm(self._memory, slot, -1, -1)
+            length = 0
+        self._lengths[slot] = length
+        return length
+
+    def _add_to_batch(self, run: Run) -> list[int]:
+        """Returns the places in the batch whose logits are wanted."""
+        places = []
+        for position, token in enumerate(run.tokens, self._lengths[run.slot]):
+            place = llama.llama_batch_ext_add_token(self._batch, run.slot, token)
+            if place < 0:
+                raise self._log.failure(f"take token {token}")
+            pointer: Any = ctypes.byref(llama.llama_pos(position))
+            llama.llama_batch_ext_set_pos(self._batch, place, pointer)
+            places.append(place)
+        wanted = places[len(places) - run.rows :]
+        for place in wanted:
+            llama.llama_batch_ext_set_output_logits(self._batch, place, True)
+        return wanted
+
+    def _read_logits(self, places: list[int]) -> Logits:
+        rows = np.empty((len(places), self._tokenizer.size), dtype=np.float32)
+        for row, place in zip(rows, places, strict=True):
+            source = llama.llama_get_logits_ith(self._context, place)
+            ctypes.memmove(row.ctypes.data, source, row.nbytes)
+        return rows
+
+    def _load_model(self, path: str, gpu_layers: int, report: Report) -> Any:
+        def progress(fraction: float, _: object) -> bool:
+            report("Loading weights", fraction)
+            return True
+
+        params = llama.llama_model_default_params()
+        params.n_gpu_layers = gpu_layers
+        params.progress_callback = llama.llama_progress_callback(progress)
+        model = llama.llama_model_load_from_file(path.encode(), params)
+        if not model:
+            raise self._log.failure("load the model")
+        if llama.llama_model_has_encoder(model):
+            raise LoadstoneError("Encoder models cannot chat.", "model_unsupported")
+        return model
+
+    def _open_context(self, model: Any, request: Load, on_gpu: bool) -> Any:
+        params = llama.llama_context_default_params()
+        params.n_ctx = request.ctx_size
+        params.n_batch = params.n_ubatch = BATCH_LIMIT
+        params.n_seq_max = SLOTS
+        params.kv_unified = True  # the slots share one cache, so a lone request can use all of it
+        params.n_threads = params.n_threads_batch = request.threads
+        params.offload_kqv = params.op_offload = on_gpu
+        context = llama.llama_init_from_model(model, params)
+        if not context:
+            raise self._log.failure(f"make a context of {request.ctx_size} tokens")
+        return context
+
+
+def open_engine(request: Load, report: Report) -> LlamaEngine:
+    global _log
+    _log = _log or _Log()
+    llama.llama_backend_init()
+    return LlamaEngine(request, report, _log)

@@ -1,0 +1,1 @@
+"""Any causal model through Hugging Face Transformers."""

@@ -1,0 +1,79 @@
+"""Transformers, one forward per run, with the model's own kind of cache for each slot."""
+
+import inspect
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from transformers.cache_utils import DynamicLayer
+
+from loaders.engines.transformers.tokenizer import Tokenizer
+from loaders.engines.transformers.weights import load_model
+from loaders.protocol import Load
+from loaders.runtime.engine import SLOTS, EngineInfo, Logits, Report, Run
+
+_CACHE_TYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
+
+
+class TransformersEngine:
+    def __init__(self, model: Any, tokenizer: Tokenizer, context: int) -> None:
+        self._model = model
+        self.encode, self.token_bytes = tokenizer.encode, tokenizer.token_bytes
+        self._parameters = inspect.signature(model.forward).parameters
+        self._caches: list[Any] = [None] * SLOTS
+        self._tokens: list[list[int]] = [[] for _ in range(SLOTS)]
+        self._run(Run(0, [0], rows=0))  # only a real cache shows what kind the model makes
+        can_rewind = _keeps_every_token(self._caches[0])
+        self.rewind(0, 0)
+        self.info = EngineInfo(
+            context=context,
+            slots=SLOTS,
+            batch_limit=512,
+            can_batch=False,
+            can_rewind=can_rewind,
+            vocabulary=tokenizer.vocabulary,
+            device="CPU" if model.device.type == "cpu" else "GPU",
+            cache_type=_CACHE_TYPES[model.dtype],
+        )
+
+    def forward(self, runs: Sequence[Run]) -> list[Logits]:
+        return [self._run(run) for run in runs]
+
+    def rewind(self, slot: int, length: int) -> int:
+        surplus = len(self._tokens[slot]) - length
+        if length == 0 or (surplus > 0 and not _keeps_every_token(self._caches[slot])):
+            self._caches[slot], self._tokens[slot] = None, []
+        elif surplus > 0:
+            self._caches[slot].crop(-surplus)
+            del self._tokens[slot][length:]
+        return len(self._tokens[slot])
+
+    @torch.inference_mode()
+    def _run(self, run: Run) -> Logits:
+        cache = self._caches[run.slot]
+        self._tokens[run.slot] += run.tokens
+        # A model that keeps no cache we know is given everything again: slow, but right.
+        tokens = self._tokens[run.slot] if cache is None else list(run.tokens)
+        name = "state" if "state" in self._parameters else "cache"
+        options = {name: cache, "use_cache": True, "logits_to_keep": max(run.rows, 1)}
+        output = self._model(
+            input_ids=torch.tensor([tokens], device=self._model.device),
+            **{key: value for key, value in options.items() if key in self._parameters},
+        )
+        self._caches[run.slot] = output.get(name) if name in self._parameters else None
+        rows = output.logits[0, output.logits.shape[1] - run.rows :]
+        return np.array(rows.float().cpu().numpy(), dtype=np.float32)
+
+
+def _keeps_every_token(cache: Any) -> bool:
+    """Sliding-window and recurrent layers forget, so only plain attention is cut back."""
+    layers = getattr(cache, "layers", None)
+    return layers is not None and all(type(layer) is DynamicLayer for layer in layers)
+
+
+def open_engine(request: Load, report: Report) -> TransformersEngine:
+    torch.set_num_threads(request.threads)
+    model = load_model(request, report)
+    return TransformersEngine(model, Tokenizer(Path(request.path)), request.ctx_size)

@@ -1,0 +1,68 @@
+"""Reads the JSON files of a Hugging Face model folder. Standard library only."""
+
+import json
+import struct
+from pathlib import Path
+from typing import Any
+
+from loaders.errors import LoadstoneError
+
+HEADER_LIMIT = 100_000_000  # bytes; the safetensors library's own
+
+
+def damaged(path: Path, cause: str) -> LoadstoneError:
+    return LoadstoneError(f"{path} {cause}. Download or copy the model again.", "model_damaged")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The object in a file, or an empty one if there is no such file."""
+    if not path.is_file():
+        return {}
+    return _json_object(path.read_bytes(), path)
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """The folder's safetensors files, or failing that its pickles. Each of them exists."""
+    for whole in ("model.safetensors", "pytorch_model.bin"):
+        if (folder / whole).is_file():
+            return [folder / whole]
+        names = set(read_json(folder / f"{whole}.index.json").get("weight_map", {}).values())
+        files = [folder / Path(name).name for name in sorted(names)]
+        for file in files:
+            if not file.is_file():
+                raise damaged(file, "is missing")
+        if files:
+            return files
+    return sorted(folder.glob("*.safetensors"))
+
+
+def read_tensor_table(path: Path) -> tuple[dict[str, Any], int]:
+    """A safetensors file's tensors by name, and where its data starts. Checks that all is there."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        (length,) = struct.unpack("<Q", file.read(8).ljust(8, b"\xff"))
+        if length > min(HEADER_LIMIT, size - 8):
+            raise damaged(path, "is truncated, or is not a safetensors file")
+        table = _json_object(file.read(length), path)
+    table.pop("__metadata__", None)
+    try:
+        needed = 8 + length + max(entry["data_offsets"][1] for entry in table.values())
+    except (LookupError, TypeError, ValueError) as error:
+        raise damaged(path, "has a damaged header") from error
+    check_size(path, needed)
+    return table, 8 + length
+
+
+def check_size(path: Path, needed: int) -> None:
+    if (size := path.stat().st_size) < needed:
+        raise damaged(path, f"is truncated: it has {size:,} of {needed:,} bytes")
+
+
+def _json_object(data: bytes, path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(data)  # given bytes, it takes UTF-8 or UTF-16, with or without a BOM
+    except (ValueError, RecursionError) as error:
+        raise damaged(path, f"is not valid JSON ({error})") from error
+    if not isinstance(value, dict):
+        raise damaged(path, "does not hold a JSON object")
+    return value

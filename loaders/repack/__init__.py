@@ -1,0 +1,1 @@
+"""Rewrites model folders as GGUF, without torch."""

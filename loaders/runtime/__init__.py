@@ -1,0 +1,1 @@
+"""The one generation loop, written once above every engine."""

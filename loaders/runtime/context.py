@@ -1,0 +1,65 @@
+"""Fits a conversation into the context, or says why it does not fit."""
+
+from collections.abc import Sequence
+
+from loaders.errors import LoadstoneError
+from loaders.protocol import Generate, Message
+from loaders.runtime.dialect import count_opening_system
+from loaders.runtime.prompt import Prompt, PromptFormat
+
+TURN_OVERHEAD = 5  # about what a template wraps around a message, in tokens
+
+
+def fit_prompt(request: Generate, form: PromptFormat, context: int) -> tuple[Prompt, int]:
+    """The prompt, and how many messages were left out of it."""
+    messages = request.messages
+    if request.trim:
+        reserve = min(request.sampling.max_tokens or context, context // 4)
+        prompt, dropped = _trimmed(messages, form, context, context - reserve)
+    else:
+        prompt, dropped = form.build(messages), 0
+    if len(prompt.tokens) >= context:
+        subject = "The prompt is"
+        if request.trim:
+            subject = "Even without older turns, the instructions and the newest message are"
+        raise LoadstoneError(
+            f"{subject} {len(prompt.tokens)} tokens, and the context holds {context}, reply "
+            "included. Shorten the text, or load the model with a larger context.",
+            "context_length_exceeded",
+        )
+    return prompt, dropped
+
+
+def _trimmed(
+    messages: Sequence[Message], form: PromptFormat, context: int, budget: int
+) -> tuple[Prompt, int]:
+    """Keeps the opening system messages, and the turns from the earliest cut that fits."""
+    opening = count_opening_system(messages)
+    sizes = [form.measure(message.content) + TURN_OVERHEAD for message in messages]
+    cuts = _cuts(messages, sizes, opening, step=context // 4)
+    remaining, counted = sum(sizes), opening
+    for cut in cuts:
+        remaining, counted = remaining - sum(sizes[counted:cut]), cut
+        if remaining > 2 * context and cut != cuts[-1]:
+            continue  # not worth rendering
+        prompt = form.build([*messages[:opening], *messages[cut:]])
+        if len(prompt.tokens) <= budget:
+            break
+    return prompt, cut - opening
+
+
+def _cuts(messages: Sequence[Message], sizes: list[int], opening: int, step: int) -> list[int]:
+    """Where the kept turns may begin: at user messages about `step` tokens apart, and the newest.
+
+    They are counted from the chat's start, so they stay put as it grows. A cut then holds for
+    many replies, each of which reuses the cache, and nothing has to remember it.
+    """
+    cuts, newest, since_cut = [opening], opening, 0
+    for index in range(opening, len(messages)):
+        if messages[index].role == "user":
+            newest = index
+            if since_cut >= step:
+                cuts.append(index)
+                since_cut = 0
+        since_cut += sizes[index]
+    return cuts if cuts[-1] == newest else [*cuts, newest]

@@ -1,0 +1,66 @@
+"""The seam below the generation loop: an engine only turns tokens into logits.
+
+An engine keeps one cache per slot. Chunked, batched and rewound runs must match a fresh run;
+`tests/engines/test_contract.py` holds every engine to that.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Logits = NDArray[np.float32]
+Report = Callable[[str, float | None], None]  # a stage, and the share of it that is done
+
+SLOTS = 8
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The special tokens and the chat template that came with a model."""
+
+    template: str | None
+    control_tokens: Mapping[str, int]  # by their text; never shown, never read from a message
+    end_tokens: frozenset[int]
+    bos_token: str = ""
+    eos_token: str = ""
+    adds_bos: bool = False
+
+
+@dataclass(frozen=True)
+class EngineInfo:
+    context: int  # tokens that all slots together can hold
+    slots: int
+    batch_limit: int  # tokens in one forward
+    can_batch: bool  # several runs in one forward cost little more than one
+    can_rewind: bool  # `rewind` keeps all that it is asked to
+    vocabulary: Vocabulary
+    device: str
+    cache_type: str
+
+
+@dataclass(frozen=True)
+class Run:
+    """Append `tokens` to a slot, and return the logits of the last `rows` of them."""
+
+    slot: int
+    tokens: Sequence[int]
+    rows: int
+
+
+class Engine(Protocol):
+    info: EngineInfo
+
+    def encode(self, text: str, *, controls: bool = True) -> list[int]:
+        """Token ids, with no BOS added. Unless `controls`, a control token's text is plain text."""
+
+    def token_bytes(self, token: int) -> bytes:
+        """What a token spells, which may be part of a character."""
+
+    def forward(self, runs: Sequence[Run]) -> list[Logits]:
+        """One [rows, vocabulary] array per run, owned by the caller. A slot appears once."""
+
+    def rewind(self, slot: int, length: int) -> int:
+        """Cut a slot to at most `length` tokens, and return how many survived. 0 is always right."""

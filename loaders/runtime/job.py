@@ -1,0 +1,65 @@
+"""One reply in the making: its tokens, its sampler, and the events that it sends."""
+
+import time
+from collections.abc import Callable
+
+from loaders.protocol import Accepted, Delta, Done, Event, Generate
+from loaders.runtime.context import fit_prompt
+from loaders.runtime.engine import Engine, Logits
+from loaders.runtime.prompt import PromptFormat
+from loaders.runtime.reply import ReplyText
+from loaders.runtime.sampling import Sampler
+
+NO_TEMPLATE = (
+    "This model has no chat template, so it was given a plain transcript to continue. "
+    "It may be a base model that was never trained to chat."
+)
+
+
+class Job:
+    def __init__(
+        self, request: Generate, engine: Engine, form: PromptFormat, emit: Callable[[Event], None]
+    ) -> None:
+        self._began = self._first_token_at = time.perf_counter()
+        context, sampling = engine.info.context, request.sampling
+        prompt, dropped = fit_prompt(request, form, context)
+        self.emit = emit
+        self.tokens = prompt.tokens  # the prompt, then the reply
+        self.cached_tokens: int | None = None
+        self._prompt_length = len(prompt.tokens)
+        self.limit = min(context, self._prompt_length + (sampling.max_tokens or context))
+        self._sampler = Sampler(sampling, self._prompt_length)
+        self._text = ReplyText(engine, form, prompt, sampling.stop)
+        self._warnings = (NO_TEMPLATE,) if form.is_plain else ()
+        emit(Accepted(self._prompt_length, dropped))
+
+    def advance(self, logits: Logits) -> str | None:
+        """Adds one token, and returns the reason to finish if there is one."""
+        if len(self.tokens) == self._prompt_length:
+            self._first_token_at = time.perf_counter()
+        self.tokens.append(self._sampler.pick(logits, self.tokens))
+        self._send(self._text.add(self.tokens[-1]))
+        if self._text.ended:
+            return "stop"
+        return "length" if len(self.tokens) >= self.limit else None
+
+    def finish(self, reason: str) -> None:
+        self._send(self._text.flush())
+        written = len(self.tokens) - self._prompt_length
+        seconds = time.perf_counter() - self._first_token_at
+        self.emit(
+            Done(
+                finish_reason=reason,
+                prompt_tokens=self._prompt_length,
+                cached_tokens=self.cached_tokens or 0,
+                completion_tokens=written,
+                seed=self._sampler.seed,
+                first_token_seconds=self._first_token_at - self._began,
+                tokens_per_second=(written - 1) / seconds if written > 1 else 0.0,
+                warnings=self._warnings,
+            )
+        )
+
+    def _send(self, delta: Delta) -> None:
+        if delta.text or delta.reasoning:
+            self.emit(delta)

@@ -1,0 +1,120 @@
+"""Decides what the engine runs next, so that many replies share it.
+
+Each step gives every running reply one token, then reads about half a second of prompts.
+Replies share one context's worth of cache. When they outgrow it, the newest waits and is
+later replayed from its tokens, so the oldest always finishes.
+"""
+
+import time
+from collections import deque
+
+from loaders.runtime.engine import Engine, Logits, Run
+from loaders.runtime.failures import as_failure
+from loaders.runtime.job import Job
+from loaders.runtime.slots import Slot, Slots
+
+CHUNK_SECONDS = 0.5
+FIRST_CHUNK = 64
+SMALLEST_CHUNK = 8
+HEADROOM = 64  # tokens that each reply should be able to grow by before another joins
+
+
+class Scheduler:
+    def __init__(self, engine: Engine) -> None:
+        self._info = engine.info
+        self._slots = Slots(engine)
+        self._waiting: deque[Job] = deque()
+        self._running: dict[Job, Slot] = {}  # oldest first
+        self._chunk = FIRST_CHUNK
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._waiting or self._running)
+
+    def add(self, job: Job) -> None:
+        self._waiting.append(job)
+
+    def cancel(self, job: Job) -> None:
+        if job in self._running:
+            self._release(job)
+        else:
+            self._waiting.remove(job)
+        job.finish("cancelled")
+
+    def step(self) -> None:
+        self._share_context()
+        work = self._choose_work()
+        batches = [work] if self._info.can_batch else [{job: run} for job, run in work.items()]
+        for batch in filter(None, batches):
+            self._run(batch)
+
+    def _share_context(self) -> None:
+        while sum(len(job.tokens) for job in self._running) > self._info.context:
+            newest = next(reversed(self._running))
+            self._release(newest)
+            self._waiting.appendleft(newest)
+        while self._waiting and self._has_room_for(self._waiting[0]):
+            job = self._waiting.popleft()
+            self._running[job] = slot = self._slots.take(job.tokens)
+            if job.cached_tokens is None:
+                job.cached_tokens = len(slot.tokens)
+
+    def _has_room_for(self, job: Job) -> bool:
+        jobs = [*self._running, job]
+        needed = sum(min(len(each.tokens) + HEADROOM, each.limit) for each in jobs)
+        return len(jobs) <= self._info.slots and needed <= self._info.context
+
+    def _choose_work(self) -> dict[Job, Run]:
+        unread = {job: job.tokens[len(slot.tokens) :] for job, slot in self._running.items()}
+        work = {
+            job: Run(self._running[job].index, tokens, rows=1)
+            for job, tokens in unread.items()
+            if len(tokens) == 1
+        }
+        room = min(self._chunk, self._info.batch_limit - len(work))
+        for job, tokens in unread.items():
+            if job not in work and room > 0:
+                rows = int(len(tokens) <= room)
+                work[job] = Run(self._running[job].index, tokens[:room], rows)
+                room -= len(tokens)
+        return work
+
+    def _run(self, batch: dict[Job, Run]) -> None:
+        began = time.perf_counter()
+        try:
+            results = self._slots.forward(list(batch.values()))
+        except Exception as error:
+            for job in batch:
+                self._fail(job, error)
+            return
+        self._tune_chunk(sum(len(run.tokens) for run in batch.values()), began)
+        for job, rows in zip(batch, results, strict=True):
+            if len(rows):
+                self._advance(job, rows[-1])
+
+    def _advance(self, job: Job, logits: Logits) -> None:
+        try:
+            reason = job.advance(logits)
+        except Exception as error:
+            self._fail(job, error)
+            return
+        if reason:
+            self._release(job)
+            job.finish(reason)
+
+    def _fail(self, job: Job, error: Exception) -> None:
+        self._release(job, clear=True)  # nobody knows what its cache holds now
+        job.emit(as_failure(error))
+
+    def _release(self, job: Job, *, clear: bool = False) -> None:
+        self._slots.release(self._running.pop(job), clear=clear)
+
+    def _tune_chunk(self, tokens: int, began: float) -> None:
+        """Halves or doubles, so that a prompt is usually cut in the same places every time."""
+        if tokens < self._chunk:
+            return
+        seconds = time.perf_counter() - began
+        if seconds > 1.5 * CHUNK_SECONDS:
+            self._chunk = max(SMALLEST_CHUNK, self._chunk // 2)
+        elif seconds < 0.6 * CHUNK_SECONDS:
+            self._chunk = min(self._info.batch_limit, self._chunk * 2)

@@ -1,0 +1,70 @@
+"""Answers the app's requests with one engine. It knows nothing of pipes or threads."""
+
+import functools
+import importlib
+from collections.abc import Callable
+
+from loaders import protocol
+from loaders.protocol import Event, Final, Request
+from loaders.runtime.engine import Engine, Report
+from loaders.runtime.failures import as_failure
+from loaders.runtime.job import Job
+from loaders.runtime.prompt import PromptFormat
+from loaders.runtime.scheduler import Scheduler
+
+
+class Service:
+    def __init__(self, send: Callable[[int, Event], None]) -> None:
+        self._send = send
+        self._jobs: dict[int, Job] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._jobs)
+
+    def step(self) -> None:
+        self._scheduler.step()
+
+    def attach(self, engine: Engine) -> protocol.Capabilities:
+        self._engine = engine
+        self._scheduler = Scheduler(engine)
+        self._format = functools.lru_cache(maxsize=4)(functools.partial(PromptFormat, engine))
+        info = engine.info
+        has_template = bool(info.vocabulary.template)
+        return protocol.Capabilities(
+            info.context, info.can_batch, has_template, info.device, info.cache_type
+        )
+
+    def handle(self, request_id: int, request: Request) -> None:
+        emit = functools.partial(self._emit, request_id)
+        try:
+            match request:
+                case protocol.Repack(source, target):
+                    from loaders.repack.convert import repack  # only some environments have gguf
+
+                    repack(source, target, _reporter(emit))
+                    emit(protocol.Repacked())
+                case protocol.Load(engine):
+                    emit(protocol.Progress("Starting the loader"))
+                    module = importlib.import_module(engine)
+                    emit(self.attach(module.open_engine(request, _reporter(emit))))
+                case protocol.Render(messages, template):
+                    prompt = self._format(template).build(messages)
+                    emit(protocol.Rendered(prompt.text, len(prompt.tokens)))
+                case protocol.Generate():
+                    job = Job(request, self._engine, self._format(request.template), emit)
+                    self._jobs[request_id] = job
+                    self._scheduler.add(job)
+                case protocol.Cancel() if request_id in self._jobs:
+                    self._scheduler.cancel(self._jobs[request_id])
+        except Exception as error:
+            emit(as_failure(error))
+
+    def _emit(self, request_id: int, event: Event) -> None:
+        if isinstance(event, Final):
+            self._jobs.pop(request_id, None)
+        self._send(request_id, event)
+
+
+def _reporter(emit: Callable[[Event], None]) -> Report:
+    return lambda stage, fraction: emit(protocol.Progress(stage, fraction))

@@ -1,0 +1,50 @@
+"""A worker process: requests on stdin, events on stdout, its log on stderr."""
+
+import faulthandler
+import os
+import queue
+import signal
+import threading
+from typing import BinaryIO
+
+from loaders import protocol
+
+
+def main() -> None:
+    requests, events = _claim_pipes()
+    faulthandler.enable()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C reaches us too; the app decides
+    inbox: queue.SimpleQueue[tuple[int, protocol.Request]] = queue.SimpleQueue()
+    threading.Thread(target=_read, args=(requests, inbox), daemon=True).start()
+
+    def send(request_id: int, event: protocol.Event) -> None:
+        events.write(protocol.encode(request_id, event))
+        events.flush()
+
+    from loaders.runtime.service import Service  # imports numpy, so only once the pipes are safe
+
+    service = Service(send)
+    while True:
+        while not (service.busy and inbox.empty()):
+            service.handle(*inbox.get())
+        service.step()
+
+
+def _claim_pipes() -> tuple[BinaryIO, BinaryIO]:
+    """Moves the protocol to private descriptors.
+
+    Native code prints to stdout, and on Windows a thread that reads stdin can hang an import.
+    """
+    requests, events = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    return requests, events
+
+
+def _read(requests: BinaryIO, inbox: queue.SimpleQueue[tuple[int, protocol.Request]]) -> None:
+    try:
+        for line in requests:
+            inbox.put(protocol.decode(line))
+    finally:
+        os._exit(0)  # the app has let go or died; even a load in progress must not outlive it

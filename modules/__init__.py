@@ -1,0 +1,1 @@
+"""The app process. It never imports a model library."""

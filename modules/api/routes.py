@@ -1,0 +1,74 @@
+"""`/health` and the OpenAI routes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fastapi import FastAPI, Request
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import JSONResponse, Response
+
+from loaders.errors import LoadstoneError
+from modules.api.chat_request import parse_chat_request
+from modules.api.chat_response import ChatResponse
+from modules.api.errors import error_response
+from modules.library.inspection import Model
+from modules.services import Services
+
+BODY_LIMIT = 64 * 2**20
+NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
+
+
+def create_api(services: Services, is_ready: Callable[[], bool]) -> FastAPI:
+    # FastAPI's documentation pages load their scripts from another host.
+    app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY)
+
+    @app.exception_handler(LoadstoneError)
+    async def explain(_: Request, error: LoadstoneError) -> Response:
+        return error_response(error)
+
+    @app.get("/health")
+    async def health() -> Response:
+        status = services.manager.status
+        model = status.model.name if status.model else None
+        body = {"status": "ok" if is_ready() else "loading", "model": model, "model_state": status.state}
+        return JSONResponse(body, 200 if is_ready() else 503)
+
+    @app.get("/v1/models")
+    def models() -> dict[str, Any]:
+        loaded = services.manager.status.loaded
+        usable = [entry for entry in services.library.scan() if isinstance(entry, Model)]
+        # Many clients take the first model, so that is the loaded one.
+        by_name = {model.name: model for model in ([loaded.model] if loaded else []) + usable}
+        return {"object": "list", "data": [_describe(model) for model in by_name.values()]}
+
+    @app.post("/v1/chat/completions")
+    async def chat_completions(request: Request) -> Response:
+        return await run_in_threadpool(_start_reply, services, await _read_body(request))
+
+    return app
+
+
+def _start_reply(services: Services, body: bytes) -> Response:
+    request = parse_chat_request(body, services.preset)
+    current = services.manager.status.loaded
+    if current and request.model == current.model.name:
+        wanted: Model | None = current.model
+    else:
+        wanted = services.library.named(request.model)
+    loaded, events = services.manager.generate(request.generate, wanted)
+    return ChatResponse(request, loaded.model.name, events)
+
+
+async def _read_body(request: Request) -> bytes:
+    body = bytearray()
+    async for block in request.stream():
+        body += block
+        if len(body) > BODY_LIMIT:
+            message = f"The request is larger than {BODY_LIMIT // 2**20} MiB."
+            raise LoadstoneError(message, "request_too_large")
+    return bytes(body)
+
+
+def _describe(model: Model) -> dict[str, Any]:
+    created = int(model.path.stat().st_mtime) if model.path.exists() else 0
+    return {"id": model.name, "object": "model", "created": created, "owned_by": "local"}

@@ -1,0 +1,1 @@
+"""Saved chats, the replies being written into them, and sampler presets."""

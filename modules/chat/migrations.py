@@ -1,0 +1,48 @@
+"""The database's schema, as numbered steps. A released step is never changed; add another."""
+
+import sqlite3
+
+from loaders.errors import LoadstoneError
+
+STEPS: tuple[tuple[str, ...], ...] = (
+    (
+        """CREATE TABLE chats (
+            id TEXT PRIMARY KEY,
+            title TEXT NOT NULL,
+            leaf_id INTEGER,  -- the last message of the branch on show
+            updated_at REAL NOT NULL
+        )""",
+        # parent_id does not cascade: SQLite gives up on that after 1,000 levels.
+        """CREATE TABLE messages (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            chat_id TEXT NOT NULL REFERENCES chats (id) ON DELETE CASCADE,
+            parent_id INTEGER,
+            role TEXT NOT NULL,
+            content TEXT NOT NULL,
+            reasoning TEXT NOT NULL DEFAULT '',
+            status TEXT NOT NULL,
+            details TEXT NOT NULL DEFAULT '{}',
+            created_at REAL NOT NULL
+        )""",
+        "CREATE INDEX messages_by_chat ON messages (chat_id, parent_id)",
+        "CREATE INDEX chats_by_time ON chats (updated_at)",
+        "CREATE TABLE preferences (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+    ),
+)
+
+
+def migrate(database: sqlite3.Connection) -> None:
+    """All of the missing steps are applied, or none."""
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if version > len(STEPS):
+            raise LoadstoneError(
+                "The chats in this data folder were saved by a newer Loadstone, and were left as "
+                "they are. Update Loadstone, or choose another folder with --data-dir.",
+                "data_too_new",
+            )
+        for number, statements in enumerate(STEPS[version:], version + 1):
+            for statement in statements:
+                database.execute(statement)
+            database.execute(f"PRAGMA user_version = {number}")

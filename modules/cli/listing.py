@@ -1,0 +1,41 @@
+"""List the models in the library."""
+
+import argparse
+import json
+import sys
+from typing import Any
+
+from modules.library.catalog import Broken
+from modules.library.inspection import Model
+from modules.progress import format_size
+from modules.services import Services
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="Print JSON.")
+
+
+def execute(arguments: argparse.Namespace, services: Services) -> None:
+    entries = services.library.scan()
+    if arguments.json:
+        print(json.dumps({"models": [_as_json(entry) for entry in entries]}))
+    elif not entries:
+        print("The library is empty. Get a model with `download`, or add --model-dir.", file=sys.stderr)
+    else:
+        width = max(len(entry.name) for entry in entries)
+        for entry in entries:
+            print(f"{entry.name:<{width}}  {_summary(entry)}")
+
+
+def _summary(entry: Model | Broken) -> str:
+    if isinstance(entry, Broken):
+        return f"unusable: {entry.problem}"
+    return f"{entry.facts.format:<12} {entry.facts.architecture:<10} {format_size(entry.size):>9}"
+
+
+def _as_json(entry: Model | Broken) -> dict[str, Any]:
+    known = {"name": entry.name, "path": str(entry.path)}
+    if isinstance(entry, Broken):
+        return known | {"problem": entry.problem}
+    facts = entry.facts
+    return known | {"format": facts.format, "architecture": facts.architecture, "size_bytes": entry.size}

@@ -1,0 +1,76 @@
+"""Picks the command, and turns whatever goes wrong into one message and an exit status."""
+
+import argparse
+import io
+import logging
+import os
+import sys
+import traceback
+from types import ModuleType
+
+from loaders.errors import LoadstoneError
+from modules.cli import download, listing, run, serve
+from modules.cli.flags import add_common_flags
+from modules.paths import data_folder
+from modules.services import Services
+
+COMMANDS: dict[str, ModuleType] = {"run": run, "download": download, "list": listing}
+
+
+def main(argv: list[str]) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    command, arguments = parse(argv)
+    logging.basicConfig(level=logging.ERROR, handlers=[_log_handler(arguments.verbose)])
+    if arguments.verbose:
+        logging.getLogger("loadstone").setLevel(logging.DEBUG)
+    try:
+        command.execute(arguments, Services(data_folder(arguments.data_dir), arguments.model_dir))
+        return 0
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except Exception as error:
+        if arguments.verbose:
+            traceback.print_exc()
+        expected = isinstance(error, (LoadstoneError, OSError))
+        message = str(error) if expected else f"{error!r}. Add --verbose to see where."
+        print(f"Error: {message}", file=sys.stderr)
+        return 2 if getattr(error, "code", None) == "invalid_request" else 1
+
+
+def parse(argv: list[str]) -> tuple[ModuleType, argparse.Namespace]:
+    """The shared flags may stand before the command or after it."""
+    shared = argparse.ArgumentParser(prog="loadstone", add_help=False, allow_abbrev=False)
+    add_common_flags(shared)
+    found, rest = shared.parse_known_args(argv)
+    name = rest.pop(0) if rest and rest[0] in COMMANDS else ""
+    command = COMMANDS.get(name, serve)
+    others = [f"  {each:<10}{module.__doc__}" for each, module in COMMANDS.items()]
+    parser = argparse.ArgumentParser(
+        prog=f"loadstone {name}".strip(),
+        description=command.__doc__,
+        epilog=None if name else "\n".join(["commands, each with its own --help:", *others]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        parents=[shared],
+        allow_abbrev=False,  # or a new flag could break a script that shortened an old one
+    )
+    command.add_arguments(parser)
+    return command, parser.parse_args(rest, found)
+
+
+def _log_handler(verbose: bool) -> logging.Handler:
+    def without_traceback(record: logging.LogRecord) -> bool:
+        if record.exc_info and not verbose:
+            record.msg = f"{record.getMessage().strip()}: {record.exc_info[1]!r}"
+            record.args = record.exc_info = None
+        return True
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(message)s"))
+    handler.addFilter(without_traceback)
+    return handler

@@ -1,0 +1,97 @@
+"""Chat with local language models. With no command, start the page and the API on one port."""
+
+import argparse
+import errno
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import webbrowser
+from concurrent.futures import ThreadPoolExecutor
+
+from loaders.errors import LoadstoneError
+from loaders.protocol import LoadOptions
+from modules.cli.flags import add_setting_flags, load_options
+from modules.cli.prepare import describe, prepare
+from modules.progress import Cancelled, TerminalProgress
+from modules.services import Services
+
+HOST = "127.0.0.1"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--model", help="A path, a library name or a hub id. Unset, the one used last."
+    )
+    parser.add_argument(
+        "--port", "--listen-port", type=_port, default=7860, help="7860 unless set; 0 takes any."
+    )
+    parser.add_argument("--no-browser", action="store_true", help="Do not open the page.")
+    add_setting_flags(parser, "loading", LoadOptions)
+
+
+def execute(arguments: argparse.Namespace, services: Services) -> None:
+    options = load_options(arguments)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with _claim_port(arguments.port) as listener:
+        conversations, manager = services.conversations, services.manager
+        manager.on_loaded = services.remember_model
+        try:
+            _serve(listener, arguments, options, services)
+        finally:
+            conversations.close()
+            manager.unload()
+            services.store.close()
+
+
+def _serve(
+    listener: socket.socket, arguments: argparse.Namespace, options: LoadOptions, services: Services
+) -> None:
+    with TerminalProgress() as progress, tempfile.TemporaryDirectory(prefix="loadstone-") as scratch:
+        loading = None
+        if arguments.model is None:
+            services.launcher.environments.install_all(progress, progress.say)
+            services.load_last_model(options)
+        else:
+            model = prepare(services, arguments.model, options, progress)
+            loading = ThreadPoolExecutor(1).submit(services.manager.load, model, options, progress)
+
+        from modules.cli.webserver import WebServer  # takes seconds, while the model loads
+
+        ready = threading.Event()
+        with WebServer(listener, services, ready.is_set, scratch) as server:
+            try:
+                if loading:
+                    progress.say(describe(loading.result()))
+            except Cancelled:
+                pass  # on the Models tab
+            ready.set()
+            address = f"http://{HOST}:{listener.getsockname()[1]}"
+            progress.say(f"Loadstone is running at {address} (Ctrl+C stops it).")
+            if not arguments.no_browser:
+                _open_browser(address)
+            server.wait()
+
+
+def _claim_port(port: int) -> socket.socket:
+    """Taken before anything slow, so that a clash shows at once."""
+    try:
+        return socket.create_server((HOST, port))
+    except OSError as error:
+        cause = "is already in use" if error.errno == errno.EADDRINUSE else f"cannot be used ({error.strerror})"
+        raise LoadstoneError(f"Port {port} {cause}. Choose another with --port.") from error
+
+
+def _open_browser(address: str) -> None:
+    # With no screen, Python would start a text browser in this terminal.
+
+    if sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys():
+        threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError("it must be a number from 0 to 65535")
+    return int(text)

@@ -1,0 +1,46 @@
+"""Joins the API and the page behind the guard, and serves them from a thread."""
+
+import socket
+import threading
+from collections.abc import Callable
+
+import uvicorn
+
+from loaders.errors import LoadstoneError
+from modules.api.guard import Guard
+from modules.api.routes import NO_TELEMETRY, create_api
+from modules.services import Services
+from modules.ui.page import mount_page
+
+
+class WebServer:
+    def __init__(
+        self, listener: socket.socket, services: Services, is_ready: Callable[[], bool], scratch: str
+    ) -> None:
+        app = create_api(services, is_ready)  # first, since the page takes every other path
+        mount_page(app, services, scratch, telemetry=NO_TELEMETRY)
+        config = uvicorn.Config(Guard(app), log_config=None, access_log=False, ws="none")
+        self._server = uvicorn.Server(config)
+        self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
+
+    def __enter__(self) -> "WebServer":
+        self._thread.start()
+        while not self._server.started:
+            self._check_alive(0.02)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.should_exit = True  # open pages never hang up, so nothing waits for them
+
+    def wait(self) -> None:
+        """Returns when the user interrupts."""
+        try:
+            while True:
+                self._check_alive(0.5)  # Windows delivers Ctrl+C only between waits
+        except KeyboardInterrupt:
+            return
+
+    def _check_alive(self, seconds: float) -> None:
+        self._thread.join(seconds)
+        if not self._thread.is_alive():
+            raise LoadstoneError("The web server stopped. Add --verbose to see why.")

@@ -1,0 +1,1 @@
+"""Virtual environments built from pins. Standard library only: this runs before any install."""

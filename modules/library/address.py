@@ -1,0 +1,38 @@
+"""Reads the ways in which people name a model on the hub."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import unquote, urlsplit
+
+from loaders.errors import LoadstoneError
+
+_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)/?(?::(\S+))?", re.ASCII)
+_PAGE = re.compile(r"/([^/]+/[^/]+)(?:/(tree|blob|resolve)/([^/]+)(?:/(.+?))?)?/?")
+
+
+@dataclass(frozen=True)
+class Address:
+    repo: str
+    revision: str = "main"
+    path: str = ""  # one GGUF file, or a folder of them
+
+    @property
+    def folder_name(self) -> str:
+        """Where it goes in the library. Each branch has a folder of its own."""
+        branch = "" if self.revision == "main" else f"@{self.revision.replace('/', '-')}"
+        return self.repo + branch
+
+
+def parse_address(text: str) -> Address:
+    """An id, `id:branch`, or the address of any of a model's pages. Its host is never contacted."""
+    text = text.strip().strip("\"'<>")
+    if re.match(r"(www\.)?(huggingface|hf)\.co/", text):
+        text = f"https://{text}"
+    if re.match(r"https?://[\w.:-]+/", text):
+        page = _PAGE.fullmatch(urlsplit(text).path)
+        if page and _ID.fullmatch(page[1]):
+            return Address(page[1], unquote(page[3] or "main"), unquote(page[4] or ""))
+    elif found := _ID.fullmatch(text):
+        return Address(found[1], found[2] or "main")
+    message = "Give a model as owner/name, as owner/name:branch, or as the address of its page."
+    raise LoadstoneError(message, "invalid_request")

@@ -1,0 +1,1 @@
+"""What this machine has, and which loader suits a model on it."""

@@ -1,0 +1,65 @@
+"""All that the app knows of a loaded model."""
+
+import asyncio
+import queue
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
+from typing import Protocol
+
+from loaders.errors import LoadstoneError
+from loaders.protocol import Capabilities, Event, Failure, Final, Generate, Render, Rendered
+
+
+class Events:
+    """One request's events, for one reader: a thread or a coroutine.
+
+    Iteration ends after the final event. A `Failure` is raised instead of being yielded.
+    """
+
+    def __init__(self, cancel: Callable[[], None]) -> None:
+        self.cancel = cancel
+        self._queue: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._wake: Callable[[], object] = lambda: None
+
+    def put(self, event: Event) -> None:
+        self._queue.put(event)
+        with suppress(RuntimeError):  # the reader's event loop has closed
+            self._wake()
+
+    def __iter__(self) -> Iterator[Event]:
+        event = None
+        while not isinstance(event, Final):
+            yield (event := _checked(self._queue.get()))
+
+    async def __aiter__(self) -> AsyncIterator[Event]:
+        loop, arrived = asyncio.get_running_loop(), asyncio.Event()
+        self._wake = lambda: loop.call_soon_threadsafe(arrived.set)
+        event = None
+        while not isinstance(event, Final):
+            while self._queue.empty():
+                await arrived.wait()
+                arrived.clear()
+            yield (event := _checked(self._queue.get()))
+
+
+def _checked(event: Event) -> Event:
+    if isinstance(event, Failure):
+        raise LoadstoneError(event.message, event.code)
+    return event
+
+
+class Backend(Protocol):
+    capabilities: Capabilities
+
+    @property
+    def busy(self) -> bool:
+        """Whether any request is unfinished."""
+
+    def generate(self, request: Generate) -> Events:
+        """Starts a reply. The result's `cancel` stops it."""
+
+    def render(self, request: Render) -> Rendered:
+        """The prompt that these messages make, and its count of tokens."""
+
+    def close(self) -> None:
+        """Frees the model. Unfinished requests fail."""

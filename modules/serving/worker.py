@@ -1,0 +1,141 @@
+"""The app's end of a worker process. If the worker dies, this ends each of its requests."""
+
+import itertools
+import logging
+import os
+import signal
+import subprocess
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, cast
+
+from loaders import protocol
+from loaders.protocol import Capabilities, Failure, Final
+from modules.paths import ROOT
+from modules.progress import Report
+from modules.serving.backend import Events
+
+LOG_TAIL_LINES = 12
+# -I keeps the app's packages and the working folder off the worker's path.
+_START = "import sys; sys.path.insert(0, sys.argv[1]); import loaders.runtime.worker as w; w.main()"
+_QUIET = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+log = logging.getLogger("loadstone.worker")
+
+
+class WorkerBackend:
+    capabilities: Capabilities
+
+    def __init__(self, python: Path, on_crash: Callable[["WorkerBackend", str], None]) -> None:
+        self._on_crash = on_crash
+        self._process = subprocess.Popen(
+            [python, "-I", "-X", "utf8", "-c", _START, ROOT],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=_QUIET | dict(os.environ),
+        )
+        self._input = cast(IO[bytes], self._process.stdin)
+        self._lock = threading.Lock()  # over _pending and _ending
+        self._pending: dict[int, Events] = {}
+        self._ending: Failure | None = None
+        self._ids = itertools.count(1)
+        self._log_tail: deque[str] = deque(maxlen=LOG_TAIL_LINES)
+        self._log_reader = threading.Thread(target=self._drain_log, daemon=True)
+        self._log_reader.start()
+        threading.Thread(target=self._read_events, daemon=True).start()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._pending)
+
+    def repack(self, request: protocol.Repack, report: Report) -> None:
+        self._wait_for(request, report)
+
+    def load(self, request: protocol.Load, report: Report) -> None:
+        self.capabilities = cast(Capabilities, self._wait_for(request, report))
+
+    def render(self, request: protocol.Render) -> protocol.Rendered:
+        return cast(protocol.Rendered, self._wait_for(request, lambda _: None))
+
+    def generate(self, request: protocol.Generate) -> Events:
+        return self._submit(request)
+
+    def close(self) -> None:
+        self._end(Failure("The model was unloaded.", "model_unloaded"))
+        self._process.kill()  # it holds nothing that needs saving
+        self._process.wait()
+
+    def _wait_for(self, request: protocol.Request, report: Report) -> protocol.Event:
+        for event in self._submit(request):
+            if isinstance(event, protocol.Progress):
+                report(event)
+        return event
+
+    def _submit(self, request: protocol.Request) -> Events:
+        request_id = next(self._ids)
+
+        def cancel() -> None:
+            if request_id in self._pending:
+                self._write(request_id, protocol.Cancel())
+
+        events = Events(cancel)
+        with self._lock:
+            if self._ending:
+                events.put(self._ending)
+                return events
+            self._pending[request_id] = events
+        self._write(request_id, request)
+        return events
+
+    def _write(self, request_id: int, request: protocol.Request) -> None:
+        with suppress(OSError, ValueError):  # a dead worker is noticed by _read_events
+            self._input.write(protocol.encode(request_id, request))  # one write is never split
+            self._input.flush()
+
+    def _read_events(self) -> None:
+        with cast(IO[bytes], self._process.stdout) as output, suppress(ValueError):
+            for line in output:
+                request_id, event = protocol.decode(line)
+                with self._lock:
+                    if events := self._pending.get(request_id):
+                        events.put(event)
+                        if isinstance(event, Final):
+                            del self._pending[request_id]
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        self._process.kill()  # if it is still there, it has stopped making sense
+        with suppress(OSError):
+            self._input.close()
+        self._log_reader.join(2)
+        if not self._ending:
+            message = _describe_crash(self._process.wait(), list(self._log_tail))
+            self._on_crash(self, message)  # first, so that a retry finds the manager knowing
+            self._end(Failure(message, "worker_crashed"))
+
+    def _drain_log(self) -> None:
+        with cast(IO[bytes], self._process.stderr) as errors:
+            for data in errors:
+                if line := data.decode(errors="replace").rstrip():
+                    self._log_tail.append(line[:300])
+                    log.debug("%s", line)
+
+    def _end(self, failure: Failure) -> None:
+        with self._lock:
+            self._ending = self._ending or failure
+            for events in self._pending.values():
+                events.put(self._ending)
+            self._pending.clear()
+
+
+def _describe_crash(status: int, tail: list[str]) -> str:
+    cause = f"exit status {status}"
+    if status == -9:
+        cause = "killed, which often means that memory ran out"
+    elif status < 0:
+        cause = signal.strsignal(-status) or cause
+    ending = " Its log ends:\n" + "\n".join(tail) if tail else ""
+    return f"The model's process stopped unexpectedly ({cause}).{ending}"

@@ -1,0 +1,156 @@
+"""The Chat tab. The page holds only its place in a chat; the messages come from the store."""
+
+import asyncio
+import json
+import zlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any
+
+import gradio as gr
+
+from modules.library.address import Address
+from modules.services import Services
+from modules.ui.panel import QUIET, Content, content, errors_shown, macros, panel
+
+WINDOW = 40
+CHAT_LIST_LIMIT = 500
+FRAME_SECONDS = 1 / 15
+STARTER = Address("HuggingFaceTB/SmolLM2-360M-Instruct")
+
+
+@dataclass
+class Place:
+    chat: str = ""
+    last: int | None = None  # the last message on show
+    window: int = WINDOW
+    stamp: int = 0  # of what is on show
+
+    @classmethod
+    def parse(cls, text: str) -> "Place":
+        return cls(**json.loads(text or "{}"))
+
+
+class ChatTab:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._conversations = services.conversations
+        self.place = gr.Textbox(visible=False)
+        with gr.Row(elem_id="chat"):
+            with gr.Column(elem_id="sidebar", scale=0):
+                self.chats = panel("chats")
+            with gr.Column(elem_id="conversation"):
+                self.notice = panel("notice")
+                self.transcript = panel("transcript")
+                with gr.Row(elem_id="composer"):
+                    self._composer = gr.Textbox(
+                        label="Message",
+                        show_label=False,
+                        placeholder="Write a message",
+                        max_lines=8,
+                        autofocus=True,
+                        container=False,
+                        html_attributes=gr.InputHTMLAttributes(autocomplete="off"),
+                    )
+                    self._send_button = gr.Button("Send", variant="primary", elem_id="send", scale=0)
+                    self._stop_button = gr.Button("Stop", elem_id="stop", scale=0)
+
+    def connect(self, page: gr.Blocks) -> None:
+        views = [self.transcript, self.chats]
+        at_place = {"js": "() => loadstone.place()", **QUIET}
+        page.load(self._open, self.place, views, **at_place)
+        self._stop_button.click(self._stop, self.place, **at_place)
+        gr.on([self.chats.click, self.transcript.click], self._act, None, views, **QUIET)
+        self.notice.click(self._get_starter, None, self.notice, **QUIET)
+        gr.on(
+            [self._composer.submit, self._send_button.click],
+            self._send,
+            [self._composer, self.place],
+            [*views, self._composer],
+            js="(text) => [text, loadstone.place()]",
+            **QUIET,
+        )
+
+    def refresh(self, place_text: str) -> tuple[Any, Content, Content]:
+        place = Place.parse(place_text)
+        transcript = self._draw_transcript(place)
+        changed = transcript["stamp"] != place.stamp
+        return transcript if changed else gr.skip(), self._draw_chats(place), self._draw_notice()
+
+    async def _open(self, place_text: str) -> AsyncIterator[tuple[Any, ...]]:
+        async for views in self._follow(Place.parse(place_text)):
+            yield views
+
+    async def _send(self, text: str, place_text: str) -> AsyncIterator[tuple[Any, ...]]:
+        place, draft = Place.parse(place_text), gr.skip()
+        if text.strip():
+            with errors_shown():
+                send = self._conversations.send
+                place.chat = await asyncio.to_thread(send, place.chat, place.last, text)
+                draft = gr.update(value="")  # only now: a message that was refused stays
+        async for views in self._follow(place):
+            yield *views, draft
+            draft = gr.skip()
+
+    async def _act(self, event: gr.EventData) -> AsyncIterator[tuple[Any, ...]]:
+        place = Place.parse(event.place)
+        with errors_shown():
+            match event.action:
+                case "open":
+                    place = Place(event.subject)
+                case "earlier":
+                    place.window += WINDOW
+                case "regenerate":
+                    await asyncio.to_thread(self._conversations.regenerate, place.chat, place.last)
+                case "delete":
+                    await asyncio.to_thread(self._conversations.delete, event.subject)
+        async for views in self._follow(place):
+            yield views
+
+    def _stop(self, place_text: str) -> None:
+        self._conversations.stop(Place.parse(place_text).chat)
+
+    def _get_starter(self) -> Content:
+        self._services.downloads.start(STARTER, then=self._services.load_path)
+        return self._draw_notice()
+
+    async def _follow(self, place: Place) -> AsyncIterator[tuple[Any, ...]]:
+        """Takes the page to a place, and redraws it for as long as a reply is being written."""
+        if place.chat and not self._services.store.chat(place.chat):
+            place = Place()
+        transcript = await asyncio.to_thread(self._draw_transcript, place)
+        yield transcript | {"go": True}, self._draw_chats(place)
+        while transcript["replying"]:
+            await asyncio.sleep(FRAME_SECONDS)
+            shown, transcript = transcript, await asyncio.to_thread(self._draw_transcript, place)
+            if transcript["stamp"] != shown["stamp"]:
+                yield transcript, gr.skip()
+
+    def _draw_transcript(self, place: Place) -> Content:
+        draw = macros("chat")
+        messages = self._conversations.messages(place.chat, place.window)
+        parts = [draw.message(message, message is messages[-1]) for message in messages]
+        if not messages:
+            parts = [draw.empty()]
+        elif messages[0].parent_id is not None:
+            parts.insert(0, draw.earlier())
+        return content(
+            parts,
+            chat=place.chat,
+            last=messages[-1].id if messages else None,
+            window=place.window,
+            stamp=zlib.crc32("".join(parts).encode()),
+            replying=bool(messages) and messages[-1].status == "writing",
+        )
+
+    def _draw_chats(self, place: Place) -> Content:
+        draw, chats = macros("chat"), self._services.store.chats(CHAT_LIST_LIMIT)
+        return content([draw.new_chat(), *(draw.chat(each, each.id == place.chat) for each in chats)])
+
+    def _draw_notice(self) -> Content:
+        services, status = self._services, self._services.manager.status
+        if status.state == "ready":
+            return content([])
+        starter = next((each for each in services.downloads.all() if each.address == STARTER), None)
+        has_models = status.state != "empty" or bool(services.library.paths())
+        return content([macros("chat").notice(status, starter, has_models)])

@@ -1,0 +1,76 @@
+"""Puts the tabs together and mounts them on the web app."""
+
+import os
+from typing import Any
+
+import gradio as gr
+from fastapi import FastAPI
+
+from modules.services import Services
+from modules.ui.chat_tab import ChatTab
+from modules.ui.download_tab import DownloadTab
+from modules.ui.markdown import code_styles
+from modules.ui.models_tab import ModelsTab
+from modules.ui.panel import FOLDER, QUIET, content, macros, panel
+
+REFRESH_SECONDS = 0.5
+STATIC = FOLDER / "static"
+
+
+def mount_page(app: FastAPI, services: Services, scratch: str, telemetry: Any) -> None:
+    os.environ.update(GRADIO_TEMP_DIR=scratch, GRADIO_ANALYTICS_ENABLED="False")
+    theme = gr.themes.Base(
+        primary_hue="teal",
+        neutral_hue="zinc",
+        radius_size="lg",
+        font=["system-ui", "sans-serif"],  # the default is fetched from Google
+        font_mono=["ui-monospace", "monospace"],
+    )
+    gr.mount_gradio_app(
+        app,
+        _build(services),
+        "/",
+        theme=theme,
+        css=code_styles(),
+        css_paths=sorted(STATIC.glob("*.css")),
+        head=f"<script>{(STATIC / 'panel.js').read_text(encoding='utf-8')}</script>",
+        favicon_path=str(STATIC / "icon.svg"),
+        footer_links=[],
+        run_history=False,
+        enable_monitoring=False,
+        ssr_mode=False,
+        mcp_server=False,
+        app_kwargs={"openapi_url": None, "telemetry": telemetry},
+    )
+
+
+def _build(services: Services) -> gr.Blocks:
+    page = gr.Blocks(title="Loadstone", analytics_enabled=False, fill_width=True, fill_height=True)
+    with page:
+        status = panel("status")
+        with gr.Tabs(elem_id="tabs"):
+            with gr.Tab("Chat"):
+                chat = ChatTab(services)
+            with gr.Tab("Models") as models_tab:
+                models = ModelsTab(services)
+            with gr.Tab("Download"):
+                download = DownloadTab(services)
+        chat.connect(page)
+        models.connect(models_tab)
+        download.connect()
+
+        def refresh(place: str) -> tuple[Any, ...]:
+            pill = content([macros("models").pill(services.manager.status)])
+            return pill, *chat.refresh(place), models.refresh(), download.refresh()
+
+        gr.on(
+            [page.load, gr.Timer(REFRESH_SECONDS).tick],
+            refresh,
+            chat.place,
+            [status, chat.transcript, chat.chats, chat.notice, models.current, download.downloads],
+            js="() => loadstone.place()",
+            queue=False,
+            **QUIET | {"trigger_mode": "once"},
+        )
+    page.queue(default_concurrency_limit=None)  # or one streaming reply would hold up the next
+    return page

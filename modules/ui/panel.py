@@ -1,0 +1,66 @@
+"""A region of the page that the server draws from the templates, and whose buttons call back.
+
+Gradio's own HTML component evaluates its value as JavaScript, and its Chatbot redraws every
+message for each token. A panel's template is fixed, and only the parts that changed are redrawn.
+"""
+
+import functools
+import html
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+import jinja2
+
+from loaders.errors import LoadstoneError
+from modules.progress import format_size
+from modules.ui.markdown import render_markdown
+
+FOLDER = Path(__file__).parent
+Content = dict[str, Any]
+
+# For every event: no spinner over the page, no public endpoint, and no waiting for another.
+QUIET: dict[str, Any] = {
+    "show_progress": "hidden",
+    "api_visibility": "private",
+    "trigger_mode": "multiple",
+}
+
+
+def panel(name: str, **options: Any) -> gr.HTML:
+    return gr.HTML(
+        html_template='<div class="panel"></div>',
+        js_on_load="loadstone.mountPanel(element, props, trigger, watch)",
+        apply_default_css=False,
+        elem_id=name,
+        **options,
+    )
+
+
+def content(parts: Iterable[str], **facts: Any) -> Content:
+    """A panel's value. The time lets the page ignore one that arrives after a newer."""
+    return {"parts": [str(part) for part in parts], "drawn_at": time.time(), **facts}
+
+
+@functools.cache
+def macros(name: str) -> Any:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(FOLDER / "templates"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(markdown=render_markdown, size=format_size)
+    return environment.get_template(f"{name}.html").module
+
+
+@contextmanager
+def errors_shown() -> Iterator[None]:
+    """Shows our error as a toast, and goes on after the block."""
+    try:
+        yield
+    except LoadstoneError as error:
+        gr.Warning(html.escape(str(error)), title="That did not work")  # takes HTML

@@ -1,0 +1,3 @@
+# The default: varied, without the unlikely words that derail a small model.
+temperature: 0.7
+min_p: 0.05

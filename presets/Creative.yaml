@@ -1,0 +1,4 @@
+# For stories: more surprise, and fewer repeats.
+temperature: 1.0
+min_p: 0.05
+repetition_penalty: 1.05

@@ -1,0 +1,2 @@
+# For facts and code: always the likeliest token.
+temperature: 0
