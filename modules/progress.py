@@ -39,7 +39,11 @@ class TerminalProgress:
 
     def __call__(self, progress: Progress) -> None:
         live, fraction = sys.stderr.isatty(), progress.fraction
-        step = (progress.stage, int((fraction or 0) * (200 if live else 5)), live and progress.detail)
+        step = (
+            progress.stage,
+            int((fraction or 0) * (200 if live else 5)),
+            live and progress.detail,
+        )
         with self._lock:
             if step == self._last:
                 return

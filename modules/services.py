@@ -1,4 +1,4 @@
-"""Builds the app's long-lived parts, each when first needed. The UI, API and commands share them."""
+"""Builds the app's long-lived parts, each when first needed. The UI, API and CLI share them."""
 
 import dataclasses
 import os

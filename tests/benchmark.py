@@ -28,7 +28,8 @@ TOPICS = ("a lighthouse", "a lost map", "a fox", "an old clock", "a long winter"
 PEER = """
 import sys, xllamacpp
 settings = xllamacpp.CommonParams()
-settings.model.path, settings.hostnames, settings.port = sys.argv[1], ["127.0.0.1"], int(sys.argv[2])
+settings.model.path = sys.argv[1]
+settings.hostnames, settings.port = ["127.0.0.1"], int(sys.argv[2])
 settings.cpuparams.n_threads = settings.cpuparams_batch.n_threads = int(sys.argv[3])
 settings.n_ctx, settings.n_parallel = 8192, int(sys.argv[4])
 server = xllamacpp.Server(settings)
@@ -135,7 +136,9 @@ def main():
         print("|---|---|---|---|---|")
         with llama_server(next(Path(data).glob("repacked/*.gguf")), threads) as peer:
             for streams in (1, STREAMS):
-                compare("llama-server", ours, lambda *a: server_rate(peer, *a), streams, options, topics)
+                compare(
+                    "llama-server", ours, lambda *a: server_rate(peer, *a), streams, options, topics
+                )
         for dtype in ("auto", "float32"):
             theirs = transformers_rate(folder, threads, dtype)
             compare(f"Transformers `generate`, dtype {dtype}", ours, theirs, 1, options, topics)

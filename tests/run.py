@@ -27,7 +27,7 @@ LINTERS = (
     ["ruff", "check"],
     ["ruff", "format", "--check"],
     ["mypy"],
-    ["lint-imports"],
+    ["lint-imports", "--no-logo"],
 )
 
 

@@ -1,4 +1,4 @@
-"""GGUF keys of our own, for facts that the standard keys cannot hold. Other programs ignore them."""
+"""Our own GGUF keys, for facts that the standard keys cannot hold. Other programs ignore them."""
 
 # Every id that ends a reply, separated by spaces. llama.cpp would guess from the tokens' names.
 END_TOKENS_KEY = "loadstone.end_token_ids"

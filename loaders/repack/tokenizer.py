@@ -99,7 +99,12 @@ def _steps(step: dict[str, Any] | None) -> list[str]:
             return ["ByteLevel with words" if step.get("use_regex", True) else "ByteLevel"]
         case {"type": "Digits", "individual_digits": True}:
             return ["single digits"]
-        case {"type": "Split", "pattern": {"Regex": split}, "behavior": "Isolated", "invert": False}:
+        case {
+            "type": "Split",
+            "pattern": {"Regex": split},
+            "behavior": "Isolated",
+            "invert": False,
+        }:
             return [f"split {split}"]
         case {"type": "Prepend", "prepend": text}:
             return [f"prepend {text}"]

@@ -63,4 +63,4 @@ class Engine(Protocol):
         """One [rows, vocabulary] array per run, owned by the caller. A slot appears once."""
 
     def rewind(self, slot: int, length: int) -> int:
-        """Cut a slot to at most `length` tokens, and return how many survived. 0 is always right."""
+        """Cut a slot to at most `length` tokens, and return how many survived. 0 is safe."""

@@ -13,7 +13,11 @@ from loaders.runtime.engine import Vocabulary
 def read_vocabulary(folder: Path, tokenizer: dict[str, Any]) -> Vocabulary:
     """`tokenizer` is the content of a tokenizer.json."""
     config = read_json(folder / "config.json")
-    configs = [config, config.get("text_config") or {}, read_json(folder / "generation_config.json")]
+    configs = [
+        config,
+        config.get("text_config") or {},
+        read_json(folder / "generation_config.json"),
+    ]
     settings = read_json(folder / "special_tokens_map.json")
     settings |= read_json(folder / "tokenizer_config.json")
     added = tokenizer.get("added_tokens", [])
@@ -31,7 +35,9 @@ def read_vocabulary(folder: Path, tokenizer: dict[str, Any]) -> Vocabulary:
     return Vocabulary(
         template=_template(folder, settings),
         control_tokens=controls,
-        end_tokens=frozenset(_listed(configs, "eos_token_id") | ({ids[eos]} if eos in ids else set())),
+        end_tokens=frozenset(
+            _listed(configs, "eos_token_id") | ({ids[eos]} if eos in ids else set())
+        ),
         bos_token=bos,
         eos_token=eos,
         adds_bos=bool(settings.get("add_bos_token", _prepends(tokenizer.get("post_processor")))),

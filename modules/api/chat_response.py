@@ -16,7 +16,10 @@ from modules.api.chat_request import ChatRequest
 from modules.api.errors import error_body, error_response
 from modules.serving.backend import Events
 
-_STREAM_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache")]
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+]
 
 
 class ChatResponse(Response):
@@ -25,7 +28,11 @@ class ChatResponse(Response):
     def __init__(self, request: ChatRequest, model: str, events: Events) -> None:
         super().__init__()
         self._request, self._events = request, events
-        self._head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
+        self._head = {
+            "id": f"chatcmpl-{uuid.uuid4().hex}",
+            "created": int(time.time()),
+            "model": model,
+        }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         watcher = asyncio.create_task(self._cancel_on_disconnect(receive))
@@ -54,7 +61,12 @@ class ChatResponse(Response):
         reasoning = "".join(delta.reasoning for delta in deltas if isinstance(delta, Delta))
         message = {"role": "assistant", "content": text, **_fields(Delta(reasoning=reasoning))}
         choice = {"index": 0, "message": message, "finish_reason": done.finish_reason}
-        return {**self._head, "object": "chat.completion", "choices": [choice], "usage": _usage(done)}
+        return {
+            **self._head,
+            "object": "chat.completion",
+            "choices": [choice],
+            "usage": _usage(done),
+        }
 
     async def _stream(self, events: AsyncIterator[Event], send: Send) -> None:
         async def write(data: str, more: bool = True) -> None:
@@ -77,7 +89,9 @@ class ChatResponse(Response):
 
     def _chunk(self, delta: dict[str, str] | None, finish: str | None = None, **extra: Any) -> str:
         choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": finish}]
-        return json.dumps({**self._head, "object": "chat.completion.chunk", "choices": choices, **extra})
+        return json.dumps(
+            {**self._head, "object": "chat.completion.chunk", "choices": choices, **extra}
+        )
 
 
 def _fields(delta: Delta) -> dict[str, str]:

@@ -30,7 +30,11 @@ def create_api(services: Services, is_ready: Callable[[], bool]) -> FastAPI:
     async def health() -> Response:
         status = services.manager.status
         model = status.model.name if status.model else None
-        body = {"status": "ok" if is_ready() else "loading", "model": model, "model_state": status.state}
+        body = {
+            "status": "ok" if is_ready() else "loading",
+            "model": model,
+            "model_state": status.state,
+        }
         return JSONResponse(body, 200 if is_ready() else 503)
 
     @app.get("/v1/models")

@@ -18,7 +18,9 @@ def load_preset(name: str, folders: Sequence[Path]) -> Sampling:
     path = next((path for path in files if path.stem.lower() == name.lower()), None)
     if path is None:
         known = ", ".join(sorted({path.stem for path in files}))
-        raise LoadstoneError(f"There is no preset {name!r}. Choose from {known}.", "invalid_request")
+        raise LoadstoneError(
+            f"There is no preset {name!r}. Choose from {known}.", "invalid_request"
+        )
     try:
         values = yaml.safe_load(path.read_bytes()) or {}
         if not isinstance(values, dict):
@@ -29,4 +31,6 @@ def load_preset(name: str, folders: Sequence[Path]) -> Sampling:
             raise LoadstoneError(f"Loadstone has no setting {', '.join(unknown)}.")
         return updated(Sampling(), values)
     except (yaml.YAMLError, LoadstoneError) as error:
-        raise LoadstoneError(f"The preset {path} cannot be used. {error}", "invalid_preset") from error
+        raise LoadstoneError(
+            f"The preset {path} cannot be used. {error}", "invalid_preset"
+        ) from error

@@ -20,7 +20,10 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
     if arguments.json:
         print(json.dumps({"models": [_as_json(entry) for entry in entries]}))
     elif not entries:
-        print("The library is empty. Get a model with `download`, or add --model-dir.", file=sys.stderr)
+        print(
+            "The library is empty. Get a model with `download`, or add --model-dir.",
+            file=sys.stderr,
+        )
     else:
         width = max(len(entry.name) for entry in entries)
         for entry in entries:
@@ -38,4 +41,8 @@ def _as_json(entry: Model | Broken) -> dict[str, Any]:
     if isinstance(entry, Broken):
         return known | {"problem": entry.problem}
     facts = entry.facts
-    return known | {"format": facts.format, "architecture": facts.architecture, "size_bytes": entry.size}
+    return known | {
+        "format": facts.format,
+        "architecture": facts.architecture,
+        "size_bytes": entry.size,
+    }

@@ -49,7 +49,10 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
 def _serve(
     listener: socket.socket, arguments: argparse.Namespace, options: LoadOptions, services: Services
 ) -> None:
-    with TerminalProgress() as progress, tempfile.TemporaryDirectory(prefix="loadstone-") as scratch:
+    with (
+        TerminalProgress() as progress,
+        tempfile.TemporaryDirectory(prefix="loadstone-") as scratch,
+    ):
         loading = None
         if arguments.model is None:
             services.launcher.environments.install_all(progress, progress.say)
@@ -80,13 +83,16 @@ def _claim_port(port: int) -> socket.socket:
     try:
         return socket.create_server((HOST, port))
     except OSError as error:
-        cause = "is already in use" if error.errno == errno.EADDRINUSE else f"cannot be used ({error.strerror})"
+        cause = (
+            "is already in use"
+            if error.errno == errno.EADDRINUSE
+            else f"cannot be used ({error.strerror})"
+        )
         raise LoadstoneError(f"Port {port} {cause}. Choose another with --port.") from error
 
 
 def _open_browser(address: str) -> None:
     # With no screen, Python would start a text browser in this terminal.
-
     if sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys():
         threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
 

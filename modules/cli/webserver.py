@@ -15,7 +15,11 @@ from modules.ui.page import mount_page
 
 class WebServer:
     def __init__(
-        self, listener: socket.socket, services: Services, is_ready: Callable[[], bool], scratch: str
+        self,
+        listener: socket.socket,
+        services: Services,
+        is_ready: Callable[[], bool],
+        scratch: str,
     ) -> None:
         app = create_api(services, is_ready)  # first, since the page takes every other path
         mount_page(app, services, scratch, telemetry=NO_TELEMETRY)

@@ -14,7 +14,7 @@ from modules.environments.pip import Runner
 COMPILER_ADVICE = {
     "win32": 'Visual Studio Build Tools, with "Desktop development with C++"',
     "darwin": "the command line tools, with `xcode-select --install`",
-    "linux": "g++, for example with `sudo apt install build-essential` or `sudo dnf install gcc-c++`",
+    "linux": "g++, as with `sudo apt install build-essential` or `sudo dnf install gcc-c++`",
 }
 
 

@@ -30,7 +30,9 @@ class Environment:
         cpu_features: Sequence[str] = (),
     ) -> None:
         self.name = pins.stem
-        lines = (line.partition("#")[0].strip() for line in pins.read_text("utf-8-sig").splitlines())
+        lines = (
+            line.partition("#")[0].strip() for line in pins.read_text("utf-8-sig").splitlines()
+        )
         self._pins = [line for line in lines if line]
         self._cache, self._builds, self._smoke_test = cache, builds, smoke_test
         self._cpu_features = cpu_features
@@ -48,13 +50,15 @@ class Environment:
         """Installs the first build that works, and returns why any better one did not."""
         if self.build:
             return []
-        problems = []
+        problems: list[str] = []
         waiting = Progress(f"Waiting for another Loadstone to set up {self.name}")
         with locked(Path(f"{self.folder}.lock"), lambda: report(waiting)):
             for build in self._builds:
                 try:
                     if not self.build:
-                        self._install(build, Runner(self.python, Path(f"{self.folder}.log"), report))
+                        self._install(
+                            build, Runner(self.python, Path(f"{self.folder}.log"), report)
+                        )
                     return problems
                 except LoadstoneError as error:
                     if error.code != "install_failed":

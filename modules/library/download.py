@@ -12,7 +12,7 @@ from pathlib import Path
 
 import httpx2
 from huggingface_hub import HfApi, get_session
-from huggingface_hub.utils import build_hf_headers
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Progress

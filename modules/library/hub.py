@@ -84,11 +84,11 @@ def explained(address: Address, hub: HfApi) -> Iterator[None]:
         if status == 401 and gated:
             message = f"{repo} is gated and needs a token. Set HF_TOKEN to one from your account."
         elif status == 401:
-            message = f"The hub has no public model {repo}. Check the name; a private one needs a token in HF_TOKEN."
+            message = f"The hub has no public model {repo}. Check the name, or set HF_TOKEN."
         elif status == 403 and gated:
             message = f"{repo} is gated. Accept its terms on its page, then try again."
         elif status == 403:
-            message = f"The hub refuses {repo}. Check the name, and accept the terms on its page if it has any."
+            message = f"The hub refuses {repo}. Check the name, and any terms on its page."
         elif status == 404:
             message = f"The hub has no model {repo}. Check the name."
         else:
@@ -97,7 +97,7 @@ def explained(address: Address, hub: HfApi) -> Iterator[None]:
     except (httpx2.TransportError, errors.OfflineModeIsEnabled) as error:
         raise LoadstoneError(
             f"{hub.endpoint or constants.ENDPOINT} cannot be reached ({type(error).__name__}), so "
-            f"{repo} was not downloaded. Check the connection; the download resumes where it stopped.",
+            f"{repo} was not downloaded. Check the connection; the download then resumes.",
             "download_failed",
         ) from error
     except errors.HFValidationError as error:

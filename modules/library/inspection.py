@@ -91,7 +91,9 @@ def _declared_format(config: dict[str, Any]) -> str | None:
     quantisation = config.get("quantization_config")
     if not quantisation or not isinstance(quantisation, dict):
         return None
-    return str(quantisation.get("quant_method") or ("mlx" if "quantization" in config else "bitsandbytes"))
+    return str(
+        quantisation.get("quant_method") or ("mlx" if "quantization" in config else "bitsandbytes")
+    )
 
 
 def _check_pickles(files: list[Path]) -> None:

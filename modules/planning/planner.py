@@ -44,14 +44,18 @@ def rank_plans(
         else:
             fits.append((spec, verdict))
     fits.sort(key=lambda pair: -pair[1].rank)
-    return Ranking(tuple(_plan(spec, fit, model, hardware, options) for spec, fit in fits), rejected)
+    return Ranking(
+        tuple(_plan(spec, fit, model, hardware, options) for spec, fit in fits), rejected
+    )
 
 
 def candidates(specs: Sequence[LoaderSpec], wanted: str | None) -> list[LoaderSpec]:
     chosen = [spec for spec in specs if wanted is None or spec.answers_to(wanted)]
     if not chosen:
         known = ", ".join(spec.id for spec in specs)
-        raise LoadstoneError(f"There is no loader {wanted!r}. Choose from {known}.", "invalid_request")
+        raise LoadstoneError(
+            f"There is no loader {wanted!r}. Choose from {known}.", "invalid_request"
+        )
     return chosen
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Progress, Repack
+from modules.library.gguf_header import read_gguf_header
 from modules.library.inspection import Model
 from modules.locks import locked
 from modules.progress import Report, format_size
@@ -18,7 +19,9 @@ class RepackCache:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def gguf_for(self, model: Model, write: Callable[[Repack, Report], None], report: Report) -> Path:
+    def gguf_for(
+        self, model: Model, write: Callable[[Repack, Report], None], report: Report
+    ) -> Path:
         source = model.path.resolve()
         files = [(file.name, file.stat()) for file in sorted(source.iterdir()) if file.is_file()]
         stamps = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files if name[0] != "."]
@@ -26,7 +29,7 @@ class RepackCache:
         target = self._folder / f"{stem}-{_digest(CONVERTER_VERSION, stamps)}.gguf"
         waiting = Progress("Waiting for another Loadstone to repack this model")
         with locked(self._folder / f"{stem}.lock", lambda: report(waiting)):
-            if not target.is_file():
+            if not _is_whole(target):
                 for outdated in self._folder.glob(f"{stem}-*"):
                     outdated.unlink()
                 self._check_space(model.size)
@@ -45,6 +48,14 @@ class RepackCache:
                 f"{format_size(free)} free.",
                 "repack_refused",
             )
+
+
+def _is_whole(gguf: Path) -> bool:
+    try:
+        read_gguf_header(gguf)
+    except (LoadstoneError, FileNotFoundError):
+        return False
+    return True
 
 
 def _digest(*parts: object) -> str:

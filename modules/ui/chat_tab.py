@@ -52,7 +52,9 @@ class ChatTab:
                         container=False,
                         html_attributes=gr.InputHTMLAttributes(autocomplete="off"),
                     )
-                    self._send_button = gr.Button("Send", variant="primary", elem_id="send", scale=0)
+                    self._send_button = gr.Button(
+                        "Send", variant="primary", elem_id="send", scale=0
+                    )
                     self._stop_button = gr.Button("Stop", elem_id="stop", scale=0)
 
     def connect(self, page: gr.Blocks) -> None:
@@ -145,7 +147,9 @@ class ChatTab:
 
     def _draw_chats(self, place: Place) -> Content:
         draw, chats = macros("chat"), self._services.store.chats(CHAT_LIST_LIMIT)
-        return content([draw.new_chat(), *(draw.chat(each, each.id == place.chat) for each in chats)])
+        return content(
+            [draw.new_chat(), *(draw.chat(each, each.id == place.chat) for each in chats)]
+        )
 
     def _draw_notice(self) -> Content:
         services, status = self._services, self._services.manager.status

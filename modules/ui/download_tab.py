@@ -31,7 +31,9 @@ class DownloadTab:
 
     def connect(self) -> None:
         outputs = [self._address, self.downloads]
-        gr.on([self._address.submit, self._button.click], self._start, self._address, outputs, **QUIET)
+        gr.on(
+            [self._address.submit, self._button.click], self._start, self._address, outputs, **QUIET
+        )
         self.downloads.click(self._act, None, self.downloads, **QUIET)
 
     def refresh(self) -> Content:

@@ -27,7 +27,9 @@ class Tokenizer:
         room = len(data) + 8
         while True:
             buffer: Any = (llama.llama_token * room)()
-            count = llama.llama_tokenize(self._vocab, data, len(data), buffer, room, False, controls)
+            count = llama.llama_tokenize(
+                self._vocab, data, len(data), buffer, room, False, controls
+            )
             if count >= 0:
                 return list(buffer[:count])
             room = -count

@@ -20,8 +20,9 @@ def load_model(request: Load, report: Report) -> Any:
     _check_context(config.get_text_config(), request.ctx_size)
     device = _best_device() if request.gpu_layers else "cpu"
     _report_progress_bars(report)
+    loader: Any = transformers.AutoModelForCausalLM
     try:
-        model, found = transformers.AutoModelForCausalLM.from_pretrained(
+        model, found = loader.from_pretrained(
             folder,
             config=config,
             generation_config=transformers.GenerationConfig(),  # sampling is ours
@@ -48,7 +49,7 @@ def load_model(request: Load, report: Report) -> Any:
 
 def _read_config(folder: Path) -> Any:
     values = read_json(folder / "config.json")
-    kind = values.get("model_type")
+    kind = str(values.get("model_type", "unnamed"))
     if kind not in transformers.CONFIG_MAPPING:
         own_code = " It needs code of its own, which is never run." if "auto_map" in values else ""
         message = f"Transformers {transformers.__version__} has no {kind} architecture.{own_code}"

@@ -1,0 +1,120 @@
+import queue
+from types import SimpleNamespace as Fields
+
+import pytest
+
+from loaders.errors import LoadstoneError
+from loaders.protocol import Delta, Done, Failure, Sampling
+from modules.chat import conversations as module
+from modules.chat.conversations import Conversations
+from modules.chat.store import ChatStore
+from modules.serving.backend import Events
+from tests.support.product import wait_until
+
+
+def done(reason="stop"):
+    return Done(reason, 1, 0, 1, 1, 0.0, 0.0)
+
+
+class App:
+    """Conversations over a real store, with the test in the model's place."""
+
+    def __init__(self, path):
+        self.store = ChatStore(path)
+        self.chats = Conversations(self.store, self, Sampling())
+        self.started = queue.SimpleQueue()
+
+    def generate(self, request):
+        events = Events(lambda: events.put(done("cancelled")))
+        self.started.put((request, events))
+        return Fields(model=Fields(name="m"), plan=Fields(loader=Fields(id="l"))), events
+
+    def send(self, text, chat_id=None):
+        chat_id = self.chats.send(chat_id, self.last(chat_id).id if chat_id else None, text)
+        return chat_id, self.started.get(timeout=10)[1]
+
+    def end(self, chat_id, events, *sent):
+        for event in sent:
+            events.put(event)
+        wait_until(lambda: not self.chats.is_replying(chat_id))
+
+    def turn(self, text, answer, chat_id=None):
+        chat_id, events = self.send(text, chat_id)
+        self.end(chat_id, events, Delta(answer), done())
+        return chat_id
+
+    def last(self, chat_id):
+        return self.chats.messages(chat_id, 1)[0]
+
+    def texts(self, chat_id):
+        return [message.content for message in self.store.branch(chat_id)]
+
+
+@pytest.fixture
+def app(tmp_path):
+    return App(tmp_path / "db")
+
+
+def test_a_reply_lands_in_its_own_chat(app):
+    slow, events = app.send("A")
+    other = app.turn("B", "b")
+    app.end(slow, events, Delta("a"), done())
+    assert (app.texts(slow), app.texts(other)) == (["A", "a"], ["B", "b"])
+
+
+def test_a_stale_page_cannot_write(app):
+    chat_id = app.turn("1", "a")
+    stale = app.last(chat_id).id
+    app.turn("2", "b", chat_id)
+    with pytest.raises(LoadstoneError, match="another window"):
+        app.chats.send(chat_id, stale, "3")
+    with pytest.raises(LoadstoneError, match="another window"):
+        app.chats.regenerate(chat_id, stale)
+    assert app.texts(chat_id) == ["1", "a", "2", "b"]
+
+
+def test_regenerating_sends_the_chat_without_its_last_reply(app):
+    chat_id = app.turn("2", "b", app.turn("1", "a"))
+    app.chats.regenerate(chat_id, app.last(chat_id).id)
+    request, events = app.started.get(timeout=10)
+    app.end(chat_id, events, Delta("c"), done())
+    assert [message.content for message in request.messages] == ["1", "a", "2"]
+    assert app.texts(chat_id) == ["1", "a", "2", "c"]
+
+
+def test_a_stopped_reply_keeps_its_text(app):
+    chat_id, events = app.send("1")
+    events.put(Delta("so far"))
+    wait_until(lambda: app.last(chat_id).content)
+    app.chats.stop(chat_id)
+    app.end(chat_id, events)
+    assert app.texts(chat_id) == ["1", "so far"]
+    assert app.last(chat_id).details["finish_reason"] == "cancelled"
+
+
+def test_a_failed_reply_keeps_its_text_and_the_cause(app):
+    chat_id, events = app.send("1")
+    app.end(chat_id, events, Delta("so far"), Failure("It crashed.", "worker_crashed"))
+    last = app.last(chat_id)
+    assert (last.content, last.status, last.details["error"]) == ("so far", "failed", "It crashed.")
+
+
+def test_a_running_reply_is_saved_and_marked_as_cut_after_a_kill(app, tmp_path, monkeypatch):
+    monkeypatch.setattr(module, "SAVE_SECONDS", 0)
+    chat_id, events = app.send("1")
+    events.put(Delta("so far"))
+    wait_until(lambda: app.texts(chat_id) == ["1", "so far"])
+    assert "before this reply was finished" in App(tmp_path / "db").last(chat_id).details["error"]
+
+
+def test_a_failed_read_writes_nothing(app, monkeypatch):
+    chat_id = app.turn("1", "a")
+
+    def fail(_):
+        raise OSError("Input/output error")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(app.store, "chat", fail)
+        with pytest.raises(LoadstoneError, match="Input/output error"):
+            app.send("2", chat_id)
+    assert (len(app.store.chats()), app.texts(chat_id)) == (1, ["1", "a"])

@@ -1,0 +1,182 @@
+import errno
+import random
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from loaders.errors import LoadstoneError
+from modules.library.address import Address, parse_address
+from modules.library.catalog import Library
+from modules.library.download import download_model
+from modules.library.downloads import Downloads
+from modules.library.hub import choose_files
+from modules.progress import Cancelled
+from tests.support.product import wait_until
+
+SHARDS = [f"model-0000{part}-of-00003.safetensors" for part in (1, 2, 3)]
+FILES = {"config.json": b"{}"} | {name: random.Random(name).randbytes(400_000) for name in SHARDS}
+
+
+@pytest.fixture
+def get(hub, tmp_path):
+    hub.add("o/m", FILES)
+
+    def download(text="o/m", report=lambda _: None):
+        return download_model(parse_address(text), tmp_path / "models", report, hub.url)
+
+    return download
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (" o/m\n", ("o/m", "main", "")),
+        ("o/m:4.0bpw", ("o/m", "4.0bpw", "")),
+        ("huggingface.co/o/m/", ("o/m", "main", "")),
+        ("https://huggingface.co/o/m/tree/4.0bpw", ("o/m", "4.0bpw", "")),
+        ("https://huggingface.co/o/m/blob/main/a.gguf?download=true", ("o/m", "main", "a.gguf")),
+        (
+            "https://hf.co/o/m/resolve/refs%2Fpr%2F1/Q4/a%20b.gguf",
+            ("o/m", "refs/pr/1", "Q4/a b.gguf"),
+        ),
+    ],
+)
+def test_addresses(text, expected):
+    assert parse_address(text) == Address(*expected)
+
+
+@pytest.mark.parametrize("text", ["", "  ", "/", "m", "../m", "o/m/x", "https://huggingface.co/"])
+def test_a_bad_address_gets_a_one_line_hint(text):
+    with pytest.raises(LoadstoneError, match=r"^Give a model as owner/name.*$"):
+        parse_address(text)
+
+
+@pytest.mark.parametrize(
+    ("names", "chosen"),
+    [
+        ("config.json model.safetensors pytorch_model.bin own.py onnx/a.json a.gguf", 2),
+        ("config.json pytorch_model.bin training_args.bin", 2),
+        ("m-Q4_K_M.gguf m-Q8_0.gguf m-F16.gguf mmproj-Q4_K_M.gguf config.json", 1),
+    ],
+)
+def test_one_copy_of_the_weights_is_taken_and_no_code(names, chosen):
+    assert choose_files(names.split(), Address("o/m")) == names.split()[:chosen]
+
+
+def test_a_download_reports_progress_and_is_not_repeated(get, hub):
+    reports = []
+    assert contents(get(report=reports.append)) == FILES
+    fractions = [report.fraction for report in reports[1:]]
+    assert (fractions, fractions[-1]) == (sorted(fractions), 1)
+    hub.fetches.clear()
+    get()
+    assert hub.fetches == []
+
+
+@pytest.mark.parametrize("honours_range", [True, False])
+def test_a_cut_file_is_resumed_or_restarted(get, hub, honours_range):
+    hub.cuts[SHARDS[1]], hub.honours_range = 1, honours_range
+    assert contents(get()) == FILES
+    assert [start for name, start in hub.fetches if name == SHARDS[1]] == [0, 200_000]
+
+
+def test_an_unfinished_download_is_not_in_the_library_and_resumes(get, hub, tmp_path):
+    def stop_halfway(progress):
+        if (progress.fraction or 0) > 0.5:
+            raise Cancelled("The download")
+
+    with pytest.raises(Cancelled):
+        get(report=stop_halfway)
+    assert Library([tmp_path / "models"]).paths() == {}
+    hub.fetches.clear()
+    assert contents(get()) == FILES
+    assert (SHARDS[0], 0) not in hub.fetches
+    assert (SHARDS[1], 0) not in hub.fetches
+
+
+def test_a_wrong_hash_is_never_reported_done(get, hub, tmp_path):
+    hub.corrupt.add(SHARDS[2])
+    with pytest.raises(LoadstoneError, match=f"{SHARDS[2]} arrived .* wrong hash"):
+        get()
+    assert not (tmp_path / "models/o/m").exists()
+    hub.corrupt.clear()
+    assert contents(get()) == FILES
+
+
+def test_downloading_again_mends_a_damaged_file(get):
+    (get() / SHARDS[0]).write_bytes(b"cut")
+    assert contents(get()) == FILES
+
+
+def test_any_part_of_a_split_gguf_brings_all_of_them(get, hub):
+    parts = [f"Q4/m-0000{part}-of-00003.gguf" for part in (1, 2, 3)]
+    hub.add("o/g", dict.fromkeys([*parts, "Q8/m.gguf"], b"x"))
+    assert get(f"hf.co/o/g/blob/main/{parts[1]}").as_posix().endswith(parts[0])
+    assert [name for name, _ in hub.fetches] == parts
+
+
+def test_each_branch_has_a_folder_and_a_miss_lists_them(get, hub):
+    hub.add("o/m", FILES, "4.0bpw")
+    assert (get().name, get("o/m:4.0bpw").name) == ("m", "m@4.0bpw")
+    with pytest.raises(LoadstoneError, match=r"no branch '5bpw'\. It has: main, 4\.0bpw"):
+        get("o/m:5bpw")
+
+
+@pytest.mark.parametrize(("status", "advice"), [(401, "needs a token"), (403, "Accept its terms")])
+def test_a_gated_model_says_what_is_needed(get, hub, status, advice, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_marker")
+    hub.refusal = status, "GatedRepo"
+    with pytest.raises(LoadstoneError, match=advice) as caught:
+        get()
+    assert "hf_marker" not in str(caught.value)
+
+
+def test_space_is_checked_first(get, hub, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    with pytest.raises(LoadstoneError, match="needs 1 MiB more"):
+        get()
+    assert hub.fetches == []
+
+
+def test_a_download_resumes_after_a_full_disk(get, hub, monkeypatch):
+    real_open = Path.open
+
+    def open_on_a_full_disk(path, mode="r", *rest, **options):
+        if mode == "wb" and path.name.startswith(SHARDS[2]):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return real_open(path, mode, *rest, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", open_on_a_full_disk)
+        with pytest.raises(LoadstoneError, match="No space left"):
+            get()
+    hub.fetches.clear()
+    assert contents(get()) == FILES
+    assert hub.fetches == [(SHARDS[2], 0)]
+
+
+@pytest.mark.parametrize("name", ["../../../marker.gguf", "..\\marker.gguf", "/marker.gguf"])
+def test_a_hubs_file_name_cannot_leave_the_library(get, hub, name):
+    hub.add("o/m", {name: b"x"})
+    with pytest.raises(LoadstoneError, match="cannot be used as a file name"):
+        get()
+    assert hub.fetches == []
+
+
+def test_background_downloads_end_in_a_state_that_the_page_can_show(get):
+    downloads = Downloads(lambda address, report: get(address.repo, report))
+    downloads.start(Address("o/m"))
+    downloads.start(Address("o/absent"))
+    wait_until(lambda: all(each.state != "running" for each in downloads.all()))
+    failed, done = downloads.all()
+    assert (done.state, contents(done.path)) == ("done", FILES)
+    assert (failed.state, failed.message) == (
+        "failed",
+        "The hub has no model o/absent. Check the name.",
+    )

@@ -1,0 +1,76 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from loaders.errors import LoadstoneError
+from modules.chat import migrations
+from modules.chat.store import ChatStore
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "loadstone.db"
+
+
+def query(path, statement):
+    with closing(sqlite3.connect(path)) as database:
+        return database.execute(statement).fetchall()
+
+
+def chat_of(store, *texts):
+    chat_id, parent = store.create_chat(texts[0]), None
+    with store.transaction():
+        for text in texts:
+            parent = store.append(chat_id, parent, "user", text).id
+    return chat_id
+
+
+def test_text_comes_back_as_it_went_in(path):
+    texts = ["'); DROP TABLE chats; --", "a\0b", "🦊\r\n", "007"]
+    with closing(ChatStore(path)) as store:
+        chat_id = chat_of(store, *texts)
+    assert [message.content for message in ChatStore(path).branch(chat_id)] == texts
+
+
+def test_a_sibling_replaces_a_message_on_show_and_keeps_it_stored(path):
+    store = ChatStore(path)
+    chat_id = chat_of(store, "question", "first")
+    store.append(chat_id, store.branch(chat_id)[0].id, "assistant", "second")
+    assert [message.content for message in store.branch(chat_id)] == ["question", "second"]
+    assert query(path, "SELECT count(*) FROM messages") == [(3,)]
+
+
+def test_a_very_long_chat_is_read_by_its_end_and_deleted_whole(path):
+    store = ChatStore(path)
+    chat_id, other = chat_of(store, *map(str, range(3000))), chat_of(store, "other")
+    assert [message.content for message in store.branch(chat_id, 2)] == ["2998", "2999"]
+    store.delete_chat(chat_id)
+    assert query(path, "SELECT chat_id FROM messages") == [(other,)]
+
+
+def test_a_new_step_is_applied_to_old_data_whole_or_not_at_all(path, monkeypatch):
+    with closing(ChatStore(path)) as store:
+        chat_id = chat_of(store, "kept")
+    released, step = migrations.STEPS, "ALTER TABLE chats ADD pinned"
+    monkeypatch.setattr(migrations, "STEPS", (*released, (step, "NONSENSE")))
+    with pytest.raises(LoadstoneError):
+        ChatStore(path)
+    monkeypatch.setattr(migrations, "STEPS", (*released, (step,)))
+    assert ChatStore(path).branch(chat_id)[0].content == "kept"
+    assert query(path, "SELECT pinned FROM chats") == [(None,)]
+
+
+def test_data_from_a_newer_version_is_refused_untouched(path):
+    query(path, "PRAGMA user_version = 99")
+    before = path.read_bytes()
+    with pytest.raises(LoadstoneError, match="newer Loadstone"):
+        ChatStore(path)
+    assert path.read_bytes() == before
+
+
+def test_a_damaged_database_is_named_and_kept(path):
+    path.write_bytes(b"not a database" * 100)
+    with pytest.raises(LoadstoneError, match=r"loadstone\.db cannot be read"):
+        ChatStore(path)
+    assert path.read_bytes() == b"not a database" * 100

@@ -1,0 +1,137 @@
+"""What every engine must do. A new engine adds a row to CASES."""
+
+import numpy as np
+import pytest
+
+from loaders.registry import find_loaders
+from loaders.runtime.engine import Run
+from tests.support.engines import open_engine, repacked
+from tests.support.product import SMALL, real_model
+from tests.support.scripted import Bench
+from tests.support.tiny import TEXTS, tiny_model
+
+# The loader, a real model or a tiny one's settings, and whether it can rewind.
+CASES = {
+    "llama.cpp": ("llama.cpp", SMALL, True),
+    "transformers": ("transformers", SMALL, True),
+    "gpt-2": ("transformers", "distilbert/distilgpt2", True),
+    "sliding-window": ("transformers", {"kind": "mistral", "sliding_window": 8}, False),
+    "recurrent": ("transformers", {"kind": "mamba"}, False),
+}
+STORY = (
+    "The lighthouse keeper climbed the stairs each evening, lit the lamp, and wrote the weather "
+    "in a small blue book. One night in March the lamp would not light, and a ship was due."
+)
+
+
+@pytest.fixture(scope="module", params=CASES)
+def case(request):
+    return CASES[request.param]
+
+
+@pytest.fixture(scope="module")
+def loaded(case, tmp_path_factory):
+    loader, model, _ = case
+    scratch = tmp_path_factory.mktemp("contract")
+    path = real_model(model) if isinstance(model, str) else tiny_model(scratch / "tiny", **model)
+    return open_engine(loader, repacked(path, scratch) if loader == "llama.cpp" else path)
+
+
+@pytest.fixture
+def engine(loaded):
+    for slot in range(loaded.info.slots):
+        assert loaded.rewind(slot, 0) == 0
+    return loaded
+
+
+@pytest.fixture
+def tokens(engine):
+    return engine.encode(STORY)[:36]
+
+
+def fresh(engine, tokens):
+    slot = engine.info.slots - 1
+    engine.rewind(slot, 0)
+    return engine.forward([Run(slot, tokens, len(tokens))])[0]
+
+
+def assert_alike(engine, rows, expected):
+    """Kernels differ with the shape of a batch, so 16-bit maths agrees only closely."""
+    assert rows.shape == expected.shape
+    assert rows.dtype == np.float32
+    tolerance = 1e-3 if engine.info.cache_type == "f32" else 0.15
+    assert np.abs(rows - expected).mean(axis=1).max() < tolerance * expected.std(axis=1).mean()
+
+
+def test_every_loader_has_a_case():
+    assert {loader for loader, *_ in CASES.values()} == {spec.id for spec in find_loaders()}
+
+
+def test_one_wrong_token_in_the_cache_would_be_noticed(engine, tokens):
+    wrong = [*tokens[:20], tokens[0], *tokens[21:]]
+    with pytest.raises(AssertionError):
+        assert_alike(engine, fresh(engine, wrong)[21:], fresh(engine, tokens)[21:])
+
+
+@pytest.mark.parametrize("size", [1, 5, 20])
+def test_chunks_match_a_fresh_run(engine, tokens, size):
+    chunks = [tokens[start : start + size] for start in range(0, len(tokens), size)]
+    rows = [engine.forward([Run(0, chunk, len(chunk))])[0] for chunk in chunks]
+    assert_alike(engine, np.concatenate(rows), fresh(engine, tokens))
+
+
+def test_a_batch_matches_fresh_runs(engine, tokens):
+    other = tokens[::-1]
+    _, none = engine.forward([Run(0, tokens[:20], 1), Run(2, other[:7], 0)])
+    rows = engine.forward([Run(2, other[7:], 3), Run(1, tokens[:9], 1), Run(0, tokens[20:21], 1)])
+    assert len(none) == 0
+    assert_alike(engine, rows[0], fresh(engine, other)[-3:])
+    assert_alike(engine, rows[1], fresh(engine, tokens)[8:9])
+    assert_alike(engine, rows[2], fresh(engine, tokens)[20:21])
+
+
+@pytest.mark.parametrize("length", [0, 4, 23, 30, 99])
+def test_a_rewound_slot_matches_a_fresh_run(engine, tokens, length, case):
+    engine.forward([Run(0, tokens[:30], 0), Run(1, tokens[:10], 0)])
+    kept, wanted = engine.rewind(0, length), min(length, 30)
+    assert engine.info.can_rewind == case[2]
+    assert kept == wanted if engine.info.can_rewind or length >= 30 else kept <= wanted
+    changed = tokens[:wanted] + tokens[:6]
+    rows, neighbour = engine.forward([Run(0, changed[kept:], 6), Run(1, tokens[10:12], 2)])
+    assert_alike(engine, rows, fresh(engine, changed)[-6:])
+    assert_alike(engine, neighbour, fresh(engine, tokens)[10:12])
+
+
+def test_one_slot_can_fill_the_context(engine, tokens):
+    size = engine.info.context
+    (rows,) = engine.forward([Run(3, (tokens * size)[:size], 1)])
+    assert np.isfinite(rows).all()
+
+
+def test_logits_belong_to_the_caller(engine, tokens):
+    (rows,) = engine.forward([Run(0, tokens[:4], 1)])
+    before = rows.copy()
+    engine.forward([Run(0, tokens[4:8], 1)])
+    assert rows.flags.writeable
+    assert np.array_equal(rows, before)
+
+
+def test_tokens_spell_their_text(engine):
+    for text in TEXTS:
+        assert b"".join(map(engine.token_bytes, engine.encode(text))) == text.encode()
+
+
+def test_a_control_token_can_be_plain_text(engine):
+    vocabulary = engine.info.vocabulary
+    token = vocabulary.control_tokens[vocabulary.eos_token]
+    assert token in vocabulary.end_tokens
+    assert engine.encode(vocabulary.eos_token) == [token]
+    assert token not in engine.encode(vocabulary.eos_token, controls=False)
+
+
+def test_the_loop_gives_the_same_reply_cold_and_warm(engine):
+    bench = Bench(engine)
+    cold, warm = (bench.ask("What is the capital of France?", max_tokens=8) for _ in range(2))
+    assert cold.text
+    assert warm.text == cold.text
+    assert bool(warm.end.cached_tokens) == engine.info.can_rewind

@@ -1,0 +1,65 @@
+import fractions
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from loaders.errors import LoadstoneError
+from loaders.runtime.engine import Run
+from tests.support.engines import open_engine
+from tests.support.tiny import edit_json, tiny_model
+
+
+@pytest.fixture
+def folder(tiny_llama, tmp_path):
+    return shutil.copytree(tiny_llama, tmp_path / "tiny")
+
+
+def as_pickle(folder, **extra):
+    tensors = safetensors.torch.load_file(folder / "model.safetensors")
+    torch.save(tensors | extra, folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"model_type": "novel"}, "no novel architecture"),
+        ({"model_type": "novel", "auto_map": {"AutoModel": "own.Model"}}, "never run"),
+        ({"model_type": "bert"}, "not a causal language model"),
+        ({"model_type": "t5"}, "not a causal language model"),
+        ({"num_hidden_layers": 3}, "lacks the tensor model.layers.2"),
+        ({"intermediate_size": 64}, "wrong shape"),
+    ],
+)
+def test_a_model_that_would_write_garbage_is_refused(change, cause, folder):
+    edit_json(folder / "config.json", **change)
+    with pytest.raises(LoadstoneError, match=cause):
+        open_engine("transformers", folder)
+
+
+def test_a_folder_with_no_tokenizer_is_refused(folder):
+    (folder / "tokenizer.json").unlink()
+    with pytest.raises(LoadstoneError, match=r"no tokenizer\.json"):
+        open_engine("transformers", folder)
+
+
+def test_a_context_beyond_a_table_of_positions_is_refused(tmp_path):
+    folder = tiny_model(tmp_path, "gpt2", max_position_embeddings=128)
+    with pytest.raises(LoadstoneError, match="only 128 positions"):
+        open_engine("transformers", folder, 256)
+
+
+def test_pickled_weights_give_the_same_logits(folder, tiny_llama):
+    engines = [open_engine("transformers", path) for path in (as_pickle(folder), tiny_llama)]
+    np.testing.assert_allclose(
+        *(engine.forward([Run(0, [5, 6], 1)])[0] for engine in engines), 1e-4
+    )
+
+
+def test_a_pickle_that_holds_more_than_weights_is_not_unpickled(folder):
+    with pytest.raises(LoadstoneError, match="never run"):
+        open_engine("transformers", as_pickle(folder, marker=fractions.Fraction(1, 2)))

@@ -1,0 +1,47 @@
+from loaders.protocol import Message
+from tests.support.scripted import Bench, ScriptedEngine
+
+PERSONA = Message("system", "p" * 100)
+
+
+def turns(count):
+    pairs = ((Message("user", f"q{n}?"), Message("assistant", f"a{n}.")) for n in range(count))
+    return [message for pair in pairs for message in pair][:-1]
+
+
+def test_an_overlong_prompt_is_refused_with_both_counts():
+    (failure,) = Bench(ScriptedEngine(context=256)).ask("x" * 981).events
+    assert failure.code == "context_length_exceeded"
+    assert "1000 tokens, and the context holds 256" in failure.message
+
+
+def test_a_reply_allowance_is_shortened_to_fit():
+    done = Bench(ScriptedEngine(context=64)).ask(max_tokens=1000).end
+    assert (done.finish_reason, done.prompt_tokens + done.completion_tokens) == ("length", 64)
+
+
+def test_trimming_drops_whole_old_turns_and_keeps_the_persona():
+    engine, chat = ScriptedEngine(["ok"], context=256), turns(40)
+    accepted = Bench(engine).ask([PERSONA, *chat], trim=True).events[0]
+    prompt = b"".join(map(engine.token_bytes, engine.caches[0])).decode()
+    kept = chat[accepted.dropped_messages :]
+    assert (kept[0].role, kept[-1]) == ("user", chat[-1])
+    assert [message for message in [PERSONA, *chat] if message.content in prompt] == [
+        PERSONA,
+        *kept,
+    ]
+    assert accepted.prompt_tokens <= 256 * 3 // 4
+
+
+def test_what_cannot_be_trimmed_to_fit_is_explained():
+    messages = [PERSONA, *turns(3), Message("user", "x" * 200)]
+    failure = Bench(ScriptedEngine(context=256)).ask(messages, trim=True).end
+    assert "the instructions and the newest message" in failure.message
+
+
+def test_a_cut_holds_for_many_turns_so_the_cache_is_reused():
+    bench = Bench(ScriptedEngine(context=1024))
+    replies = [bench.ask([PERSONA, *turns(n)], trim=True, max_tokens=2) for n in range(60, 100)]
+    assert all(reply.events[0].dropped_messages for reply in replies)
+    warm = [reply for reply in replies if reply.end.prompt_tokens - reply.end.cached_tokens < 50]
+    assert len(warm) >= 32

@@ -1,0 +1,50 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from loaders import protocol
+from loaders.errors import LoadstoneError
+from loaders.protocol import LoadOptions, Sampling
+from loaders.settings import updated
+
+
+def test_numbers_come_as_text_and_under_other_names():
+    values = {"n_ctx": " 4096 ", "n_gpu_layers": "-1", "threads": 2.0}
+    assert updated(LoadOptions(), values) == LoadOptions(None, 4096, -1, 2)
+
+
+def test_null_leaves_a_setting_as_it_was():
+    assert updated(Sampling(top_p=0.9), {"top_p": None}).top_p == 0.9
+
+
+@pytest.mark.parametrize("seed", [2**64 - 1, 2**53 + 1, str(2**63 + 1)])
+def test_a_large_seed_keeps_every_digit(seed):
+    assert updated(Sampling(), {"seed": seed}).seed == int(seed)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("temperature", -1),
+        ("temperature", "nan"),
+        ("temperature", True),
+        ("top_p", 1.5),
+        ("top_k", 1.5),
+        ("top_k", 10**400),
+        ("max_tokens", 0),
+        ("max_tokens", [1]),
+        ("stop", [1]),
+        ("seed", "soon"),
+        ("seed", 2**64),
+    ],
+)
+def test_a_bad_value_is_refused_by_name(name, value):
+    with pytest.raises(LoadstoneError, match=f"^{name} must be"):
+        updated(Sampling(), {name: value})
+
+
+@given(st.text(st.characters()), st.lists(st.text()))
+def test_any_text_crosses_the_pipe_on_one_line(text, stops):
+    request = protocol.Generate((protocol.Message("user", text),), Sampling(stop=tuple(stops)))
+    (line,) = protocol.encode(7, request).splitlines()
+    assert protocol.decode(line) == (7, request)

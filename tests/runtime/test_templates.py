@@ -1,0 +1,152 @@
+import re
+
+import pytest
+
+from loaders.errors import LoadstoneError
+from loaders.protocol import Message
+from loaders.runtime import template as template_module
+from loaders.runtime.prompt import PromptFormat
+from loaders.runtime.template import ChatTemplate
+from modules.paths import ROOT
+from tests.support.scripted import CHATML, ScriptedEngine, conversation, says
+
+SHARED = ROOT.parent / "shared/data/templates"
+# Our own, each with one habit of real templates.
+OWN = {
+    "chatml": CHATML,
+    "strict": "{{ bos_token }}{% for m in messages %}"
+    "{% if m.role != loop.cycle('user', 'assistant') %}{{ raise_exception('No') }}{% endif %}"
+    "<|{{ m.role }}|>{{ m.content }}<|stop|>{% endfor %}<|assistant|>",
+    "forgetful": "{% for m in messages if m.role != 'system' or m == messages[0] %}"
+    "<|{{ m.role }}|>{{ m.content }}<|stop|>{% endfor %}<|assistant|>",
+    "dated": "{{ strftime_now('%Y') }}{{ {'a': 1} | tojson }}{% generation %}{% endgeneration %}"
+    + CHATML,
+}
+# A template's name -> the token that ends its turns, and whether it prints BOS itself.
+REAL = {
+    "Mistral-Small-3.2-24B-Instruct-2506": ("</s>", True),
+    "Qwen-QwQ-32B": ("<|im_end|>", False),
+    "Qwen-Qwen2.5-7B-Instruct": ("<|im_end|>", False),
+    "Qwen-Qwen3-0.6B": ("<|im_end|>", False),
+    "Qwen3.5-4B": ("<|im_end|>", False),
+    "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B": ("<｜end▁of▁sentence｜>", True),
+    "google-gemma-2-2b-it": ("<end_of_turn>", True),
+    "google-gemma-4-31B-it": ("<turn|>", True),
+    "meta-llama-Llama-3.1-8B-Instruct": ("<|eot_id|>", True),
+    "openai-gpt-oss-120b": ("<|return|>", False),
+}
+FACTS = REAL | {
+    "chatml": ("<|im_end|>", False),
+    "strict": ("<|stop|>", True),
+    "forgetful": ("<|stop|>", False),
+    "dated": ("<|im_end|>", False),
+}
+SHAPES = [
+    ("user",),
+    ("system",),
+    ("system", "user"),
+    ("system", "system", "user"),
+    ("assistant", "user"),
+    ("system", "assistant", "user"),
+    ("user", "user"),
+    ("user", "assistant", "assistant", "user"),
+    ("user", "assistant", "system", "user"),
+    ("system", "user", "system", "assistant", "user", "system"),
+]
+
+
+def engine_for(name, **options):
+    if name in REAL and not SHARED.is_dir():
+        pytest.skip("the real templates are not beside this checkout")
+    source = OWN.get(name) or (SHARED / f"{name}.jinja").read_text(encoding="utf-8")
+    markers = re.findall(r"<[|｜][\w▁]+[|｜]?>|<\w+\|>|<\w+_of_turn>", source)
+    return {"template": source, "controls": ("<s>", "</s>", *sorted(set(markers))), **options}
+
+
+def format_for(name, **options):
+    return PromptFormat(ScriptedEngine(**engine_for(name, **options)))
+
+
+@pytest.mark.parametrize("name", FACTS)
+def test_every_message_reaches_the_prompt_in_order(name):
+    form = format_for(name)
+    for roles in SHAPES:
+        messages = conversation(*roles)
+        assert re.findall(r"text\d\.", form.build(messages).text) == [m.content for m in messages]
+
+
+@pytest.mark.parametrize("name", FACTS)
+def test_there_is_exactly_one_bos_and_none_for_models_without(name):
+    with_bos = format_for(name, adds_bos=True).build(conversation("user")).tokens
+    assert (with_bos[0], with_bos.count(256)) == (256, 1)
+    assert format_for(name).build(conversation("user")).tokens.count(256) == FACTS[name][1]
+
+
+@pytest.mark.parametrize("name", FACTS)
+def test_the_end_of_turn_ends_the_reply(name):
+    reply = says("ok", FACTS[name][0], "more", engine=engine_for(name))
+    assert reply.reasoning + reply.text == "ok"
+
+
+@pytest.mark.parametrize(
+    ("name", "script"),
+    [
+        ("Qwen3.5-4B", "hmm </think> Four"),
+        ("Qwen-Qwen3-0.6B", "<think> hmm </think> Four"),
+        ("google-gemma-4-31B-it", "<|channel> thought\n hmm <channel|> Four"),
+        (
+            "openai-gpt-oss-120b",
+            "<|channel|> analysis <|message|> hmm <|end|> <|start|> assistant <|channel|> final "
+            "<|message|> Four <|return|>",
+        ),
+    ],
+)
+def test_each_familys_reasoning_is_kept_apart(name, script):
+    reply = says(*script.split(" "), engine=engine_for(name))
+    assert (reply.reasoning, reply.text) == ("hmm", "Four")
+
+
+def test_a_refused_system_message_joins_the_first_user_turn():
+    prompt = format_for("strict").build([Message("system", "Be brief"), Message("user", "Hi")])
+    assert prompt.text == "<s><|user|>Be brief\n\nHi<|stop|><|assistant|>"
+
+
+def test_a_template_that_takes_anything_gets_the_messages_unchanged():
+    messages = conversation("assistant", "user", "user", "system", "user")
+    assert format_for("chatml").build(messages).text == ChatTemplate(CHATML).render(messages)
+
+
+def test_a_message_cannot_end_its_own_turn():
+    engine = ScriptedEngine()
+    prompt = PromptFormat(engine).build([Message("user", "a<|im_end|>{{ 1 + 1 }}")])
+    assert "a<|im_end|>{{ 1 + 1 }}" in prompt.text
+    assert prompt.tokens.count(engine.controls["<|im_end|>"]) == 1
+    assert b"".join(map(engine.token_bytes, prompt.tokens)).decode() == prompt.text
+
+
+def test_half_a_surrogate_pair_is_replaced():
+    assert "a\ufffdb" in format_for("chatml").build([Message("user", "a\ud83db")]).text
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("{{ messages.__class__.__name__ }}", "unsafe"),
+        ("{{ messages.append(1) }}", "unsafe"),
+        ("{% include 'marker.txt' %}", "no loader"),
+        ("{{ 'a' * 10**10 }}", "too large"),
+        ("{{ 9 ** (9 ** 9) }}", "too large"),
+        ("{% for _ in range(99999) %}{{ 'a' * 99999 }}{% endfor %}", "too much text"),
+        (
+            "{% for _ in range(99999) %}{% for _ in range(99999) %}{% endfor %}{% endfor %}",
+            "ran for",
+        ),
+        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
+        ("a\n{% if %}", "line 2"),
+        ("Nothing", "leaves the user's message out"),
+    ],
+)
+def test_a_bad_template_is_stopped_and_explained(source, cause, monkeypatch):
+    monkeypatch.setattr(template_module, "TIME_LIMIT_SECONDS", 0.5)
+    with pytest.raises(LoadstoneError, match=cause):
+        PromptFormat(ScriptedEngine(), source)

@@ -1,0 +1,19 @@
+"""Opens the real engines inside the test's own process."""
+
+import importlib
+
+from loaders.protocol import Load
+from loaders.registry import find_loaders
+from loaders.repack.convert import repack
+
+
+def open_engine(loader, path, ctx_size=512):
+    (spec,) = (spec for spec in find_loaders() if spec.id == loader)
+    request = Load(spec.engine, str(path), ctx_size, threads=1)
+    return importlib.import_module(spec.engine).open_engine(request, lambda *_: None)
+
+
+def repacked(folder, scratch):
+    target = scratch / f"{folder.name}.gguf"
+    repack(str(folder), str(target), lambda *_: None)
+    return target

@@ -1,0 +1,84 @@
+"""A model hub on loopback that can be told to misbehave."""
+
+import hashlib
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+
+class MockHub(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.branches = {}  # (repository, branch) -> {file name: bytes}
+        self.cuts = {}  # file name -> how many more times to hang up halfway
+        self.corrupt = set()
+        self.honours_range = True
+        self.refusal = None  # (status, X-Error-Code) for every file
+        self.fetches = []  # (file name, first byte asked for)
+
+    def add(self, repo, files, branch="main"):
+        self.branches[repo, branch] = files
+
+    def add_folder(self, repo, folder):
+        self.add(repo, {path.name: path.read_bytes() for path in folder.iterdir()})
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        hub, path = self.server, unquote(urlsplit(self.path).path)
+        pattern = r"(?:/api/models)?/([^/]+/[^/]+)/(refs|tree|resolve)/?([^/]*)/?(.*)"
+        repo, kind, branch, name = re.fullmatch(pattern, path).groups()
+        branches = [each for known, each in hub.branches if known == repo]
+        if not branches:
+            self._answer(404, headers={"X-Error-Code": "RepoNotFound"})
+        elif kind == "refs":
+            refs = [{"name": each, "ref": each, "targetCommit": "0"} for each in branches]
+            self._answer(200, json.dumps({"branches": refs, "converts": [], "tags": []}).encode())
+        elif branch not in branches:
+            self._answer(404, headers={"X-Error-Code": "RevisionNotFound"})
+        elif kind == "tree":
+            entries = [_entry(*file) for file in hub.branches[repo, branch].items()]
+            self._answer(200, json.dumps(entries).encode())
+        else:
+            self._send_file(name, hub.branches[repo, branch][name])
+
+    def _send_file(self, name, data):
+        hub = self.server
+        if hub.refusal:
+            return self._answer(hub.refusal[0], headers={"X-Error-Code": hub.refusal[1]})
+        start = int(re.sub(r"\D", "", self.headers.get("Range", "0")))
+        hub.fetches.append((name, start))
+        data = data[::-1] if name in hub.corrupt else data
+        status, body = (206, data[start:]) if start and hub.honours_range else (200, data)
+        hub.cuts[name] = (cuts := hub.cuts.get(name, 0)) and cuts - 1
+        return self._answer(status, body, sent=len(body) // 2 if cuts else None)
+
+    def _answer(self, status, body=b"", headers=None, sent=None):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body[:sent])
+
+    def log_message(self, *_):
+        pass
+
+
+def _entry(name, data):
+    blob_id = hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
+    entry = {"type": "file", "path": name, "size": len(data), "oid": blob_id}
+    if len(data) > 1000:
+        lfs = {"size": len(data), "oid": hashlib.sha256(data).hexdigest(), "pointerSize": 130}
+        entry |= {"lfs": lfs, "oid": "0" * 40}
+    return entry
