@@ -60,14 +60,11 @@ class Setting:
             return None
         if not math.isfinite(number) or (self.kind is int and not number.is_integer()):
             return None
-        if self.minimum is not None and number < self.minimum:
-            return None
-        if self.maximum is not None and number > self.maximum:
-            return None
-        if self.kind is float:
-            return number
-        # A 64-bit seed would lose digits on its way through a float.
-        return int(value) if str(value).strip().isdecimal() else int(number)
+        if self.kind is int:  # a 64-bit seed would lose digits on its way through a float
+            number = int(value) if str(value).strip().isdecimal() else int(number)
+        too_low = self.minimum is not None and number < self.minimum
+        too_high = self.maximum is not None and number > self.maximum
+        return None if too_low or too_high else number
 
 
 def _texts(value: object) -> tuple[str, ...] | None:

@@ -11,7 +11,11 @@ from numpy.typing import NDArray
 from loaders.errors import LoadstoneError
 from loaders.model_folder import damaged, read_tensor_table, weight_files
 
-STORAGE: dict[str, np.dtype[Any]] = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2"), "BF16": np.dtype("<u2")}
+STORAGE: dict[str, np.dtype[Any]] = {
+    "F32": np.dtype("<f4"),
+    "F16": np.dtype("<f2"),
+    "BF16": np.dtype("<u2"),
+}
 
 
 def refusal(what: str) -> LoadstoneError:

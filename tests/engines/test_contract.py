@@ -17,6 +17,7 @@ CASES = {
     "gpt-2": ("transformers", "distilbert/distilgpt2", True),
     "sliding-window": ("transformers", {"kind": "mistral", "sliding_window": 8}, False),
     "recurrent": ("transformers", {"kind": "mamba"}, False),
+    "hybrid": ("transformers", {"kind": "lfm2", "layer_types": ["conv", "full_attention"]}, False),
 }
 STORY = (
     "The lighthouse keeper climbed the stairs each evening, lit the lamp, and wrote the weather "
@@ -60,7 +61,8 @@ def assert_alike(engine, rows, expected):
     assert rows.shape == expected.shape
     assert rows.dtype == np.float32
     tolerance = 1e-3 if engine.info.cache_type == "f32" else 0.15
-    assert np.abs(rows - expected).mean(axis=1).max() < tolerance * expected.std(axis=1).mean()
+    error = np.abs(rows - expected).mean(axis=1).max() / expected.std(axis=1).mean()
+    assert error < tolerance
 
 
 def test_every_loader_has_a_case():

@@ -26,6 +26,7 @@ class TransformersEngine:
         self._tokens: list[list[int]] = [[] for _ in range(SLOTS)]
         self._run(Run(0, [0], rows=0))  # only a real cache shows what kind the model makes
         can_rewind = _keeps_every_token(self._caches[0])
+        self._takes_chunks = can_rewind or self._continues_in_chunks()
         self.rewind(0, 0)
         self.info = EngineInfo(
             context=context,
@@ -39,7 +40,7 @@ class TransformersEngine:
         )
 
     def forward(self, runs: Sequence[Run]) -> list[Logits]:
-        return [self._run(run) for run in runs]
+        return [self._run(run) if self._takes_chunks else self._run_singly(run) for run in runs]
 
     def rewind(self, slot: int, length: int) -> int:
         surplus = len(self._tokens[slot]) - length
@@ -49,6 +50,28 @@ class TransformersEngine:
             self._caches[slot].crop(-surplus)
             del self._tokens[slot][length:]
         return len(self._tokens[slot])
+
+    def _continues_in_chunks(self) -> bool:
+        """Some recurrent models, Mamba among them, drop their state when given several tokens."""
+        tokens = list(range(20, 28))
+        whole = self._run(Run(1, tokens, rows=4))
+        errors = []
+        for continue_ in (self._run, self._run_singly):
+            self.rewind(1, 0)
+            self._run(Run(1, tokens[:4], rows=0))
+            try:
+                errors.append(np.abs(continue_(Run(1, tokens[4:], rows=4)) - whole).mean())
+            except (RuntimeError, ValueError):
+                errors.append(np.inf)
+        self.rewind(1, 0)
+        return bool(errors[0] <= 2 * errors[1] + 1e-5)  # no worse than rounding
+
+    def _run_singly(self, run: Run) -> Logits:
+        if self._caches[run.slot] is None:
+            return self._run(run)
+        unwanted = len(run.tokens) - run.rows
+        steps = (Run(run.slot, [token], int(i >= unwanted)) for i, token in enumerate(run.tokens))
+        return np.concatenate([self._run(step) for step in steps])
 
     @torch.inference_mode()
     def _run(self, run: Run) -> Logits:
