@@ -67,7 +67,8 @@ def server_rate(http, prompts, tokens):
             "stream": True,
             "stream_options": {"include_usage": True},
         }
-        with http.stream("POST", "/v1/chat/completions", json=body) as response:
+        closing = {"Connection": "close"}  # llama-server hangs up after a stream, unannounced
+        with http.stream("POST", "/v1/chat/completions", json=body, headers=closing) as response:
             last = [line for line in response.iter_lines() if "completion_tokens" in line][-1]
         return json.loads(last.removeprefix("data: "))["usage"]["completion_tokens"]
 

@@ -24,6 +24,7 @@ class WebServer:
         app = create_api(services, is_ready)  # first, since the page takes every other path
         mount_page(app, services, scratch, telemetry=NO_TELEMETRY)
         config = uvicorn.Config(Guard(app), log_config=None, access_log=False, ws="none")
+        config.timeout_keep_alive = 120  # clients reuse an idle connection for uvicorn's whole 5 s
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
 
