@@ -61,6 +61,8 @@ class ChatTab:
         views = [self.transcript, self.chats]
         at_place = {"js": "() => loadstone.place()", **QUIET}
         page.load(self._open, self.place, views, **at_place)
+        restore = "(text) => text || loadstone.draft() || ''"
+        page.load(None, self._composer, self._composer, js=restore, **QUIET)
         self._stop_button.click(self._stop, self.place, **at_place)
         gr.on([self.chats.click, self.transcript.click], self._act, None, views, **QUIET)
         self.notice.click(self._get_starter, None, self.notice, **QUIET)

@@ -25,6 +25,13 @@ def mount_page(app: FastAPI, services: Services, scratch: str, telemetry: Any) -
         radius_size="lg",
         font=["system-ui", "sans-serif"],  # the default is fetched from Google
         font_mono=["ui-monospace", "monospace"],
+    ).set(  # the theme's own greys are too faint to read
+        block_info_text_color="*neutral_500",
+        block_title_text_color="*body_text_color",
+        input_placeholder_color="*neutral_500",
+        input_placeholder_color_dark="*neutral_400",
+        input_background_fill="*neutral_50",
+        input_background_fill_dark="*neutral_800",
     )
     gr.mount_gradio_app(
         app,

@@ -1,7 +1,11 @@
-// The page's side of modules/ui/panel.py. It keeps the page's place in a chat, and nothing else.
+// The page's side of modules/ui/panel.py. It keeps its place in a chat, never the history.
 window.loadstone = (() => {
-  const NEAR_BOTTOM_PIXELS = 80;
+  const NEAR_BOTTOM_PIXELS = 24;
   let place = { chat: new URLSearchParams(location.search).get("chat") ?? "" };
+  let following = true; // the transcript stays at its end until the reader scrolls up
+
+  const composer = () => document.querySelector("#composer textarea");
+  const pixelsBelow = (root) => root.scrollHeight - root.scrollTop - root.clientHeight;
 
   // Nodes that did not change are left alone, so a click, a focus or a selection in them survives.
   function patch(current, wanted) {
@@ -30,20 +34,30 @@ window.loadstone = (() => {
 
   function redrawTranscript(root, { parts, go, chat, last, window, stamp, replying }) {
     if (!go && chat !== place.chat) return; // a reply still running in the chat that we left
-    const below = root.scrollHeight - root.scrollTop - root.clientHeight;
+    const below = pixelsBelow(root);
     const grewUpwards = chat === place.chat && window > place.window;
-    const follow = below < NEAR_BOTTOM_PIXELS || chat !== place.chat || last !== place.last;
+    following ||= chat !== place.chat || last !== place.last;
     redraw(root, parts);
     if (grewUpwards) root.scrollTop = root.scrollHeight - root.clientHeight - below;
-    else if (follow) root.scrollTop = root.scrollHeight;
+    else if (following) root.scrollTop = root.scrollHeight;
     place = { chat, last, window, stamp };
-    document.body.classList.toggle("replying", replying);
     root.setAttribute("aria-busy", replying);
     if (go) {
       const address = new URL(location);
       chat ? address.searchParams.set("chat", chat) : address.searchParams.delete("chat");
       history.replaceState(null, "", address);
     }
+  }
+
+  function followEnd(root) {
+    let top = 0;
+    root.addEventListener("scroll", () => {
+      const atEnd = pixelsBelow(root) < NEAR_BOTTOM_PIXELS;
+      if (atEnd || root.scrollTop < top) following = atEnd;
+      top = root.scrollTop;
+    });
+    // It may be drawn before it has a size: at the start, or behind another tab.
+    new ResizeObserver(() => following && (root.scrollTop = root.scrollHeight)).observe(root);
   }
 
   function onClick(event, trigger) {
@@ -57,7 +71,7 @@ window.loadstone = (() => {
       navigator.clipboard.writeText(subject);
     } else if (!question || confirm(question)) {
       trigger("click", { action, subject, place: JSON.stringify(place) });
-      if (action === "open") document.querySelector("#composer textarea")?.focus();
+      if (action === "open") composer()?.focus();
     }
   }
 
@@ -72,9 +86,13 @@ window.loadstone = (() => {
       drawnAt = value.drawn_at;
     };
     root.addEventListener("click", (event) => onClick(event, trigger));
+    if (element.closest("#transcript")) followEnd(root);
     watch("value", draw);
     draw();
   }
 
-  return { mountPanel, place: () => JSON.stringify(place) };
+  // Gradio reloads the page when the server comes back, which would lose a half-written message.
+  addEventListener("pagehide", () => composer() && (sessionStorage.draft = composer().value));
+
+  return { mountPanel, place: () => JSON.stringify(place), draft: () => sessionStorage.draft };
 })();

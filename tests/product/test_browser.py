@@ -1,0 +1,169 @@
+import re
+import shutil
+
+import psutil
+import pytest
+from playwright.sync_api import expect
+
+from modules.chat.store import ChatStore
+from modules.ui.chat_tab import STARTER
+from tests.support.product import SMALL, Server
+
+COUNT = "Count from 1 to 500, with commas: 1, 2, 3, 4,"
+
+
+@pytest.fixture
+def data(tmp_path):
+    (tmp_path / "data/presets").mkdir(parents=True)
+    (tmp_path / "data/presets/Balanced.yaml").write_text("temperature: 0\nmax_tokens: 60")
+    return tmp_path / "data"
+
+
+def composer(page):
+    return page.get_by_role("textbox", name="Message", exact=True)
+
+
+def send(page, text):
+    composer(page).fill(text)
+    composer(page).press("Enter")
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def replies(page):
+    return page.locator(".message.assistant .text")
+
+
+def turn(page, text, number):
+    send(page, text)
+    expect(page.locator(".message.assistant.complete")).to_have_count(number)
+
+
+def test_a_reply_streams_in_and_the_chat_survives_a_restart(page, small_model, data):
+    with Server("--model", small_model, data=data) as server:
+        page.goto(server.url)
+        composer(page).wait_for()
+        page.evaluate("""() => {
+            window.seen = new Set();
+            const note = () => seen.add(document.querySelector(".writing .text")?.innerText);
+            new MutationObserver(note)
+                .observe(document.body, {subtree: true, childList: true, characterData: true});
+        }""")
+        turn(page, "What is the capital of France? Tell me all about it.", 1)
+        expect(replies(page)).to_be_in_viewport()
+        expect(composer(page)).to_have_value("")
+        answer = replies(page).inner_text()
+        drafts = [draft.strip() for draft in page.evaluate("[...seen]") if draft]
+        assert "Paris" in answer
+        assert len(drafts) >= 3
+        assert all(answer.startswith(draft) for draft in drafts)
+        link = page.url
+        composer(page).fill("And of")
+
+    with Server(data=data, port=server.port):
+        page.wait_for_function("!window.seen")  # it reloads itself
+        expect(composer(page)).to_have_value("And of")
+        expect(replies(page)).to_have_count(1)
+        turn(page, "And of Italy?", 2)  # from the tab that was left open, to the model used last
+        page.goto(server.url)
+        button(page, "What is the capital of France? Tell me all about it.").click()
+        expect(replies(page)).to_have_count(2)
+        assert (replies(page).first.inner_text(), page.url) == (answer, link)
+
+
+def test_stop_regenerate_switch_and_delete(page, small_model, data):
+    (data / "presets/Balanced.yaml").write_text("temperature: 0\nfrequency_penalty: -5")  # endless
+    with Server("--model", small_model, data=data) as server:
+        page.goto(server.url)
+        send(page, COUNT)
+        expect(replies(page)).not_to_be_empty()
+        button(page, "Stop").click()
+        expect(page.get_by_text("Stopped ·")).to_be_visible()
+        button(page, "Regenerate").click()
+        expect(page.locator(".writing .text")).not_to_be_empty()
+
+        send(page, "Too soon")
+        expect(page.get_by_text("Wait for the reply to end")).to_be_visible()
+        expect(composer(page)).to_have_value("Too soon")
+
+        button(page, "New chat").click()
+        expect(replies(page)).to_have_count(0)
+        page.wait_for_timeout(1000)  # the other chat's reply must not draw itself here
+        assert replies(page).count() == 0
+        button(page, COUNT).click()
+        expect(replies(page)).to_have_count(1)
+        page.reload()
+        expect(page.locator(".writing .text")).not_to_be_empty()
+        page.on("dialog", lambda dialog: dialog.accept())
+        button(page, "Delete chat").click()
+        expect(button(page, COUNT)).to_have_count(0)
+        expect(replies(page)).to_have_count(0)
+
+
+def test_text_stays_text_and_a_long_chat_shows_its_end(page, data):
+    marker = "<b id=marker>${window.marker = 1} {{value}}</b> ![a](http://other.test/a.png)"
+    store = ChatStore(data / "loadstone.db")
+    chat_id, parent = store.create_chat(marker), None
+    for number in range(50):
+        question = store.append(chat_id, parent, "user", f"{number} {marker}")
+        parent = store.append(chat_id, question.id, "assistant", f"**{number}** {marker}").id
+    with Server(data=data) as server:
+        page.goto(f"{server.url}/?chat={chat_id}")
+        expect(replies(page).last).to_contain_text("49 <b id=marker>${window.marker = 1} {{value}}")
+        expect(replies(page).last).to_be_in_viewport()
+        expect(replies(page).locator("strong")).to_have_count(20)
+        button(page, "Show earlier messages").click()
+        expect(replies(page)).to_have_count(40)
+        assert page.locator("#marker, .message img").count() == 0
+        assert page.evaluate("window.marker") is None
+
+
+def test_a_new_user_gets_a_model_in_one_click_and_manages_it(page, hub, tiny_llama, data):
+    hub.add_folder(STARTER.repo, tiny_llama)
+    hub.add_folder("o/second", tiny_llama)
+    with Server(data=data, env={"HF_ENDPOINT": hub.url}) as server:
+        page.goto(server.url)
+        button(page, "Get the starter model").click()
+        expect(page.locator(".pill")).to_have_text("SmolLM2-360M-Instruct · llama.cpp")
+        turn(page, "Hi", 1)
+
+        page.get_by_role("tab", name="Download").click()
+        button(page, "Download").click()
+        expect(page.get_by_text("Give a model as owner/name")).to_be_visible()
+        page.get_by_role("textbox", name="Model to download").fill("o/second")
+        button(page, "Download").click()
+        expect(page.get_by_text("Downloaded and checked")).to_have_count(2)
+
+        page.get_by_role("tab", name="Models").click()
+        page.get_by_label("Context size").fill("many")
+        button(page, "Load o/second").click()
+        expect(page.get_by_text("ctx_size must be a whole number")).to_be_visible()
+        page.get_by_label("Context size").fill("300")
+        button(page, "Load o/second").click()
+        expect(page.locator("#current")).to_contain_text(re.compile(r"o/second.*300 tokens", re.S))
+
+        psutil.Process(server.process.pid).children()[0].kill()
+        expect(page.locator("#current")).to_contain_text("Its log ends")
+        button(page, "Load again").click()
+        expect(button(page, "Start chatting")).to_be_visible()
+        button(page, "Unload").click()
+        expect(page.locator(".pill")).to_have_text("No model")
+
+
+def test_the_page_says_what_the_model_no_longer_sees(page, tiny_llama, data):
+    with Server("--model", tiny_llama, "--ctx-size", 200, data=data) as server:
+        page.goto(server.url)
+        turn(page, "z" * 90, 1)
+        turn(page, "z" * 90, 2)
+        expect(page.get_by_text("did not see its first 2 messages")).to_be_visible()
+
+
+def test_a_last_model_that_has_gone_is_explained(page, tiny_llama, data):
+    folder = shutil.copytree(tiny_llama, data / "models" / SMALL)
+    with Server("--model", SMALL, data=data):
+        shutil.rmtree(folder)
+    with Server(data=data) as server:
+        page.goto(server.url)
+        expect(page.locator("#notice")).to_contain_text("The model used last could not be loaded")
