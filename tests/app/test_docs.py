@@ -1,0 +1,31 @@
+import re
+
+import pytest
+
+from loaders.protocol import LoadOptions, Sampling
+from loaders.settings import declared
+from modules.paths import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def settings_table(group):
+    rows = ["| Setting | Takes | Default | Meaning | Also spelled |", "|---|---|---|---|---|"]
+    for name, setting in declared(group).items():
+        default = getattr(group(), name)
+        aliases = ", ".join(f"`{alias}`" for alias in setting.aliases)
+        cells = (f"`{name}`", setting.expected, "unset" if default in (None, ()) else default)
+        rows.append(f"| {' | '.join(map(str, (*cells, setting.help, aliases)))} |")
+    return "\n".join(rows)
+
+
+@pytest.mark.parametrize("group", [Sampling, LoadOptions])
+def test_the_settings_reference_matches_the_declarations(group):
+    table = settings_table(group)
+    assert table in (ROOT / "docs/settings.md").read_text(encoding="utf-8"), f"Paste:\n{table}"
+
+
+def test_every_link_leads_to_a_file():
+    for page in PAGES:
+        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / link).exists(), page
