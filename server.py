@@ -7,9 +7,12 @@ from pathlib import Path
 def main() -> int:
     """The installed `loadstone` command, which runs in the environment that it was put in."""
     _prepare()
-    from modules.cli.main import main as run_command
+    try:
+        from modules.cli.main import main as run_command
 
-    return run_command(sys.argv[1:])
+        return run_command(sys.argv[1:])
+    except KeyboardInterrupt:
+        return 130
 
 
 def _prepare() -> None:
@@ -20,7 +23,10 @@ def _prepare() -> None:
 
 if __name__ == "__main__":
     _prepare()
-    from modules.environments.bootstrap import enter
+    try:
+        from modules.environments.bootstrap import enter
 
-    enter("app", __file__)
+        enter("app", __file__)
+    except KeyboardInterrupt:
+        sys.exit(130)
     sys.exit(main())

@@ -1,6 +1,7 @@
 """Reads the JSON files of a Hugging Face model folder. Standard library only."""
 
 import json
+import re
 import struct
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ def read_json(path: Path) -> dict[str, Any]:
     """The object in a file, or an empty one if there is no such file."""
     if not path.is_file():
         return {}
-    return _json_object(path.read_bytes(), path)
+    return json_object(path.read_bytes(), path)
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -27,13 +28,24 @@ def weight_files(folder: Path) -> list[Path]:
         if (folder / whole).is_file():
             return [folder / whole]
         names = set(read_json(folder / f"{whole}.index.json").get("weight_map", {}).values())
-        files = [folder / Path(name).name for name in sorted(names)]
-        for file in files:
-            if not file.is_file():
-                raise damaged(file, "is missing")
-        if files:
-            return files
-    return sorted(folder.glob("*.safetensors"))
+        indexed = [folder / Path(name).name for name in sorted(names)]
+        # Quantisers name their files as they like, and leave the original's index behind.
+        others = sorted(folder.glob("*.safetensors"))
+        if files := indexed if not others or any(map(Path.is_file, indexed)) else others:
+            return _all_present(files)
+    return sorted(folder.glob("*.pt"))
+
+
+def _all_present(files: list[Path]) -> list[Path]:
+    expected = set(files)
+    if split := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})(\.\w+)", files[0].name):
+        stem, count, suffix = split.groups()
+        parts = range(1, int(count) + ("-00000-" not in files[0].name))  # some count from 0
+        expected |= {files[0].with_name(f"{stem}-{n:05}-of-{count}{suffix}") for n in parts}
+    for file in sorted(expected):
+        if not file.is_file():
+            raise damaged(file, "is missing")
+    return files
 
 
 def read_tensor_table(path: Path) -> tuple[dict[str, Any], int]:
@@ -43,7 +55,7 @@ def read_tensor_table(path: Path) -> tuple[dict[str, Any], int]:
         (length,) = struct.unpack("<Q", file.read(8).ljust(8, b"\xff"))
         if length > min(HEADER_LIMIT, size - 8):
             raise damaged(path, "is truncated, or is not a safetensors file")
-        table = _json_object(file.read(length), path)
+        table = json_object(file.read(length), path)
     table.pop("__metadata__", None)
     try:
         needed = 8 + length + max(entry["data_offsets"][1] for entry in table.values())
@@ -58,7 +70,7 @@ def check_size(path: Path, needed: int) -> None:
         raise damaged(path, f"is truncated: it has {size:,} of {needed:,} bytes")
 
 
-def _json_object(data: bytes, path: Path) -> dict[str, Any]:
+def json_object(data: bytes, path: Path) -> dict[str, Any]:
     try:
         value = json.loads(data)  # given bytes, it takes UTF-8 or UTF-16, with or without a BOM
     except (ValueError, RecursionError) as error:

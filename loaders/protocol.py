@@ -53,28 +53,6 @@ class Sampling:
 
 
 @dataclass(frozen=True)
-class LoadOptions:
-    """How a model is loaded. What is unset is chosen for the model and the machine."""
-
-    loader: str | None = Setting(str, "Use this loader, not the best one.").field(None)
-    ctx_size: int | None = Setting(
-        int,
-        "Tokens that one request may use, prompt and reply. Concurrent requests share them.",
-        16,
-        2**24,
-        ("max_seq_len", "n_ctx"),
-    ).field(None)
-    gpu_layers: int | None = Setting(
-        int,
-        "Layers on the GPU. 0 keeps the model on the CPU; -1 is all.",
-        -1,
-        10_000,
-        ("n_gpu_layers",),
-    ).field(None)
-    threads: int | None = Setting(int, "CPU threads. Unset, one per core.", 1, 1024).field(None)
-
-
-@dataclass(frozen=True)
 class Message:
     role: str  # system, user or assistant
     content: str
@@ -99,7 +77,15 @@ class Load:
     path: str
     ctx_size: int
     threads: int
-    gpu_layers: int = 0
+    cache_type: str = "f16"
+    cpu_layers: int = 0  # the first ones
+    gpu_layers: tuple[int, ...] = ()  # the rest: how many on each GPU that the worker sees
+    settings: dict[str, Any] = field(default_factory=dict)  # the loader's own
+
+
+@dataclass(frozen=True)
+class Check:
+    """Ends in `Checked`: whether the loaded model makes sense of a plain text."""
 
 
 @dataclass(frozen=True)
@@ -164,6 +150,11 @@ class Capabilities:
 
 
 @dataclass(frozen=True)
+class Checked:
+    verdict: str  # sound, random or broken
+
+
+@dataclass(frozen=True)
 class Rendered:
     text: str
     prompt_tokens: int
@@ -187,8 +178,8 @@ class Failure:
     code: str
 
 
-Request = Repack | Load | Generate | Render | Cancel
-Final = Repacked | Capabilities | Rendered | Done | Failure
+Request = Repack | Load | Check | Generate | Render | Cancel
+Final = Repacked | Capabilities | Checked | Rendered | Done | Failure
 Event = Progress | Accepted | Delta | Final
 
 _KINDS = {kind.__name__: kind for kind in (Request | Event | Message | Sampling).__args__}
@@ -205,9 +196,11 @@ def decode(line: bytes) -> tuple[int, Any]:
 
 def _tagged(value: Any) -> dict[str, Any]:
     fields = {item.name: getattr(value, item.name) for item in dataclasses.fields(value)}
-    return {"kind": type(value).__name__, **fields}
+    return {"$kind": type(value).__name__, **fields}
 
 
 def _untagged(fields: dict[str, Any]) -> Any:
-    kind = _KINDS[fields.pop("kind")]
+    if "$kind" not in fields:
+        return fields
+    kind = _KINDS[fields.pop("$kind")]
     return kind(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()})

@@ -5,59 +5,34 @@ A spec is data and pure functions: the app reads it without importing any model 
 
 import importlib
 import pkgutil
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from loaders import engines
-
-
-@dataclass(frozen=True)
-class Gpu:
-    vendor: str  # nvidia, amd or apple
-    name: str
-    arch: str  # "8.6", "gfx906", "m2"
-    vram_mib: int = 0
-
-    @property
-    def compute_capability(self) -> float:
-        return float(self.arch) if self.vendor == "nvidia" else 0.0
-
-
-@dataclass(frozen=True)
-class Hardware:
-    os: str  # linux, windows or macos
-    cpu_cores: int
-    cpu_arch: str = "x86_64"
-    cpu_features: tuple[str, ...] = ()  # vector instructions, by Linux's names
-    gpus: tuple[Gpu, ...] = ()
-    cuda_version: float = 0.0  # the newest that the NVIDIA driver runs
-
-    @property
-    def gpu_vendor(self) -> str | None:
-        return self.gpus[0].vendor if self.gpus else None
-
-
-@dataclass(frozen=True)
-class ModelFacts:
-    """What a model's headers say about it."""
-
-    format: str
-    architecture: str
-    trained_context: int | None = None
+from loaders.facts import ModelFacts
+from loaders.hardware import Hardware
+from loaders.memory import Footprint, Setup
+from loaders.settings import Setting
 
 
 @dataclass(frozen=True)
 class Fit:
-    """A loader can run a model. The highest `rank` is tried first."""
+    """A loader can run a model. Of the plans that fit in memory, the highest `rank` is first."""
 
-    rank: int
-    reason: str
-    repack: bool = False
+    rank: int  # about 90 for the fastest way, 60 for a good one, 30 for a slow or lossy one
+    reasons: tuple[str, ...]
+    repack: str | None = None  # exact or approximate
+    cache_types: tuple[str, ...] = ("f16",)
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # for the loader's own settings
+    objection: str | None = None  # why it is rejected, unless the user names this loader
+    is_built: bool = True  # the engine can carry this out today
 
 
 @dataclass(frozen=True)
 class Misfit:
     reason: str
+    is_about_format: bool = False  # it never reads such files, so the reason tells the user least
 
 
 @dataclass(frozen=True)
@@ -80,14 +55,28 @@ class Build:
 
 
 @dataclass(frozen=True)
-class LoaderSpec:
-    id: str  # also names its pins, requirements/<id>.txt
-    engine: str  # the module with `open_engine`
-    assess: Callable[[ModelFacts, Hardware], Fit | Misfit]
+class EngineSpec:
+    """How a loader's engine is installed, from requirements/<id>.txt, and started."""
+
+    module: str  # has `open_engine`
+    packages: tuple[str, ...]  # those whose versions decide its results
     builds: Callable[[Hardware], list[Build]]  # best first; the first that works is kept
     smoke_test: str  # Python code that fails if a build cannot run on this machine
-    has_run_on_gpu: bool
-    splits_layers: bool  # can put some layers on the GPU and the rest on the CPU
+    gpu_test: str  # Python code that fails if a build cannot use the one GPU that it sees
+    has_run_on_gpu: bool = False
+
+
+@dataclass(frozen=True)
+class LoaderSpec:
+    id: str
+    # Given the GPUs that a plan would use, perhaps none, and the settings that the user chose.
+    assess: Callable[[ModelFacts, Hardware, Mapping[str, Any]], Fit | Misfit]
+    footprint: Callable[[ModelFacts, Setup], Footprint]
+    engine: EngineSpec | None = None  # without one, it can only be planned for
+    settings: Mapping[str, Setting] = field(default_factory=dict)
+    # What is left of its rank when it puts layers on the CPU beside a GPU. 0 if it cannot.
+    offload_worth: float = 0
+    needs: str = ""  # what the user must supply, where Loadstone cannot install it
     aliases: tuple[str, ...] = ()
 
     def answers_to(self, name: str) -> bool:

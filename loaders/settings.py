@@ -5,7 +5,7 @@ Standard library only: the app and every worker import this.
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -16,13 +16,14 @@ Group = TypeVar("Group")
 
 @dataclass(frozen=True)
 class Setting:
-    """One value that a user can set. `kind` is int, float, str, or tuple for a list of texts."""
+    """One value that a user can set. `kind` is int, float, str, tuple (texts) or list (numbers)."""
 
     kind: type
     help: str
     minimum: float | None = None
     maximum: float | None = None
     aliases: tuple[str, ...] = ()  # other apps' names for it
+    choices: tuple[str, ...] = ()
 
     def field(self, default: Any) -> Any:
         """The dataclass field that carries this declaration."""
@@ -30,26 +31,42 @@ class Setting:
 
     def parse(self, name: str, value: object) -> Any:
         """The value as `kind`. Numbers may come as text, as they do from flags and files."""
-        parsed: object
+        result: object
         if self.kind is tuple:
-            parsed = _texts(value)
+            result = _texts(value)
+        elif self.kind is list:
+            result = self._numbers(value)
+        elif self.choices:
+            # YAML reads on and off as booleans.
+            text = ("off", "on")[value] if isinstance(value, bool) else str(value).strip().lower()
+            result = text if text in self.choices else None
         elif self.kind is str:
-            parsed = value if isinstance(value, str) else None
+            result = value if isinstance(value, str) else None
         else:
-            parsed = self._number(value)
-        if parsed is None:
+            result = self._number(value)
+        if result is None:
             message = f"{name} must be {self.expected}, not {repr(value)[:60]}."
             raise LoadstoneError(message, "invalid_request")
-        return parsed
+        return result
 
     @property
     def expected(self) -> str:
+        if self.choices:
+            return listed(self.choices, "or")
+        if self.kind is list:
+            return "numbers with commas between, not all 0"
         kinds = {int: "a whole number", float: "a number", str: "text", tuple: "one or more texts"}
         if self.maximum is not None:
             return f"{kinds[self.kind]} from {self.minimum} to {self.maximum}"
         if self.minimum is not None:
             return f"{kinds[self.kind]} of {self.minimum} or more"
         return kinds[self.kind]
+
+    def _numbers(self, value: object) -> tuple[float, ...] | None:
+        items = value.split(",") if isinstance(value, str) else value
+        items = items if isinstance(items, (list, tuple)) else [items]
+        numbers = [number for number in map(self._number, items) if number is not None]
+        return tuple(numbers) if any(numbers) and len(numbers) == len(items) else None
 
     def _number(self, value: object) -> float | None:
         if isinstance(value, bool) or not isinstance(value, (int, float, str)):
@@ -79,11 +96,19 @@ def declared(group: Any) -> dict[str, Setting]:
     return {field.name: field.metadata["setting"] for field in dataclasses.fields(group)}
 
 
+def parsed(settings: Mapping[str, Setting], values: Mapping[str, Any]) -> dict[str, Any]:
+    """Each of the settings that `values` names, in any spelling. None means "not set"."""
+    return {
+        name: setting.parse(spelling, values[spelling])
+        for name, setting in settings.items()
+        for spelling in (*setting.aliases, name)
+        if values.get(spelling) is not None
+    }
+
+
 def updated(base: Group, values: Mapping[str, Any]) -> Group:
-    """`base` with each of its settings that `values` names. None means "not set"."""
-    changes = {}
-    for name, setting in declared(base).items():
-        for spelling in (*setting.aliases, name):
-            if values.get(spelling) is not None:
-                changes[name] = setting.parse(spelling, values[spelling])
-    return dataclasses.replace(base, **changes)  # type: ignore[type-var]
+    return dataclasses.replace(base, **parsed(declared(base), values))  # type: ignore[type-var]
+
+
+def listed(words: Sequence[str], joiner: str = "and") -> str:
+    return f"{', '.join(words[:-1])} {joiner} {words[-1]}" if len(words) > 1 else words[0]

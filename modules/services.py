@@ -1,50 +1,74 @@
 """Builds the app's long-lived parts, each when first needed. The UI, API and CLI share them."""
 
-import dataclasses
 import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import LoadOptions, Sampling
+from loaders.protocol import Sampling
 from loaders.registry import find_loaders
-from loaders.settings import updated
 from modules.chat.conversations import Conversations
 from modules.chat.presets import DEFAULT_PRESET, load_preset
 from modules.chat.store import ChatStore
 from modules.environments.loaders import LoaderEnvironments
-from modules.library.address import Address, parse_address
 from modules.library.catalog import Library
 from modules.library.downloads import Downloads
 from modules.library.inspection import Model
+from modules.library.own_models import OwnModels
+from modules.library.wanted import hub_address, local_model
 from modules.paths import ROOT, cache_folder
-from modules.planning.hardware import probe_hardware
+from modules.planning.options import Options, parse_options
+from modules.planning.probe import probe_hardware
 from modules.progress import Report
+from modules.serving.advisor import Advisor
+from modules.serving.installations import Installations
 from modules.serving.launcher import Launcher, Loaded
 from modules.serving.manager import ModelManager
 from modules.serving.repack_cache import RepackCache
+from modules.storage.database import Database
+from modules.storage.records import Records
 
 
 class Services:
     def __init__(self, data: Path, model_folders: Sequence[Path] = ()) -> None:
         self.data = data
-        self.library = Library([data / "models", ROOT / "models", *model_folders])
-        self.downloads = Downloads(self.download)
+        self.specs = find_loaders()
+        self.database = Database(data / "loadstone.db")
+        self.store = ChatStore(self.database)
+        self.own_models = OwnModels(data)
+        self._repacks = RepackCache(data / "repacked")
+        self._preferences = Records(self.database, "preference")
+        self._fixed_folders = [self.own_models.folder, ROOT / "models", *model_folders]
+
+    @property
+    def library(self) -> Library:
+        return Library([*self._fixed_folders, *self.added_folders])
+
+    @property
+    def added_folders(self) -> list[Path]:
+        return [Path(text) for text in self._preferences.get("model_folders") or []]
 
     @cached_property
-    def launcher(self) -> Launcher:
-        specs, hardware = find_loaders(), probe_hardware()
-        environments = LoaderEnvironments(specs, hardware, cache_folder())
-        return Launcher(specs, hardware, environments, RepackCache(self.data / "repacked"))
+    def downloads(self) -> Downloads:
+        own = self.own_models
+        return Downloads(own.download, own.discard_partial, Records(self.database, "download"))
+
+    @cached_property
+    def environments(self) -> LoaderEnvironments:
+        return LoaderEnvironments(self.specs, probe_hardware(), cache_folder())
+
+    @cached_property
+    def advisor(self) -> Advisor:
+        installations = Installations(self.specs, self.environments)
+        return Advisor(self.specs, installations, Records(self.database, "load_settings"))
 
     @cached_property
     def manager(self) -> ModelManager:
-        return ModelManager(self.launcher)
-
-    @cached_property
-    def store(self) -> ChatStore:
-        return ChatStore(self.data / "loadstone.db")
+        verdicts = Records(self.database, "verdict")
+        return ModelManager(
+            Launcher(self.advisor, probe_hardware, self.environments, self._repacks, verdicts)
+        )
 
     @cached_property
     def conversations(self) -> Conversations:
@@ -53,40 +77,61 @@ class Services:
     def preset(self, name: str | None = None) -> Sampling:
         return load_preset(name or DEFAULT_PRESET, [self.data / "presets", ROOT / "presets"])
 
-    def download(self, address: Address, report: Report) -> Path:
-        from modules.library.download import download_model  # the hub's client is slow to import
+    def add_folder(self, text: str) -> None:
+        path = os.path.realpath(os.path.expanduser(text := text.strip().strip("\"'")))
+        if not text or not os.path.isdir(path):
+            raise LoadstoneError(f"There is no folder {text!r}.", "invalid_request")
+        folders = dict.fromkeys([*map(str, self.added_folders), path])
+        self._preferences.set("model_folders", list(folders))
 
-        return download_model(address, self.data / "models", report)
+    def remove_folder(self, text: str) -> None:
+        kept = [str(path) for path in self.added_folders if str(path) != text]
+        self._preferences.set("model_folders", kept)
 
     def find_model(self, wanted: str, report: Report) -> Model:
         """A path, a name in the library, or a hub address, which is downloaded if it is absent."""
-        path = os.path.expanduser(wanted)
-        if wanted and os.path.exists(path):
-            return self.library.at(Path(path))
-        if model := self.library.named(wanted):
+        library = self.library
+        if model := local_model(library, wanted):
             return model
+        address = hub_address(library, wanted)
         try:
-            address = parse_address(wanted)
-        except LoadstoneError:
-            raise self.library.not_found(wanted) from None
-        if address.repo.lower().endswith(".gguf") or os.path.isdir(address.repo.partition("/")[0]):
-            raise self.library.not_found(wanted)  # a mistyped path, which the hub need not hear of
-        name = f"{address.folder_name}/{address.path}".rstrip("/")
-        return self.library.named(name) or self.library.at(self.download(address, report))
+            return library.at(self.own_models.download(address, report))
+        except LoadstoneError as error:
+            if close := library.closest(wanted, cutoff=0.9):
+                raise LoadstoneError(f"{error} Did you mean {close}?", error.code) from error
+            raise
+
+    def delete_model(self, path: Path) -> None:
+        current = self.manager.status.model
+        if current and current.path == path and self.own_models.owns(path):
+            self.manager.unload()
+        source = path.resolve()
+        self.own_models.delete(path)
+        self._repacks.remove(source)
+        self.advisor.forget(path)
+        if (self._preferences.get("last_model") or {}).get("path") == str(path):
+            self._preferences.delete("last_model")
+        for download in self.downloads.all():
+            if download.path == path:
+                self.downloads.cancel(download.address)
 
     def load_path(self, path: Path) -> None:
-        self.manager.load_in_background(self.library.at(path), LoadOptions())
+        self.load(self.library.at(path))
+
+    def load(self, model: Model) -> None:
+        self.manager.load_in_background(model, self.manager.usual_options(model))
 
     def remember_model(self, loaded: Loaded) -> None:
-        last = {"path": str(loaded.model.path), "options": dataclasses.asdict(loaded.options)}
-        self.store.set_preference("last_model", last)
+        last = {"path": str(loaded.model.path), "options": dict(loaded.options)}
+        self._preferences.set("last_model", last)
 
-    def load_last_model(self, given: LoadOptions) -> None:
-        """Loads it in the background as it was loaded before, but for the options `given`."""
-        if not (last := self.store.preference("last_model")):
+    def load_last_model(self, given: Options) -> None:
+        """Loads it in the background as it was loaded before, unless other options are `given`."""
+        if not (last := self._preferences.get("last_model")):
             return
         try:
-            options = updated(updated(LoadOptions(), last["options"]), dataclasses.asdict(given))
-            self.manager.load_in_background(self.library.at(Path(last["path"])), options)
+            earlier = dict.fromkeys(last["options"]) | parse_options(last["options"], self.specs)
+            model = self.library.at(Path(last["path"]))
+            self.manager.load_in_background(model, {**earlier, **given})
         except LoadstoneError as error:
             self.manager.report_failure(f"The model used last could not be loaded. {error}")

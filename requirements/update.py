@@ -12,7 +12,7 @@ from pathlib import Path
 FOLDER = Path(__file__).resolve().parent
 HEADER = "# Written by requirements/update.py. Exact pins for every platform, indirect ones too.\n"
 # These differ between torch's builds for CPU, CUDA and ROCm, and each build pins its own.
-GPU_RUNTIME = re.compile(r"(nvidia-|cuda-|triton)")
+GPU_RUNTIME = re.compile(r"(nvidia-(?!ml-py)|cuda-|triton)")
 
 
 def resolve(sources: list[Path], output: Path, *options: str) -> list[str]:

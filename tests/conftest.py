@@ -31,7 +31,7 @@ def small_model():
 def tiny_llama(tmp_path_factory):
     from tests.support.tiny import tiny_model
 
-    return tiny_model(tmp_path_factory.mktemp("models") / "tiny-llama")
+    return tiny_model(tmp_path_factory.mktemp("models") / "tiny-llama", trained=True)
 
 
 @pytest.fixture

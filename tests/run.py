@@ -3,7 +3,7 @@
 python tests/run.py             the tests that CI runs
 python tests/run.py --long      also the real installs from nothing
 python tests/run.py --lint      ruff, mypy and the import rules
-python tests/run.py --bench     the speed benchmark
+python tests/run.py --bench X   the benchmark X: speed, memory or cache
 """
 
 import os
@@ -20,7 +20,6 @@ from loaders.registry import find_loaders  # noqa: E402
 from modules.environments.bootstrap import enter, own_environment  # noqa: E402
 from modules.environments.loaders import LoaderEnvironments  # noqa: E402
 from modules.paths import cache_folder  # noqa: E402
-from modules.planning.hardware import probe_hardware  # noqa: E402
 from modules.progress import TerminalProgress  # noqa: E402
 
 LINTERS = (
@@ -33,6 +32,8 @@ LINTERS = (
 
 def borrow_product_environments():
     """The tests import the very packages that the app and the workers run on."""
+    from modules.planning.probe import probe_hardware  # needs the development environment
+
     app = own_environment("app")
     loaders = LoaderEnvironments(find_loaders(), probe_hardware(), cache_folder())
     with TerminalProgress() as progress:
@@ -53,7 +54,8 @@ def main(arguments):
         return max(subprocess.call([tools / name, *rest]) for name, *rest in LINTERS)
     if "--bench" in arguments:
         arguments.remove("--bench")
-        return subprocess.call([sys.executable, "-m", "tests.benchmark", *arguments])
+        name, *rest = arguments or ["speed"]
+        return subprocess.call([sys.executable, "-m", f"tests.benchmarks.{name}", *rest])
     return subprocess.call([sys.executable, "-m", "pytest", *arguments])
 
 

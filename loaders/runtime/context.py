@@ -18,6 +18,8 @@ def fit_prompt(request: Generate, form: PromptFormat, context: int) -> tuple[Pro
         prompt, dropped = _trimmed(messages, form, context, context - reserve)
     else:
         prompt, dropped = form.build(messages), 0
+    if not prompt.tokens:
+        raise LoadstoneError("The prompt is empty.", "invalid_request")
     if len(prompt.tokens) >= context:
         subject = "The prompt is"
         if request.trim:
@@ -43,23 +45,27 @@ def _trimmed(
         if remaining > 2 * context and cut != cuts[-1]:
             continue  # not worth rendering
         prompt = form.build([*messages[:opening], *messages[cut:]])
-        if len(prompt.tokens) <= budget:
+        # The turn before the newest is worth a shorter reply: "continue" means nothing without it.
+        is_last_chance = cut != cuts[-1] and cut >= cuts[-2]
+        if len(prompt.tokens) <= (
+            max(budget, context - context // 16) if is_last_chance else budget
+        ):
             break
     return prompt, cut - opening
 
 
 def _cuts(messages: Sequence[Message], sizes: list[int], opening: int, step: int) -> list[int]:
-    """Where the kept turns may begin: at user messages about `step` tokens apart, and the newest.
+    """Where the kept turns may begin: at user messages about `step` tokens apart, and the last two.
 
     They are counted from the chat's start, so they stay put as it grows. A cut then holds for
     many replies, each of which reuses the cache, and nothing has to remember it.
     """
-    cuts, newest, since_cut = [opening], opening, 0
+    cuts, questions, since_cut = [opening], [], 0
     for index in range(opening, len(messages)):
         if messages[index].role == "user":
-            newest = index
+            questions.append(index)
             if since_cut >= step:
                 cuts.append(index)
                 since_cut = 0
         since_cut += sizes[index]
-    return cuts if cuts[-1] == newest else [*cuts, newest]
+    return sorted({*cuts, *questions[-2:]})

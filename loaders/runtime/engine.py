@@ -14,8 +14,6 @@ from numpy.typing import NDArray
 Logits = NDArray[np.float32]
 Report = Callable[[str, float | None], None]  # a stage, and the share of it that is done
 
-SLOTS = 8
-
 
 @dataclass(frozen=True)
 class Vocabulary:

@@ -18,6 +18,7 @@ PLAIN_TEMPLATE = (
     "{% endfor %}"
     "{% if add_generation_prompt %}Assistant:{% endif %}"
 )
+PLAIN_ENDINGS = ("\nUser:", "\nAssistant:", "\nSystem:")
 
 # A noncharacter. Put inside a control token's text in a message, it marks that text as plain.
 _BREAK = "\ufdd0"
@@ -85,7 +86,10 @@ class PromptFormat:
         if control := self._controls.match(ending.lstrip()):
             tokens.add(controls[control[0]])
         elif ending:
-            strings = (ending,)
+            strings = PLAIN_ENDINGS if self.is_plain else (ending,)
+        # A model may forget to end its turn, and go straight on to open the user's.
+        openers = self._controls.findall(between)
+        tokens |= {controls[text] for text in openers if not self.reasoning.uses(text)}
         # One token can end a turn in one family and only end the reasoning in another.
         tokens -= {controls.get(self.reasoning.closer)}
         return frozenset(tokens), strings

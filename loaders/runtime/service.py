@@ -11,6 +11,7 @@ from loaders.runtime.failures import as_failure
 from loaders.runtime.job import Job
 from loaders.runtime.prompt import PromptFormat
 from loaders.runtime.scheduler import Scheduler
+from loaders.runtime.selfcheck import check_engine
 
 
 class Service:
@@ -48,6 +49,8 @@ class Service:
                     emit(protocol.Progress("Starting the loader"))
                     module = importlib.import_module(engine)
                     emit(self.attach(module.open_engine(request, _reporter(emit))))
+                case protocol.Check():
+                    emit(protocol.Checked(check_engine(self._engine)))
                 case protocol.Render(messages, template):
                     prompt = self._format(template).build(messages)
                     emit(protocol.Rendered(prompt.text, len(prompt.tokens)))

@@ -1,10 +1,13 @@
 """`/health` and the OpenAI routes."""
 
+import asyncio
+import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from fastapi import FastAPI, Request
-from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
 
 from loaders.errors import LoadstoneError
@@ -15,6 +18,7 @@ from modules.library.inspection import Model
 from modules.services import Services
 
 BODY_LIMIT = 64 * 2**20
+WAITING_LIMIT = 256
 NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
 
 
@@ -25,6 +29,10 @@ def create_api(services: Services, is_ready: Callable[[], bool]) -> FastAPI:
     @app.exception_handler(LoadstoneError)
     async def explain(_: Request, error: LoadstoneError) -> Response:
         return error_response(error)
+
+    @app.exception_handler(ClientDisconnect)
+    async def let_go(*_: object) -> Response:
+        return Response(status_code=400)
 
     @app.get("/health")
     async def health() -> Response:
@@ -45,21 +53,34 @@ def create_api(services: Services, is_ready: Callable[[], bool]) -> FastAPI:
         by_name = {model.name: model for model in ([loaded.model] if loaded else []) + usable}
         return {"object": "list", "data": [_describe(model) for model in by_name.values()]}
 
+    # Requests may wait long for a model, so they stay out of the pool that serves the page.
+    waiting_room = ThreadPoolExecutor(WAITING_LIMIT)
+
     @app.post("/v1/chat/completions")
     async def chat_completions(request: Request) -> Response:
-        return await run_in_threadpool(_start_reply, services, await _read_body(request))
+        body = await _read_body(request)
+        gone = asyncio.ensure_future(request.receive())  # after the body, only a disconnect
+        try:
+            start = functools.partial(_start_reply, services, body, gone.done)
+            return await asyncio.get_running_loop().run_in_executor(waiting_room, start)
+        finally:
+            gone.cancel()
+
+    @app.api_route("/v1/{path:path}", methods=["GET", "POST", "PUT", "DELETE"])
+    async def unknown(request: Request, path: str) -> None:
+        raise LoadstoneError(f"There is no route {request.method} /v1/{path}.", "unknown_route")
 
     return app
 
 
-def _start_reply(services: Services, body: bytes) -> Response:
+def _start_reply(services: Services, body: bytes, is_abandoned: Callable[[], bool]) -> Response:
     request = parse_chat_request(body, services.preset)
     current = services.manager.status.loaded
     if current and request.model == current.model.name:
         wanted: Model | None = current.model
     else:
         wanted = services.library.named(request.model)
-    loaded, events = services.manager.generate(request.generate, wanted)
+    loaded, events = services.manager.generate(request.generate, wanted, is_abandoned)
     return ChatResponse(request, loaded.model.name, events)
 
 

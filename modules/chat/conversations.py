@@ -103,7 +103,7 @@ class Conversations:
             if reply.stopped:
                 events.cancel()
             details = {"model": loaded.model.name, "loader": loaded.plan.loader.id}
-            reply.message = _with(reply.message, **details)
+            reply.message = _with(reply.message, **details, model_warnings=loaded.warnings)
             saved_at = time.monotonic()
             for event in events:
                 reply.message = _after(reply.message, event)

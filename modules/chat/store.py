@@ -2,17 +2,11 @@
 
 import json
 import secrets
-import sqlite3
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from loaders.errors import LoadstoneError
-from modules.chat.migrations import migrate
+from modules.storage.database import Database
 
 TITLE_LENGTH = 60
 
@@ -46,19 +40,8 @@ class StoredMessage:
 
 
 class ChatStore:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._lock = threading.RLock()
-        with self._explained():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-            migrate(self._database)
-            self._database.execute("PRAGMA journal_mode = WAL")
-            self._database.execute("PRAGMA foreign_keys = ON")
-
-    def close(self) -> None:
-        with self._lock:
-            self._database.close()
+    def __init__(self, database: Database) -> None:
+        self._run, self.transaction = database.run, database.transaction
 
     def chats(self, limit: int = -1) -> list[Chat]:
         query = "SELECT id, title, leaf_id FROM chats ORDER BY updated_at DESC LIMIT ?"
@@ -104,33 +87,3 @@ class ChatStore:
             "UPDATE messages SET content = ?, reasoning = ?, status = ?, details = ? WHERE id = ?",
             (message.content, message.reasoning, message.status, details, message.id),
         )
-
-    def preference(self, name: str) -> Any:
-        rows = self._run("SELECT value FROM preferences WHERE name = ?", (name,))
-        return json.loads(rows[0][0]) if rows else None
-
-    def set_preference(self, name: str, value: Any) -> None:
-        self._run("INSERT OR REPLACE INTO preferences VALUES (?, ?)", (name, json.dumps(value)))
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Everything inside happens or nothing does. An inner one joins the outer."""
-        with self._lock, self._explained():
-            if self._database.in_transaction:
-                yield
-                return
-            with self._database:
-                self._database.execute("BEGIN IMMEDIATE")
-                yield
-
-    def _run(self, query: str, values: Any = ()) -> list[Any]:
-        with self._lock, self._explained():
-            return self._database.execute(query, values).fetchall()
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError) as error:
-            message = f"The chats in {self._path} cannot be read or saved: {error}."
-            raise LoadstoneError(message, "store_failed") from error

@@ -4,6 +4,7 @@ import argparse
 import json
 
 from modules.library.address import parse_address
+from modules.library.inspection import gguf_stem
 from modules.progress import TerminalProgress
 from modules.services import Services
 
@@ -15,6 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace, services: Services) -> None:
     with TerminalProgress() as progress:
-        path = services.download(parse_address(arguments.repo), progress)
-    model = services.library.at(path)
-    print(json.dumps({"name": model.name, "path": str(path)}) if arguments.json else path)
+        path = services.own_models.download(parse_address(arguments.repo), progress)
+    name = gguf_stem(path.relative_to(services.own_models.folder).as_posix())
+    print(json.dumps({"name": name, "path": str(path)}) if arguments.json else path)

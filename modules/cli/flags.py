@@ -2,14 +2,16 @@
 
 import argparse
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import LoadOptions
-from loaders.registry import find_loaders
-from loaders.settings import Setting, declared, updated
-from modules.planning.planner import candidates
+from loaders.registry import LoaderSpec, find_loaders
+from loaders.settings import Setting
+from modules.planning.options import Options, load_settings, parse_options
+
+_METAVARS: dict[type, str] = {int: "N", float: "N", list: "N,N"}
 
 
 def add_common_flags(parser: argparse.ArgumentParser) -> None:
@@ -27,15 +29,17 @@ def add_common_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--verbose", action="store_true", help="Show logs and tracebacks.")
 
 
-def add_setting_flags(parser: argparse.ArgumentParser, title: str, group: type) -> None:
+def add_setting_flags(
+    parser: argparse.ArgumentParser, title: str, settings: dict[str, Setting]
+) -> Any:
     section = parser.add_argument_group(title)
-    for name, setting in declared(group).items():
+    for name, setting in settings.items():
         flag = f"--{name.replace('_', '-')}"
         options: dict[str, Any] = {
             "dest": name,
             "type": functools.partial(_parse, setting),
             "action": "extend" if setting.kind is tuple else "store",
-            "metavar": "N" if setting.kind in (int, float) else "TEXT",
+            "metavar": "|".join(setting.choices) or _METAVARS.get(setting.kind, "TEXT"),
         }
         section.add_argument(flag, help=setting.help, **options)
         spellings = {
@@ -43,12 +47,19 @@ def add_setting_flags(parser: argparse.ArgumentParser, title: str, group: type) 
         }
         if others := sorted(spellings - {flag}):
             section.add_argument(*others, help=argparse.SUPPRESS, **options)
+    return section
 
 
-def load_options(arguments: argparse.Namespace) -> LoadOptions:
-    options = updated(LoadOptions(), vars(arguments))
-    candidates(find_loaders(), options.loader)  # a wrong name fails before any download
-    return options
+def add_load_flags(parser: argparse.ArgumentParser) -> None:
+    section = add_setting_flags(parser, "loading", load_settings(find_loaders()))
+    for bits in (8, 4):
+        flags, cache_type = (f"--cache-{bits}bit", f"--cache_{bits}bit"), f"q{bits}"
+        options = {"dest": "cache_type", "action": "store_const", "const": cache_type}
+        section.add_argument(*flags, help=f"The same as --cache-type {cache_type}.", **options)
+
+
+def load_options(arguments: argparse.Namespace, specs: Sequence[LoaderSpec]) -> Options:
+    return parse_options(vars(arguments), specs)
 
 
 def _parse(setting: Setting, text: str) -> Any:

@@ -28,6 +28,12 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
         width = max(len(entry.name) for entry in entries)
         for entry in entries:
             print(f"{entry.name:<{width}}  {_summary(entry)}")
+    for offer in services.library.offers():
+        print(
+            f"{offer.app} has {offer.count} more in {offer.path}. "
+            "Add that folder with --model-dir, or on the Models tab.",
+            file=sys.stderr,
+        )
 
 
 def _summary(entry: Model | Broken) -> str:

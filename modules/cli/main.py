@@ -9,12 +9,18 @@ import traceback
 from types import ModuleType
 
 from loaders.errors import LoadstoneError
-from modules.cli import download, listing, run, serve
+from modules.cli import doctor, download, listing, plan, run, serve
 from modules.cli.flags import add_common_flags
 from modules.paths import data_folder
 from modules.services import Services
 
-COMMANDS: dict[str, ModuleType] = {"run": run, "download": download, "list": listing}
+COMMANDS: dict[str, ModuleType] = {
+    "run": run,
+    "download": download,
+    "list": listing,
+    "plan": plan,
+    "doctor": doctor,
+}
 
 
 def main(argv: list[str]) -> int:
@@ -29,8 +35,6 @@ def main(argv: list[str]) -> int:
     try:
         command.execute(arguments, Services(data_folder(arguments.data_dir), arguments.model_dir))
         return 0
-    except KeyboardInterrupt:
-        return 130
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

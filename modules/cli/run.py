@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Delta, Done, Generate, LoadOptions, Message, Render, Sampling
-from loaders.settings import updated
-from modules.cli.flags import add_setting_flags, load_options
+from loaders.protocol import Delta, Done, Generate, Message, Render, Sampling
+from loaders.settings import declared, updated
+from modules.cli.flags import add_load_flags, add_setting_flags, load_options
 from modules.cli.prepare import describe, prepare
 from modules.progress import TerminalProgress
 from modules.services import Services
@@ -26,12 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--show-prompt", action="store_true", help="Print the prompt and stop.")
     parser.add_argument("--json", action="store_true", help="Print JSON, with usage and a receipt.")
-    add_setting_flags(parser, "sampling", Sampling)
-    add_setting_flags(parser, "loading", LoadOptions)
+    add_setting_flags(parser, "sampling", declared(Sampling))
+    add_load_flags(parser)
 
 
 def execute(arguments: argparse.Namespace, services: Services) -> None:
-    options = load_options(arguments)
+    options = load_options(arguments, services.specs)
     sampling = updated(services.preset(arguments.preset), vars(arguments))
     template = _read_template(arguments.chat_template) if arguments.chat_template else None
     text = _decode(sys.stdin.buffer.read(), "stdin") if arguments.text == "-" else arguments.text
@@ -74,7 +74,7 @@ def _report(loaded: Loaded, request: Generate) -> dict[str, Any]:
         "text": "".join(delta.text for delta in deltas),
         "reasoning": "".join(delta.reasoning for delta in deltas),
         "finish_reason": done.finish_reason,
-        "warnings": done.warnings,
+        "warnings": loaded.warnings + done.warnings,
         "usage": {"prompt_tokens": done.prompt_tokens, "completion_tokens": done.completion_tokens},
         "receipt": {
             "id": uuid.uuid4().hex,

@@ -12,9 +12,9 @@ import webbrowser
 from concurrent.futures import ThreadPoolExecutor
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import LoadOptions
-from modules.cli.flags import add_setting_flags, load_options
+from modules.cli.flags import add_load_flags, load_options
 from modules.cli.prepare import describe, prepare
+from modules.planning.options import Options
 from modules.progress import Cancelled, TerminalProgress
 from modules.services import Services
 
@@ -29,33 +29,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--port", "--listen-port", type=_port, default=7860, help="7860 unless set; 0 takes any."
     )
     parser.add_argument("--no-browser", action="store_true", help="Do not open the page.")
-    add_setting_flags(parser, "loading", LoadOptions)
+    add_load_flags(parser)
 
 
 def execute(arguments: argparse.Namespace, services: Services) -> None:
-    options = load_options(arguments)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    options = load_options(arguments, services.specs)
     with _claim_port(arguments.port) as listener:
+        services.store.chats(1)  # a database that cannot be used stops the start
         conversations, manager = services.conversations, services.manager
-        manager.on_loaded = services.remember_model
+        manager.on_loaded, manager.start_up_options = services.remember_model, options
         try:
             _serve(listener, arguments, options, services)
         finally:
             conversations.close()
             manager.unload()
-            services.store.close()
+            services.database.close()
 
 
 def _serve(
-    listener: socket.socket, arguments: argparse.Namespace, options: LoadOptions, services: Services
+    listener: socket.socket, arguments: argparse.Namespace, options: Options, services: Services
 ) -> None:
     with (
         TerminalProgress() as progress,
         tempfile.TemporaryDirectory(prefix="loadstone-") as scratch,
     ):
-        loading = None
+        loading, interrupted = None, _note_interrupts()
         if arguments.model is None:
-            services.launcher.environments.install_all(progress, progress.say)
+            services.environments.install_all(progress, progress.say)
             services.load_last_model(options)
         else:
             model = prepare(services, arguments.model, options, progress)
@@ -63,6 +63,8 @@ def _serve(
 
         from modules.cli.webserver import WebServer  # takes seconds, while the model loads
 
+        if interrupted.is_set():  # some imports swallow any exception
+            raise KeyboardInterrupt
         ready = threading.Event()
         with WebServer(listener, services, ready.is_set, scratch) as server:
             try:
@@ -76,6 +78,18 @@ def _serve(
             if not arguments.no_browser:
                 _open_browser(address)
             server.wait()
+
+
+def _note_interrupts() -> threading.Event:
+    interrupted = threading.Event()
+
+    def interrupt(*_: object) -> None:
+        interrupted.set()
+        raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, interrupt)
+    return interrupted
 
 
 def _claim_port(port: int) -> socket.socket:

@@ -5,6 +5,7 @@ counts as installed only once its smoke test has passed.
 """
 
 import hashlib
+import importlib.metadata
 import os
 import shutil
 import sys
@@ -13,7 +14,7 @@ from pathlib import Path
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Progress
-from loaders.registry import Build
+from loaders.registry import Build, Compile
 from modules.environments.compiler import check_can_compile, compile_wheel
 from modules.environments.pip import Runner
 from modules.locks import locked
@@ -46,6 +47,21 @@ class Environment:
         """The name of the build that is installed, if one is."""
         return _read(self.folder / "installed.txt") if self.python.exists() else None
 
+    def versions(self, packages: Sequence[str]) -> dict[str, str]:
+        folders = [*self.folder.glob("lib/*/site-packages"), self.folder / "Lib/site-packages"]
+        found = importlib.metadata.distributions(path=[str(folder) for folder in folders])
+        named = {each.name.replace("_", "-"): each.version for each in found}
+        return {name: named[name] for name in packages if name in named}
+
+    def obstacle(self) -> str | None:
+        """What is known, without the network, to stand in the way of compiling it."""
+        try:
+            if recipe := next((b.compile for b in reversed(self._builds) if b.compile), None):
+                check_can_compile(recipe, self._wheel_folder(recipe))
+        except LoadstoneError as error:
+            return str(error)
+        return None
+
     def install(self, report: Report) -> list[str]:
         """Installs the first build that works, and returns why any better one did not."""
         if self.build:
@@ -72,18 +88,22 @@ class Environment:
             _check_reachable(build.index)
             options = ["--extra-index-url", build.index, "--only-binary", ":all:"]
         if recipe := build.compile:
-            own_pin = next(pin for pin in pins if pin.startswith(f"{recipe.package}=="))
-            pins.remove(own_pin)
-            wheels = self._cache / "wheels" / _digest(own_pin, recipe, self._cpu_features)
-            check_can_compile(recipe, wheels)
+            pins.remove(self._pin_of(recipe))
+            check_can_compile(recipe, self._wheel_folder(recipe))
         self._create_or_resume(build, stage, runner)
         (self.folder / "pins.txt").write_text("\n".join(pins), encoding="utf-8")
         runner.pip(stage, "install", "--requirement", self.folder / "pins.txt", *options)
         if recipe:
-            wheel = compile_wheel(recipe, own_pin, wheels, runner)
+            wheel = compile_wheel(recipe, self._pin_of(recipe), self._wheel_folder(recipe), runner)
             runner.pip(stage, "install", "--no-index", wheel)
         runner.run(f"Checking {self.name}", self.python, "-I", "-c", self._smoke_test)
         (self.folder / "started.txt").replace(self.folder / "installed.txt")
+
+    def _pin_of(self, recipe: Compile) -> str:
+        return next(pin for pin in self._pins if pin.startswith(f"{recipe.package}=="))
+
+    def _wheel_folder(self, recipe: Compile) -> Path:
+        return self._cache / "wheels" / _digest(self._pin_of(recipe), recipe, self._cpu_features)
 
     def _create_or_resume(self, build: Build, stage: str, runner: Runner) -> None:
         started = self.folder / "started.txt"

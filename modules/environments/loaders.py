@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
-from loaders.registry import Hardware, LoaderSpec
+from loaders.hardware import Hardware
+from loaders.registry import LoaderSpec
 from modules.environments.environment import Environment
 from modules.paths import ROOT
 from modules.progress import Report
@@ -16,13 +17,24 @@ class LoaderEnvironments:
             spec.id: Environment(
                 ROOT / "requirements" / f"{spec.id}.txt",
                 cache,
-                spec.builds(hardware),
-                spec.smoke_test,
+                spec.engine.builds(hardware),
+                spec.engine.smoke_test,
                 hardware.cpu_features,
             )
             for spec in specs
+            if spec.engine
         }
         self._problems: dict[str, str] = {}
+
+    @property
+    def is_new(self) -> bool:
+        return not any(environment.build for environment in self.by_loader.values())
+
+    def status(self, spec: LoaderSpec) -> str:
+        if not spec.engine:
+            return "This version can plan for it, but not run it."
+        text = self.missing().get(spec.id) or f"Installed: {self.by_loader[spec.id].build}."
+        return text if spec.engine.has_run_on_gpu else f"{text} Not yet run on a GPU."
 
     def install_all(self, report: Report, say: Callable[[str], None]) -> None:
         """A loader that cannot be installed is explained, and the others go on without it."""

@@ -17,6 +17,15 @@ class Address:
     path: str = ""  # one GGUF file, or a folder of them
 
     @property
+    def key(self) -> str:
+        """Neither an id nor a branch can hold a colon."""
+        return f"{self.repo}:{self.revision}:{self.path}"
+
+    @classmethod
+    def from_key(cls, key: str) -> "Address":
+        return cls(*key.split(":", 2))
+
+    @property
     def folder_name(self) -> str:
         """Where it goes in the library. Each branch has a folder of its own."""
         branch = "" if self.revision == "main" else f"@{self.revision.replace('/', '-')}"

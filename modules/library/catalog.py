@@ -2,14 +2,15 @@
 
 import difflib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
-from modules.library.inspection import Model, gguf_stem, inspect_model, is_chat_gguf
+from modules.library.inspection import Model, gguf_stem, inspect_model
+from modules.library.layouts import find_models, is_model_folder
+from modules.library.other_apps import other_apps_folders
 
-DEPTH_LIMIT = 5  # also ends a loop of links
 # With no quantisation named, take a good balance of size and quality.
 PREFERRED_GGUFS = ("q4_k_m", "q4_k_s", "q4_0", "q5_k_m", "q6_k", "q8_0")
 
@@ -21,6 +22,13 @@ class Broken:
     problem: str
 
 
+@dataclass(frozen=True)
+class OfferedFolder:
+    app: str
+    path: Path
+    count: int
+
+
 class Library:
     def __init__(self, folders: Sequence[Path]) -> None:
         self.folders = list(dict.fromkeys(folders))
@@ -29,24 +37,28 @@ class Library:
         """Every model by name, unread. Where names clash, the later one goes by its full path."""
         found: dict[str, Path] = {}
         for folder in self.folders:
-            for path in _walk(folder, DEPTH_LIMIT):
-                name = _name(path.name if path == folder else path.relative_to(folder).as_posix())
+            for name, path in find_models(folder):
                 if found.setdefault(name, path) != path:
                     found[str(path)] = path
         return dict(sorted(found.items(), key=lambda item: item[0].lower()))
 
     def scan(self) -> list[Model | Broken]:
-        entries: list[Model | Broken] = []
-        for name, path in self.paths().items():
-            try:
-                entries.append(inspect_model(name, path))
-            except LoadstoneError as error:
-                entries.append(Broken(name, path, str(error)))
-        return entries
+        """Leaves out what is not meant for chat, such as projectors, adapters and encoders."""
+        entries = (_entry(name, path) for name, path in self.paths().items())
+        return [entry for entry in entries if entry]
 
-    def named(self, wanted: str) -> Model | None:
+    def offers(self) -> list[OfferedFolder]:
+        """Other apps' folders that have chat models, and are not read yet."""
+        return [
+            OfferedFolder(app, path, count)
+            for path, app in other_apps_folders().items()
+            if not any(map(path.is_relative_to, self.folders))
+            and (count := sum(isinstance(entry, Model) for entry in Library([path]).scan()))
+        ]
+
+    def named(self, wanted: str, *, weights_needed: bool = True) -> Model | None:
         """By its name, or by the end of its name where only one model's ends so."""
-        paths, key = self.paths(), _name(wanted).lower()
+        paths, key = self.paths(), gguf_stem(wanted).lower()
         matches = (
             [name for name in paths if name == wanted]
             or [name for name in paths if name.lower() == key]
@@ -56,27 +68,32 @@ class Library:
             message = f"{wanted!r} could be {' or '.join(matches)}. Give the whole name."
             raise LoadstoneError(message, "invalid_request")
         if not matches and "/" in key:  # a hub repository that holds GGUF files
-            matches = [name for name in paths if name.lower().startswith(f"{key}/")]
+            inner = (name for name in paths if name.lower().startswith(f"{key}/"))
+            matches = [name for name in inner if _entry(name, paths[name])]
         if not matches:
             return None
         name = preferred_gguf(matches)
-        return inspect_model(name, paths[name])
+        return inspect_model(name, paths[name], weights_needed=weights_needed)
 
-    def at(self, path: Path) -> Model:
+    def at(self, path: Path, *, weights_needed: bool = True) -> Model:
         """The model at a path: a folder, a GGUF file, or a file inside a model's folder."""
         path = Path(os.path.abspath(path))  # links stay: a hub cache names its files by hash
-        if path.is_file() and not path.name.lower().endswith(".gguf") and _is_model(path.parent):
+        if path.is_file() and path.suffix in (".json", ".safetensors"):
             path = path.parent
-        elif path.is_dir() and not _is_model(path):
-            inner = [str(file) for file in sorted(path.iterdir()) if is_chat_gguf(file.name)]
+        elif path.is_dir() and not is_model_folder(os.listdir(path)):
+            inner = [str(file) for _, file in find_models(path) if file.parent == path]
+            inner = [file for file in inner if os.path.isfile(file) and _entry("", Path(file))]
             path = Path(preferred_gguf(inner)) if inner else path
         names = (name for name, known in self.paths().items() if known == path)
-        return inspect_model(next(names, _name(path.name)), path)
+        return inspect_model(next(names, gguf_stem(path.name)), path, weights_needed=weights_needed)
+
+    def closest(self, wanted: str, cutoff: float) -> str | None:
+        return next(iter(difflib.get_close_matches(wanted, self.paths(), 1, cutoff)), None)
 
     def not_found(self, wanted: str) -> LoadstoneError:
-        close = difflib.get_close_matches(wanted, self.paths(), n=1, cutoff=0.5)
         advice = "Give a path, a name from `list`, or a hub id such as owner/name."
-        advice = f"Did you mean {close[0]}?" if close else advice
+        if close := self.closest(wanted, cutoff=0.5):
+            advice = f"Did you mean {close}?"
         return LoadstoneError(f"There is no model {wanted!r}. {advice}", "model_not_found")
 
 
@@ -85,29 +102,8 @@ def preferred_gguf(names: Sequence[str]) -> str:
     return next(preferred, names[0])
 
 
-def _name(relative: str) -> str:
-    return gguf_stem(relative) if relative.lower().endswith(".gguf") else relative
-
-
-def _is_model(folder: Path) -> bool:
-    """A config.json beside nothing but GGUF files only describes those."""
-    if not (folder / "config.json").is_file():
-        return False
-    suffixes = {path.suffix.lower() for path in folder.iterdir()}
-    return bool(suffixes & {".safetensors", ".bin"}) or ".gguf" not in suffixes
-
-
-def _walk(folder: Path, depth: int) -> Iterator[Path]:
+def _entry(name: str, path: Path) -> Model | Broken | None:
     try:
-        is_model = _is_model(folder)
-        children = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    except OSError:
-        return
-    if is_model:
-        yield folder
-    for path in children:
-        if not os.path.isdir(path):
-            if is_chat_gguf(path.name):
-                yield path
-        elif depth and not is_model:
-            yield from _walk(path, depth - 1)
+        return inspect_model(name, path)
+    except LoadstoneError as error:
+        return None if error.code == "not_a_chat_model" else Broken(name, path, str(error))

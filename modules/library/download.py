@@ -7,35 +7,34 @@ the remaining range itself.
 import hashlib
 import shutil
 import time
+from collections import deque
 from collections.abc import Callable
+from datetime import timedelta
 from pathlib import Path
 
 import httpx2
-from huggingface_hub import HfApi, get_session
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Progress
 from modules.library.address import Address
-from modules.library.hub import RemoteFile, explained, list_needed_files
+from modules.library.hub import Hub, RemoteFile
+from modules.library.offers import choose_files
+from modules.library.own_models import staging_folder
 from modules.locks import locked
 from modules.paths import inside
 from modules.progress import Report, format_size
 
 ATTEMPTS = 4
-STALL_SECONDS = 60
+SPEED_WINDOW_SECONDS = 5
 
 
-def download_model(
-    address: Address, library: Path, report: Report, endpoint: str | None = None
-) -> Path:
+def download_model(address: Address, library: Path, report: Report, hub: Hub) -> Path:
     """Returns the model's folder or GGUF file. Files that are already there are kept."""
     stage = f"Downloading {address.repo}"
     report(Progress(stage))
     folder = inside(library, address.folder_name)
-    # Hidden from the library, and on the same disk so that the final move is a rename.
-    staging = inside(library / ".partial", address.folder_name)
-    files = list_needed_files(address, endpoint)
+    staging, offered = staging_folder(library, address), hub.files(address)
+    files = [offered[name] for name in choose_files(list(offered), address)]
     waiting = Progress(f"Waiting for another download of {address.repo}")
     try:
         with locked(Path(f"{staging}.lock"), lambda: report(waiting)):
@@ -43,39 +42,59 @@ def download_model(
             # Named by hash, so the start of an older version is never continued with a newer.
             parts = {file: inside(staging, f"{file.name}.{file.digest[:16]}") for file in needed}
             _check_space(library, sum(file.size - _size(part) for file, part in parts.items()))
-            meter = _Meter(stage, sum(file.size for file in needed), report)
-            with explained(address, HfApi(endpoint=endpoint)):
+            meter, finished = Meter(stage, sum(file.size for file in needed), report), 0
+            with hub.explained(address):
                 for file, part in parts.items():
-                    _fetch(file, part, meter.update)
-                    meter.finished += file.size
+                    meter.start_file(finished)
+                    _fetch(hub, file, part, meter.update)
+                    finished += file.size
             # The library recognises a folder by its config.json, so that goes last.
             for file in sorted(parts, key=lambda file: file.name == "config.json"):
                 inside(folder, file.name).parent.mkdir(parents=True, exist_ok=True)
                 parts[file].replace(inside(folder, file.name))
+            shutil.rmtree(staging, ignore_errors=True)
     except OSError as error:
         message = f"{address.repo} could not be saved in {library}: {error.strerror or error}."
         raise LoadstoneError(f"{message} Mend that and it resumes.", "download_failed") from error
     return inside(folder, files[0].name) if files[0].name.lower().endswith(".gguf") else folder
 
 
-class _Meter:
+class Meter:
+    """Bytes, speed and time left. The speed is that of the last few seconds."""
+
     def __init__(self, stage: str, total: int, report: Report) -> None:
         self._stage, self._total, self._report = stage, total, report
-        self.finished = 0
+        self._recent: deque[tuple[float, int]] = deque()
+        self._done = 0
+
+    def start_file(self, before: int) -> None:
+        """Bytes that were already on disk did not arrive just now."""
+        self._done = before
+        self._recent.clear()
 
     def update(self, current: int) -> None:
-        done = self.finished + current
-        detail = f"{format_size(done)} of {format_size(self._total)}"
+        done, now = self._done + current, time.monotonic()
+        self._recent.append((now, done))
+        while len(self._recent) > 2 and now - self._recent[1][0] > SPEED_WINDOW_SECONDS:
+            self._recent.popleft()
+        detail, (then, earlier) = (
+            f"{format_size(done)} of {format_size(self._total)}",
+            self._recent[0],
+        )
+        if now - then > 0.5 and done > earlier:
+            speed = (done - earlier) / (now - then)
+            left = timedelta(seconds=round((self._total - done) / speed))
+            detail += f", {speed / 2**20:.1f} MiB/s, {left} left"
         self._report(Progress(self._stage, done / max(self._total, 1), detail))
 
 
-def _fetch(file: RemoteFile, part: Path, on_size: Callable[[int], None]) -> None:
+def _fetch(hub: Hub, file: RemoteFile, part: Path, on_size: Callable[[int], None]) -> None:
     part.parent.mkdir(parents=True, exist_ok=True)
     part.touch()
     for attempt in range(1, ATTEMPTS + 1):
         try:
             if _size(part) < file.size:
-                _append_rest(file, part, on_size)
+                _append_rest(hub, file, part, on_size)
         except httpx2.TransportError:
             if attempt == ATTEMPTS:
                 raise
@@ -89,13 +108,8 @@ def _fetch(file: RemoteFile, part: Path, on_size: Callable[[int], None]) -> None
     raise LoadstoneError(message, "download_failed")
 
 
-def _append_rest(file: RemoteFile, part: Path, on_size: Callable[[int], None]) -> None:
-    headers = build_hf_headers() | {"Accept-Encoding": "identity"}
-    if have := _size(part):
-        headers["Range"] = f"bytes={have}-"
-    with get_session().stream(
-        "GET", file.url, headers=headers, follow_redirects=True, timeout=STALL_SECONDS
-    ) as response:
+def _append_rest(hub: Hub, file: RemoteFile, part: Path, on_size: Callable[[int], None]) -> None:
+    with hub.stream(file, f"{have}-" if (have := _size(part)) else "") as response:
         response.raise_for_status()
         # A server that ignores the range sends the whole file.
         with part.open("ab" if response.status_code == 206 else "wb") as output:

@@ -1,5 +1,6 @@
-"""Downloads that run in the background. They belong to the server, so a page may come and go."""
+"""The queue of downloads. It belongs to the server, so it outlasts a page, and a restart."""
 
+import dataclasses
 import logging
 import threading
 from collections.abc import Callable
@@ -10,55 +11,92 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import Progress
 from modules.library.address import Address
 from modules.progress import Cancelled, Report
+from modules.storage.records import Records
+
+ACTIVE = ("queued", "running")
 
 
 @dataclass
 class Download:
     address: Address
-    state: str = "running"  # then done, cancelled or failed
-    progress: Progress = field(default_factory=lambda: Progress("Starting"))
+    state: str = "queued"  # then running, paused, failed, cancelled or done
+    progress: Progress = field(default_factory=lambda: Progress("Waiting for its turn"))
     message: str = ""
     path: Path | None = None
-    stop: threading.Event = field(default_factory=threading.Event)
+    then: Callable[[Path], None] | None = None
 
 
 class Downloads:
-    def __init__(self, fetch: Callable[[Address, Report], Path]) -> None:
-        self._fetch = fetch
-        self._lock = threading.Lock()
-        self._all: dict[Address, Download] = {}
+    """One runs at a time: two would share the same line, and each count on the same free disk."""
+
+    def __init__(
+        self,
+        fetch: Callable[[Address, Report], Path],
+        discard: Callable[[Address], None],
+        unfinished: Records,
+    ) -> None:
+        self._fetch, self._discard, self._unfinished = fetch, discard, unfinished
+        self._lock = threading.RLock()
+        self._running: Download | None = None
+        # A start does not go on the network unasked.
+        earlier = (Address(**fields) for fields in unfinished.values())
+        self._all = {address: Download(address, "paused") for address in earlier}
 
     def all(self) -> list[Download]:
         with self._lock:
-            return list(reversed(self._all.values()))
+            return list(self._all.values())
 
     def start(self, address: Address, then: Callable[[Path], None] | None = None) -> None:
+        """Also resumes."""
         with self._lock:
-            if address in self._all and self._all[address].state == "running":
+            earlier = self._all.get(address)
+            if earlier and earlier.state in ACTIVE:
                 return
-            self._all.pop(address, None)
-            download = self._all[address] = Download(address)
-        threading.Thread(target=self._run, args=(download, then), daemon=True).start()
+            self._unfinished.set(address.key, dataclasses.asdict(address))
+            self._all[address] = Download(address, then=then or (earlier.then if earlier else None))
+            self._run_next()
+
+    def pause(self, address: Address) -> None:
+        with self._lock:
+            if (download := self._all.get(address)) and download.state in ACTIVE:
+                download.state = "paused"
 
     def cancel(self, address: Address) -> None:
-        """What has arrived is kept, so starting again resumes."""
-        if download := self._all.get(address):
-            download.stop.set()
+        """Deletes what has arrived of an unfinished download, and takes any off the list."""
+        with self._lock:
+            if download := self._all.pop(address, None):
+                download.state = "cancelled"
+                self._unfinished.delete(address.key)
+                if not (self._running and self._running.address == address):
+                    self._discard(address)
 
-    def _run(self, download: Download, then: Callable[[Path], None] | None) -> None:
+    def _run_next(self) -> None:
+        if self._running is None:
+            self._running = next((d for d in self._all.values() if d.state == "queued"), None)
+            if self._running:
+                self._running.state = "running"
+                threading.Thread(target=self._run, args=(self._running,), daemon=True).start()
+
+    def _run(self, download: Download) -> None:
         def report(progress: Progress) -> None:
-            if download.stop.is_set():
+            if download.state != "running":
                 raise Cancelled("The download")
             download.progress = progress
 
         try:
             download.path = self._fetch(download.address, report)
-            if then:
-                then(download.path)
+            self._unfinished.delete(download.address.key)
+            if download.then and download.state == "running":
+                download.then(download.path)
             download.state = "done"
         except Cancelled:
-            download.state = "cancelled"
+            pass
         except Exception as error:
             if not isinstance(error, LoadstoneError):
                 logging.exception("The download failed")
             download.message, download.state = str(error), "failed"
+        with self._lock:
+            if download.address not in self._all:  # it was cancelled, and has now let go
+                self._discard(download.address)
+            self._running = None
+            self._run_next()

@@ -6,15 +6,23 @@ The gguf package takes seconds over a vocabulary, which this skips.
 import math
 import mmap
 import struct
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.model_folder import check_size, damaged
 
+MAGIC = b"GGUF"
 OLD_GGML_MAGICS = (b"lmgg", b"fmgg", b"tjgg", b"algg")
+LONGEST_KEPT_ARRAY = 1000  # enough for a value per layer
 _STRING, _ARRAY = 8, 9
 _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
+_LENGTH = struct.Struct("<Q").unpack_from
+_TENSOR_LAYOUTS = {rank: struct.Struct(f"<4x{rank}QIQ") for rank in range(5)}
+_DAMAGE = (struct.error, LookupError, OverflowError, TypeError, ZeroDivisionError)
 # A tensor type's id -> (values in a block, bytes in a block)
 BLOCKS = {
     0: (1, 4), 1: (1, 2), 2: (32, 18), 3: (32, 20), 6: (32, 22), 7: (32, 24), 8: (32, 34),
@@ -24,43 +32,74 @@ BLOCKS = {
     39: (32, 17),
 }  # fmt: skip
 
+# Walking a vocabulary is most of the time that a header takes, and a family of models shares one.
+# A list's count and the hash of its start -> its length in bytes, and how it ends.
+_walked: dict[tuple[int, int], list[tuple[int, bytes]]] = {}
 
-def read_gguf_header(path: Path) -> dict[str, Any]:
-    """The metadata, with None in place of each array."""
+
+@dataclass
+class GgufHeader:
+    metadata: dict[str, Any] = field(default_factory=dict)  # a long array is given as its count
+    tensor_sizes: dict[str, int] = field(default_factory=dict)
+
+
+def read_gguf_header(path: Path) -> GgufHeader:
     with path.open("rb") as file:
         magic = file.read(4)
         if magic in OLD_GGML_MAGICS:
             message = f"{path} is in the old GGML format. Download a GGUF version of the model."
             raise LoadstoneError(message, "model_unsupported")
-        if magic != b"GGUF":
+        if magic != MAGIC:
             raise damaged(path, "is not a GGUF file")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            reader = _Reader(data)
             try:
-                metadata, needed = _Reader(data).read_header()
-            except (struct.error, KeyError, OverflowError, TypeError, ZeroDivisionError) as error:
+                needed = reader.read_tensors(reader.read_metadata())
+            except _DAMAGE as error:
                 raise damaged(path, "is truncated or damaged inside its header") from error
     check_size(path, needed)
-    return metadata
+    return reader.header
+
+
+def read_gguf_start(data: bytes) -> GgufHeader:
+    """As much metadata as the first bytes of a file hold. The model's shape comes first."""
+    reader = _Reader(data)
+    with suppress(*_DAMAGE):
+        reader.read_metadata()
+    return reader.header
 
 
 class _Reader:
-    def __init__(self, data: mmap.mmap) -> None:
+    def __init__(self, data: mmap.mmap | bytes) -> None:
+        self.header = GgufHeader()
         self._data = data
-        self._at = 4
+        self._at = len(MAGIC)
 
-    def read_header(self) -> tuple[dict[str, Any], int]:
-        """The metadata, and the size that the file must have."""
+    def read_metadata(self) -> int:
+        """Returns how many tensors follow."""
         _version, tensor_count, key_count = self._unpack("IQQ")
-        metadata = {self._string(): self._value() for _ in range(key_count)}
+        for _ in range(key_count):
+            key, (kind,) = self._string(), self._unpack("I")
+            if kind == _ARRAY:
+                self._read_array(key)
+            else:
+                value = self._string() if kind == _STRING else self._unpack(_NUMBERS[kind])[0]
+                self.header.metadata[key] = value
+        return int(tensor_count)
+
+    def read_tensors(self, count: int) -> int:
+        """Returns the size that the file must have."""
         end = 0
-        for _ in range(tensor_count):
-            self._string()
-            dimensions = self._unpack(f"{min(self._unpack('I')[0], 4)}Q")
-            kind, offset = self._unpack("IQ")
+        for _ in range(count):
+            name = self._string()
+            layout = _TENSOR_LAYOUTS[self._data[self._at]]
+            *dimensions, kind, offset = layout.unpack_from(self._data, self._at)
+            self._at += layout.size
             values, size = BLOCKS.get(kind, (1, 0))  # a newer type is the loader's to judge
-            end = max(end, offset + math.prod(dimensions) // values * size)
-        alignment = metadata.get("general.alignment", 32)
-        return metadata, self._at + (-self._at % alignment + end if tensor_count else 0)
+            self.header.tensor_sizes[name] = size = math.prod(dimensions) // values * size
+            end = max(end, offset + size)
+        alignment: int = self.header.metadata.get("general.alignment", 32)
+        return self._at + (-self._at % alignment + end if count else 0)
 
     def _unpack(self, layout: str) -> tuple[Any, ...]:
         values = struct.unpack_from(f"<{layout}", self._data, self._at)
@@ -68,21 +107,34 @@ class _Reader:
         return values
 
     def _string(self) -> str:
-        (length,) = self._unpack("Q")
-        return str(self._unpack(f"{length}s")[0].decode(errors="replace"))
+        start = self._at + 8
+        self._at = start + _LENGTH(self._data, self._at)[0]
+        if self._at > len(self._data):
+            raise IndexError
+        return self._data[start : self._at].decode(errors="replace")
 
-    def _value(self) -> Any:
-        (kind,) = self._unpack("I")
-        if kind == _STRING:
-            return self._string()
-        if kind != _ARRAY:
-            return self._unpack(_NUMBERS[kind])[0]
+    def _read_array(self, key: str) -> None:
         kind, count = self._unpack("IQ")
+        self.header.metadata[key] = count
         if kind == _STRING:
-            length_at, data, at = struct.Struct("<Q").unpack_from, self._data, self._at
-            for _ in range(count):
-                at += 8 + length_at(data, at)[0]
-            self._at = at
+            self._skip_strings(count)
+        elif count <= LONGEST_KEPT_ARRAY:
+            self.header.metadata[key] = list(self._unpack(f"{count}{_NUMBERS[kind]}"))
         else:
             self._at += count * struct.calcsize(f"<{_NUMBERS[kind]}")
-        return None
+
+    def _skip_strings(self, count: int) -> None:
+        data, start = self._data, self._at
+        known: list[tuple[int, bytes]] = []
+        if count > LONGEST_KEPT_ARRAY:
+            known = _walked.setdefault((count, zlib.crc32(data[start : start + 4096])), [])
+        for length, ending in known:
+            if data[start + length - len(ending) : start + length] == ending:
+                self._at = start + length
+                return
+        at = start
+        for _ in range(count):
+            at += 8 + _LENGTH(data, at)[0]
+        self._at = at
+        if at < len(data):
+            known.append((at - start, data[max(start, at - 1024) : at]))

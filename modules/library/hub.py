@@ -1,18 +1,20 @@
-"""Asks the Hugging Face hub which files a model needs, and explains its refusals."""
+"""Asks the Hugging Face hub, or a mirror of it, about models, and explains its refusals."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 import httpx2
-from huggingface_hub import HfApi, RepoFile, constants, errors, hf_hub_url
+from huggingface_hub import HfApi, RepoFile, errors, get_session, hf_hub_url
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from loaders.errors import LoadstoneError
 from modules.library.address import Address
-from modules.library.catalog import preferred_gguf
-from modules.library.inspection import gguf_shards, is_chat_gguf
 
-_DESCRIPTIONS = (".json", ".jinja", ".model", ".tiktoken", "merges.txt", "vocab.txt")
+STALL_SECONDS = 60
+SEARCH_LIMIT = 20
+TOKEN_ADVICE = "Give one on the Download tab, or in HF_TOKEN."
+_UNAVAILABLE = (errors.HfHubHTTPError, httpx2.HTTPError, errors.OfflineModeIsEnabled, ValueError)
 
 
 @dataclass(frozen=True)
@@ -23,89 +25,96 @@ class RemoteFile:
     digest: str  # SHA-256 of the content for a large file, else its git blob id
 
 
-def list_needed_files(address: Address, endpoint: str | None = None) -> list[RemoteFile]:
-    hub = HfApi(endpoint=endpoint)
-    with explained(address, hub):
-        tree = hub.list_repo_tree(address.repo, revision=address.revision, recursive=True)
-        files = {file.path: file for file in tree if isinstance(file, RepoFile)}
-    return [
-        RemoteFile(
-            name,
-            hf_hub_url(address.repo, name, revision=address.revision, endpoint=endpoint),
-            files[name].size,
-            lfs.sha256 if (lfs := files[name].lfs) else files[name].blob_id,
+class Hub:
+    def __init__(self, endpoint: str | None = None, token: str | None = None) -> None:
+        """Unset, they come from HF_ENDPOINT, and from HF_TOKEN or the hub's own login."""
+        self._api = HfApi(endpoint=endpoint, token=token)
+
+    def search(self, words: str) -> list[tuple[str, int]]:
+        """Ids with their counts of downloads, most first."""
+        try:
+            found = self._api.list_models(search=words, sort="downloads", limit=3 * SEARCH_LIMIT)
+            # Quantised copies often name no task.
+            tasks = (None, "text-generation", "image-text-to-text")
+            chat = [(each.id, each.downloads or 0) for each in found if each.pipeline_tag in tasks]
+        except _UNAVAILABLE as error:
+            message = f"{self._api.endpoint} cannot be searched now. Paste a model's id or address."
+            raise LoadstoneError(message, "download_failed") from error
+        return chat[:SEARCH_LIMIT]
+
+    def branches(self, repo: str) -> list[str]:
+        """Empty where there is no list, as on many mirrors."""
+        try:
+            return [branch.name for branch in self._api.list_repo_refs(repo).branches]
+        except (*_UNAVAILABLE, KeyError):
+            return []
+
+    def files(self, address: Address) -> dict[str, RemoteFile]:
+        repo, revision, endpoint = address.repo, address.revision, self._api.endpoint
+        with self.explained(address):
+            return {
+                file.path: RemoteFile(
+                    file.path,
+                    hf_hub_url(repo, file.path, revision=revision, endpoint=endpoint),
+                    file.size,
+                    file.lfs.sha256 if file.lfs else file.blob_id,
+                )
+                for file in self._api.list_repo_tree(repo, revision=revision, recursive=True)
+                if isinstance(file, RepoFile)
+            }
+
+    def stream(self, file: RemoteFile, span: str = "") -> AbstractContextManager[httpx2.Response]:
+        """`span` is a range of bytes such as "100-", which a server may ignore."""
+        headers = build_hf_headers(token=self._api.token) | {"Accept-Encoding": "identity"}
+        if span:
+            headers["Range"] = f"bytes={span}"
+        return get_session().stream(
+            "GET", file.url, headers=headers, follow_redirects=True, timeout=STALL_SECONDS
         )
-        for name in choose_files(list(files), address)
-    ]
+
+    def read_start(self, file: RemoteFile, length: int) -> bytes:
+        data = bytearray()
+        with self.stream(file, f"0-{length - 1}" if length < file.size else "") as response:
+            for block in response.raise_for_status().iter_bytes():
+                data += block
+                if len(data) >= length:
+                    break
+        return bytes(data[:length])
+
+    @contextmanager
+    def explained(self, address: Address) -> Iterator[None]:
+        """Turns the hub's errors into ours. Their text can hold headers, so it is not repeated."""
+        repo = address.repo
+        try:
+            yield
+        except errors.RevisionNotFoundError as error:
+            others = f" It has: {', '.join(names)}." if (names := self.branches(repo)) else ""
+            message = f"{repo} has no branch {address.revision!r}.{others}"
+            raise LoadstoneError(message, "model_not_found") from error
+        except (errors.HfHubHTTPError, httpx2.HTTPStatusError) as error:
+            raise LoadstoneError(_refusal(repo, error.response), "download_failed") from error
+        except (httpx2.TransportError, errors.OfflineModeIsEnabled) as error:
+            raise LoadstoneError(
+                f"{self._api.endpoint} cannot be reached ({type(error).__name__}), so {repo} was "
+                "not downloaded. Check the connection; the download then resumes.",
+                "download_failed",
+            ) from error
+        except errors.HFValidationError as error:
+            raise LoadstoneError(f"{repo} is not a valid model id.", "invalid_request") from error
 
 
-def choose_files(names: list[str], address: Address) -> list[str]:
-    """One copy of the weights: safetensors, else one GGUF, else pickles. Never any code."""
-    if address.path.lower().endswith(".gguf"):
-        return _whole_gguf(address.path, names, address)
-    ggufs = [name for name in sorted(names) if is_chat_gguf(name)]
-    if in_folder := [name for name in ggufs if name.startswith(f"{address.path}/")]:
-        return _whole_gguf(preferred_gguf(in_folder), names, address)
-    top = [name for name in names if "/" not in name] if "config.json" in names else []
-    tensors = [name for name in top if name.endswith(".safetensors")]
-    weights = [name for name in tensors if name.startswith("model")] or tensors
-    if not weights and ggufs:
-        return _whole_gguf(preferred_gguf(ggufs), names, address)
-    weights = weights or [n for n in top if n.startswith("pytorch_model") and n.endswith(".bin")]
-    if not weights:
-        raise LoadstoneError(
-            f"{address.repo} has no model on its {address.revision} branch: no GGUF file, and no "
-            "config.json with weights. If it has other branches, name one as owner/name:branch.",
-            "model_unsupported",
-        )
-    return [name for name in top if name.endswith(_DESCRIPTIONS)] + weights
-
-
-def _whole_gguf(chosen: str, names: list[str], address: Address) -> list[str]:
-    shards = gguf_shards(chosen)
-    for shard in shards:
-        if shard not in names:
-            raise LoadstoneError(f"{address.repo} has no file {shard}.", "model_not_found")
-    return shards
-
-
-@contextmanager
-def explained(address: Address, hub: HfApi) -> Iterator[None]:
-    """Turns the hub's errors into ours. Their own text can hold headers, so it is not repeated."""
-    repo = address.repo
-    try:
-        yield
-    except errors.RevisionNotFoundError as error:
-        message = f"{repo} has no branch {address.revision!r}.{_branches(repo, hub)}"
-        raise LoadstoneError(message, "model_not_found") from error
-    except (errors.HfHubHTTPError, httpx2.HTTPStatusError) as error:
-        status = error.response.status_code
-        gated = error.response.headers.get("X-Error-Code") == "GatedRepo"
-        if status == 401 and gated:
-            message = f"{repo} is gated and needs a token. Set HF_TOKEN to one from your account."
-        elif status == 401:
-            message = f"The hub has no public model {repo}. Check the name, or set HF_TOKEN."
-        elif status == 403 and gated:
-            message = f"{repo} is gated. Accept its terms on its page, then try again."
-        elif status == 403:
-            message = f"The hub refuses {repo}. Check the name, and any terms on its page."
-        elif status == 404:
-            message = f"The hub has no model {repo}. Check the name."
-        else:
-            message = f"The hub answered {status} for {repo}. Try again later."
-        raise LoadstoneError(message, "download_failed") from error
-    except (httpx2.TransportError, errors.OfflineModeIsEnabled) as error:
-        raise LoadstoneError(
-            f"{hub.endpoint or constants.ENDPOINT} cannot be reached ({type(error).__name__}), so "
-            f"{repo} was not downloaded. Check the connection; the download then resumes.",
-            "download_failed",
-        ) from error
-    except errors.HFValidationError as error:
-        raise LoadstoneError(f"{repo} is not a valid model id.", "invalid_request") from error
-
-
-def _branches(repo: str, hub: HfApi) -> str:
-    try:
-        return f" It has: {', '.join(branch.name for branch in hub.list_repo_refs(repo).branches)}."
-    except (errors.HfHubHTTPError, httpx2.HTTPError):
-        return ""  # mirrors often have no list
+def _refusal(repo: str, response: httpx2.Response) -> str:
+    match response.status_code, response.headers.get("X-Error-Code") == "GatedRepo":
+        case 401, True:
+            return f"{repo} is gated and needs a token. {TOKEN_ADVICE}"
+        case 401, False:
+            return (
+                f"The hub has no public model {repo}. A private one needs a token. {TOKEN_ADVICE}"
+            )
+        case 403, True:
+            return f"{repo} is gated. Accept its terms on its page, then try again."
+        case 403, False:
+            return f"The hub refuses {repo}. Check the name, and accept any terms on its page."
+        case 404, _:
+            return f"The hub has no model {repo}. Check the name."
+    return f"The hub answered {response.status_code} for {repo}. Try again later."

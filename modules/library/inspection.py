@@ -1,20 +1,21 @@
 """Tells what a model is from its headers, and whether all of it is there. No weights are read."""
 
+import hashlib
 import re
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from loaders.errors import LoadstoneError
+from loaders.facts import ModelFacts
 from loaders.model_folder import damaged, read_json, read_tensor_table, weight_files
-from loaders.registry import ModelFacts
+from modules.library.facts import folder_facts, gguf_facts, not_for_chat
+from modules.library.formats import MARKERS, SIDE_FILES, Tensors
 from modules.library.gguf_header import read_gguf_header
 
 _SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5})(\.gguf)", re.IGNORECASE)
-# For checkpoints whose config does not say that they are quantised.
-_FORMAT_BY_TENSOR = {"qweight": "gptq", "q_weight": "exl2", "trellis": "exl3", "scales": "mlx"}
-_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "context_length")
+_PICKLED_MARKER = re.compile(rf"\b({'|'.join(MARKERS)})".encode())
+PICKLE_INDEX_LIMIT = 4 * 2**20
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,8 @@ class Model:
     name: str
     path: Path  # a folder, or a GGUF file (the first, if it is split)
     facts: ModelFacts
-    size: int
+    files: tuple[Path, ...] = ()  # its weights
+    size: int = 0
 
 
 def gguf_shards(name: str) -> list[str]:
@@ -34,80 +36,87 @@ def gguf_shards(name: str) -> list[str]:
 
 
 def gguf_stem(name: str) -> str:
-    return split[1] if (split := _SHARD.fullmatch(name)) else name[: -len(".gguf")]
+    if split := _SHARD.fullmatch(name):
+        return split[1]
+    return name[: -len(".gguf")] if name.lower().endswith(".gguf") else name
 
 
-def is_chat_gguf(name: str) -> bool:
-    """By name alone: a whole GGUF or its first part, and not a vision projector."""
-    is_first = name.lower().endswith(".gguf") and gguf_shards(name)[0] == name
-    return is_first and "mmproj" not in name.rpartition("/")[2].lower()
+def fingerprint(model: Model) -> str:
+    """Changes when any of its files does."""
+    files = sorted(model.path.iterdir()) if model.path.is_dir() else model.files
+    stats = [(file.name, file.stat()) for file in files if file.is_file() and file.name[0] != "."]
+    stamps = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]
+    return hashlib.sha256(ascii((str(model.path.resolve()), stamps)).encode()).hexdigest()[:16]
 
 
-def inspect_model(name: str, path: Path) -> Model:
+def inspect_model(name: str, path: Path, *, weights_needed: bool = True) -> Model:
     try:
-        return _inspect_folder(name, path) if path.is_dir() else _inspect_gguf(name, path)
+        if path.is_dir():
+            return _inspect_folder(name, path, weights_needed)
+        return _inspect_gguf(name, path)
     except OSError as error:
         raise LoadstoneError(f"{path} cannot be read: {error}", "model_damaged") from error
+    except (LookupError, TypeError, ValueError, AttributeError, zipfile.BadZipFile) as error:
+        raise damaged(path, f"has a damaged header ({error!r})") from error
+    except LoadstoneError as error:
+        if str(path.parent) in str(error):
+            raise
+        raise LoadstoneError(f"{path} cannot be used. {error}", error.code) from error
 
 
 def _inspect_gguf(name: str, path: Path) -> Model:
-    files = [path.with_name(shard) for shard in gguf_shards(path.name)]
+    files = tuple(path.with_name(shard) for shard in gguf_shards(path.name))
     for file in files:
         if not file.is_file():
             raise damaged(file, "is missing")
-    metadata, *_ = map(read_gguf_header, files)
-    architecture = str(metadata.get("general.architecture", "unknown"))
-    if architecture == "clip" or "adapter.type" in metadata:
-        raise _unsupported(f"{path} is a vision projector or an adapter, not a chat model.")
-    facts = ModelFacts("gguf", architecture, _context(metadata, [f"{architecture}.context_length"]))
-    return Model(name, files[0], facts, sum(file.stat().st_size for file in files))
+    header, *others = map(read_gguf_header, files)
+    if (parts := header.metadata.get("split.count", 0)) > len(files):
+        message = (
+            f"It is one of {parts} parts, whose names must end as in -00001-of-{parts:05}.gguf."
+        )
+        raise LoadstoneError(message, "model_damaged")
+    for other in others:
+        header.tensor_sizes |= other.tensor_sizes
+    size = sum(file.stat().st_size for file in files)
+    return Model(name, files[0], gguf_facts(header, size), files, size)
 
 
-def _inspect_folder(name: str, folder: Path) -> Model:
-    if not (folder / "config.json").is_file():
-        raise _unsupported(f"{folder} is not a model: it has no config.json and no GGUF file.")
+def _inspect_folder(name: str, folder: Path, weights_needed: bool) -> Model:
     config = read_json(folder / "config.json")
-    if isinstance(text_config := config.get("text_config"), dict):
-        config = text_config | config
-    files = weight_files(folder)
-    if not files:
+    if not config and (folder / "adapter_config.json").is_file():
+        raise not_for_chat("a LoRA adapter")
+    try:
+        files = tuple(weight_files(folder))
+    except LoadstoneError:
+        if weights_needed:
+            raise
+        files = ()
+    if not files and not config:
+        raise LoadstoneError("It has no config.json and no GGUF file.", "model_unsupported")
+    if not files and weights_needed:
         raise damaged(folder, "has no weights")
-    if files[0].suffix == ".bin":
-        _check_pickles(files)
-        stored_format = "pytorch"
+    side_files = {each: read_json(folder / each) for each in SIDE_FILES}
+    size = sum(file.stat().st_size for file in files)
+    if files and files[0].suffix != ".safetensors":
+        markers: Tensors = {name: {} for file in files for name in _pickled_markers(file)}
+        facts = folder_facts(config, side_files, markers, size, is_pickled=True)
     else:
-        endings = {key.rpartition(".")[2] for file in files for key in read_tensor_table(file)[0]}
-        quantised = (format_ for end, format_ in _FORMAT_BY_TENSOR.items() if end in endings)
-        stored_format = next(quantised, "safetensors")
-    facts = ModelFacts(
-        _declared_format(config) or stored_format,
-        str(config.get("model_type", "unknown")),
-        _context(config, _CONTEXT_KEYS),
-    )
-    return Model(name, folder, facts, sum(file.stat().st_size for file in files))
+        tensors: Tensors = {}
+        for file in files:
+            tensors |= read_tensor_table(file)[0]
+        facts = folder_facts(config, side_files, tensors)
+    return Model(name, folder, facts, files, size)
 
 
-def _declared_format(config: dict[str, Any]) -> str | None:
-    quantisation = config.get("quantization_config")
-    if not quantisation or not isinstance(quantisation, dict):
-        return None
-    return str(
-        quantisation.get("quant_method") or ("mlx" if "quantization" in config else "bitsandbytes")
-    )
-
-
-def _check_pickles(files: list[Path]) -> None:
-    """Torch saves a zip file, whose index is at the end."""
-    for path in files:
-        with path.open("rb") as file:
-            if file.read(2) in (b"PK", b"") and not zipfile.is_zipfile(file):
-                raise damaged(path, "is truncated")
-
-
-def _context(values: dict[str, Any], keys: Any) -> int | None:
-    lengths = (values.get(key) for key in keys)
-    return next((length for length in lengths if isinstance(length, int) and length > 0), None)
-
-
-def _unsupported(message: str) -> LoadstoneError:
-    return LoadstoneError(message, "model_unsupported")
+def _pickled_markers(path: Path) -> set[str]:
+    """Searches a pickle's bytes for tensors' names. It is never unpickled."""
+    with path.open("rb") as file:
+        if file.read(2) not in (b"PK", b""):
+            index = file.read(PICKLE_INDEX_LIMIT // 16)  # torch's format before 1.6
+        elif not zipfile.is_zipfile(file):
+            raise damaged(path, "is truncated")
+        else:
+            with zipfile.ZipFile(file) as archive:
+                inner = [name for name in archive.namelist() if name.endswith("data.pkl")]
+                index = archive.open(inner[0]).read(PICKLE_INDEX_LIMIT)
+    return {name.decode() for name in _PICKLED_MARKER.findall(index)}

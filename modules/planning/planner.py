@@ -1,86 +1,152 @@
 """Ranks the ways to run a model on a machine, each with its reason. A pure function."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import LoadOptions
-from loaders.registry import Fit, Hardware, LoaderSpec, Misfit, ModelFacts
+from loaders.facts import ModelFacts
+from loaders.hardware import Gpu, Hardware
+from loaders.registry import Fit, LoaderSpec, Misfit
+from loaders.settings import listed
+from modules.planning.fitting import Attempt, Fitter, Target
+from modules.planning.options import COMMON, Options
+from modules.planning.plan import Plan, make_plan
 
-DEFAULT_CONTEXT = 8192
+NOT_BUILT = "This version of Loadstone can plan this, but cannot run it yet."
+NOT_RUN_ON_GPU = "This loader has not yet been run on a GPU by Loadstone's tests."
 
 
 @dataclass(frozen=True)
-class Plan:
-    loader: LoaderSpec
-    repack: bool
-    ctx_size: int
-    threads: int
-    gpu_layers: int
-    reasons: tuple[str, ...]
+class Installation:
+    """What this machine has of a loader."""
+
+    problem: str | None = None  # why it cannot be used at all
+    unusable_gpus: Mapping[str, str] = field(default_factory=dict)  # a GPU's id, and why
 
 
 @dataclass(frozen=True)
 class Ranking:
     plans: tuple[Plan, ...]  # best first
-    rejected: dict[str, str]  # a loader's id, and why
+    rejected: dict[str, str]  # a loader's id and why, those that came closest first
+
+    @property
+    def main_objection(self) -> str:
+        return next((f"{loader}: {reason}" for loader, reason in self.rejected.items()), "")
 
 
 def rank_plans(
     model: ModelFacts,
     hardware: Hardware,
-    options: LoadOptions,
+    options: Options,
     specs: Sequence[LoaderSpec],
-    missing: Mapping[str, str],
+    installed: Mapping[str, Installation] | None = None,
 ) -> Ranking:
-    """`missing` names the loaders that are not installed, each with the reason."""
-    fits, rejected = [], {}
-    for spec in candidates(specs, options.loader):
-        verdict = _assess(spec, model, hardware, options)
-        if isinstance(verdict, Misfit):
-            rejected[spec.id] = verdict.reason
-        elif spec.id in missing:
-            rejected[spec.id] = missing[spec.id]
-        else:
-            fits.append((spec, verdict))
-    fits.sort(key=lambda pair: -pair[1].rank)
-    return Ranking(
-        tuple(_plan(spec, fit, model, hardware, options) for spec, fit in fits), rejected
-    )
-
-
-def candidates(specs: Sequence[LoaderSpec], wanted: str | None) -> list[LoaderSpec]:
-    chosen = [spec for spec in specs if wanted is None or spec.answers_to(wanted)]
-    if not chosen:
-        known = ", ".join(spec.id for spec in specs)
-        raise LoadstoneError(
-            f"There is no loader {wanted!r}. Choose from {known}.", "invalid_request"
-        )
-    return chosen
-
-
-def _assess(
-    spec: LoaderSpec, model: ModelFacts, hardware: Hardware, options: LoadOptions
-) -> Fit | Misfit:
-    if hardware.gpus and (options.gpu_layers or 0) > 0 and not spec.splits_layers:
-        return Misfit("It cannot be given a number of GPU layers, other than 0 or all.")
-    return spec.assess(model, hardware)
+    """Without `installed`, it plans as if every loader were."""
+    gpus = _allowed_gpus(hardware, options)
+    scored, rejected = [], {}
+    for spec in specs:
+        if options.get("loader", spec.id) == spec.id:
+            fitter = Fitter(spec, model, hardware, options)
+            result = _plan(fitter, gpus, None if installed is None else installed[spec.id])
+            if isinstance(result, Misfit):
+                rejected[spec.id] = result
+                continue
+            plan, rank = result
+            worth = (spec.offload_worth or 0.1) if gpus and plan.placement.uses_cpu else 1
+            scored.append((plan.fits, rank * worth, plan))
+    scored.sort(key=lambda entry: entry[:2], reverse=True)
+    closest = sorted(rejected, key=lambda loader: rejected[loader].is_about_format)
+    return Ranking(tuple(plan for *_, plan in scored), {k: rejected[k].reason for k in closest})
 
 
 def _plan(
-    spec: LoaderSpec, fit: Fit, model: ModelFacts, hardware: Hardware, options: LoadOptions
-) -> Plan:
-    reasons = [fit.reason]
-    trained = model.trained_context
-    ctx_size = options.ctx_size or min(trained or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
-    if trained and ctx_size > trained:
-        reasons.append(f"The model was trained on {trained} tokens, and may ramble beyond that.")
-    gpu_layers = -1 if options.gpu_layers is None else options.gpu_layers
-    if not hardware.gpus:
-        gpu_layers = 0
-        if options.gpu_layers:
-            reasons.append("No GPU was found, so every layer is on the CPU.")
-    if gpu_layers and not spec.has_run_on_gpu:
-        reasons.append("This loader has not yet been run on a GPU by Loadstone's tests.")
-    threads = options.threads or hardware.cpu_cores
-    return Plan(spec, fit.repack, ctx_size, threads, gpu_layers, tuple(reasons))
+    fitter: Fitter, gpus: tuple[Gpu, ...], installation: Installation | None
+) -> tuple[Plan, int] | Misfit:
+    spec, unusable = fitter.spec, installation.unusable_gpus if installation else {}
+    notes = [
+        f"Its build cannot use the {g.name}: {unusable[g.id]}" for g in gpus if g.id in unusable
+    ]
+    attempt = _best_attempt(fitter, tuple(gpu for gpu in gpus if gpu.id not in unusable), notes)
+    if isinstance(attempt, Misfit):
+        return attempt if attempt.is_about_format else Misfit(" ".join([*notes, attempt.reason]))
+    fit = attempt.target.fit
+    is_built = fit.is_built and spec.engine
+    if installation and (installation.problem or not is_built):
+        return Misfit(f"{installation.problem if is_built else NOT_BUILT} {spec.needs}".strip())
+    if fit.objection:
+        notes.append(fit.objection)
+    if not installation and spec.needs:
+        notes.append(spec.needs)
+    if not is_built:
+        notes.append(NOT_BUILT)
+    elif attempt.target.gpus and spec.engine and not spec.engine.has_run_on_gpu:
+        notes.append(NOT_RUN_ON_GPU)
+    return make_plan(fitter, attempt, notes), fit.rank
+
+
+def _best_attempt(fitter: Fitter, gpus: tuple[Gpu, ...], notes: list[str]) -> Attempt | Misfit:
+    """On the GPUs if that works, else on the CPU, which is added to `notes`."""
+    options = fitter.options
+
+    def best_on(groups: list[tuple[Gpu, ...]]) -> Attempt | Misfit:
+        verdicts = [(group, _assess(fitter, group)) for group in groups]
+        misfits = [verdict for _, verdict in verdicts if isinstance(verdict, Misfit)]
+        targets = [Target(group, fit) for group, fit in verdicts if isinstance(fit, Fit)]
+        return fitter.best(targets) if targets else misfits[0]
+
+    wants_gpu = options.get("gpu_layers") or "gpu_split" in options
+    if not gpus:
+        if wants_gpu:
+            notes.append("There is no GPU for it, so the GPU settings have no effect.")
+        return best_on([()])
+    on_gpus = best_on(_groups(gpus, "gpu_split" in options))
+    if wants_gpu or (isinstance(on_gpus, Attempt) and on_gpus.placement.fits):
+        return on_gpus
+    on_cpu = best_on([()])
+    if isinstance(on_cpu, Misfit) or not on_cpu.placement.fits:
+        return on_gpus
+    cause = on_gpus.reason if isinstance(on_gpus, Misfit) else "The GPU has too little memory."
+    notes.append(f"{cause} So it runs on the CPU.")
+    return on_cpu
+
+
+def _assess(fitter: Fitter, gpus: tuple[Gpu, ...]) -> Fit | Misfit:
+    spec, options = fitter.spec, fitter.options
+    fit = spec.assess(fitter.model, replace(fitter.hardware, gpus=gpus), options)
+    if isinstance(fit, Misfit):
+        return fit
+    if fit.objection and "loader" not in options:
+        return Misfit(fit.objection)
+    if foreign := [name for name in options if name not in COMMON and name not in spec.settings]:
+        return Misfit(f"It has no setting {listed(foreign, 'or')}.")
+    if options.get("cache_type", "f16") not in fit.cache_types:
+        offered = listed(fit.cache_types, "or")
+        return Misfit(f"Its cache for this model can be {offered}, not {options['cache_type']}.")
+    is_partial = 0 < options.get("gpu_layers", 0) < len(fitter.model.shape.layers)
+    if gpus and is_partial and not spec.offload_worth:
+        return Misfit("It cannot keep some layers on the CPU.")
+    return fit
+
+
+def _allowed_gpus(hardware: Hardware, options: Options) -> tuple[Gpu, ...]:
+    if options.get("gpu_layers") == 0:
+        return ()
+    if not (split := options.get("gpu_split")):
+        return hardware.gpus
+    if len(split) > len(hardware.gpus):
+        message = f"gpu_split names {len(split)} GPUs, and the machine has {len(hardware.gpus)}."
+        raise LoadstoneError(message, "invalid_request")
+    limits = zip(hardware.gpus, split, strict=False)
+    return tuple(
+        replace(g, free_mib=min(g.free_mib, round(gib * 1024))) for g, gib in limits if gib
+    )
+
+
+def _groups(gpus: tuple[Gpu, ...], as_given: bool) -> list[tuple[Gpu, ...]]:
+    """Each fast GPU alone, then ever more together. A slow one joins last."""
+    if as_given:
+        return [gpus]
+    ordered = sorted(gpus, key=lambda gpu: (gpu.has_slow_fp16, -gpu.free_mib))
+    alone = [(gpu,) for gpu in ordered if gpu.has_slow_fp16 == ordered[0].has_slow_fp16]
+    together = (ordered[:count] for count in range(2, len(gpus) + 1))
+    return [*alone, *(tuple(gpu for gpu in gpus if gpu in chosen) for chosen in together)]

@@ -55,6 +55,10 @@ class Backend(Protocol):
     def busy(self) -> bool:
         """Whether any request is unfinished."""
 
+    @property
+    def own_ram(self) -> int:
+        """The bytes that closing it would free."""
+
     def generate(self, request: Generate) -> Events:
         """Starts a reply. The result's `cancel` stops it."""
 

@@ -1,35 +1,59 @@
-"""Turns a model into a running worker: ranks the plans and tries each in a fresh process."""
+"""Turns a model into a running worker that has passed its self-check.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+Each plan is tried in a fresh process. What the check finds is remembered for the model's files,
+the loader's environment and the plan, so that a change to any of them is checked again.
+"""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Load, LoadOptions
-from loaders.registry import Hardware, LoaderSpec
+from loaders.hardware import Hardware
+from loaders.protocol import Load, Progress
 from modules.environments.loaders import LoaderEnvironments
-from modules.library.inspection import Model
-from modules.planning.planner import Plan, Ranking, rank_plans
+from modules.library.inspection import Model, fingerprint
+from modules.planning.gpus import variables_showing
+from modules.planning.options import Options
+from modules.planning.plan import Plan
 from modules.progress import Cancelled, Report
+from modules.serving.advisor import Advice, Advisor, refusal
 from modules.serving.backend import Backend
-from modules.serving.repack_cache import RepackCache
+from modules.serving.repack_cache import CONVERTER_VERSION, RepackCache
 from modules.serving.worker import WorkerBackend
+from modules.storage.records import Records
+
+MOST_TRIES = 3
+SHARE_AFTER_OVERFLOW = 0.85  # of what a plan that ran out of memory was thought to need
+FAULTS = {
+    "random": "Its output was close to random in the self-check.",
+    "broken": "Its output was not a number in the self-check.",
+    "crashed": "It crashed while loading.",
+}
+NEAR_RANDOM = (
+    "This model's output is close to random on every plan that was tried. "
+    "Its weights may be damaged or untrained."
+)
 
 
 @dataclass(frozen=True)
 class Loaded:
     model: Model
-    options: LoadOptions
+    options: Options  # as they were given
     plan: Plan
     backend: Backend
-    passed_over: dict[str, str]  # the loaders that were rejected or failed, and why
+    passed_over: dict[str, str]  # the better plans that failed or are not installed, and why
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()  # about the soundness of its replies
 
 
+@dataclass
 class Launch:
-    """One attempt to load a model, which another thread may cancel."""
+    """One request to load a model, which another thread may cancel."""
 
-    def __init__(self) -> None:
-        self.cancelled = False
-        self.worker: WorkerBackend | None = None
+    cancelled: bool = False
+    worker: WorkerBackend | None = None
+    failures: dict[str, str] = field(default_factory=dict)
 
     def cancel(self) -> None:
         self.cancelled = True
@@ -43,52 +67,136 @@ class Launch:
 
 @dataclass(frozen=True)
 class Launcher:
-    specs: Sequence[LoaderSpec]
-    hardware: Hardware
+    advisor: Advisor
+    probe: Callable[[], Hardware]
     environments: LoaderEnvironments
     repacks: RepackCache
-
-    def rank(self, model: Model, options: LoadOptions, *, as_if_installed: bool = False) -> Ranking:
-        """Raises if no loader will take the model."""
-        missing = {} if as_if_installed else self.environments.missing()
-        ranking = rank_plans(model.facts, self.hardware, options, self.specs, missing)
-        if not ranking.plans:
-            raise _no_loader(model, ranking.rejected, "model_unsupported")
-        return ranking
+    verdicts: Records
 
     def start(
         self,
         model: Model,
-        options: LoadOptions,
+        given: Options,
         launch: Launch,
         report: Report,
         on_crash: Callable[[Backend, str], None],
     ) -> Loaded:
-        ranking = self.rank(model, options)
-        failed: dict[str, str] = {}
-        for plan in ranking.plans:
-            python = self.environments.by_loader[plan.loader.id].python
-            launch.worker = worker = WorkerBackend(python, on_crash)
+        advice = self.advisor.advise(model, given, self.probe())
+        plans, near_random = self._worth_trying(advice, launch)
+        passed_over = {
+            k: v for k, v in advice.ranking.rejected.items() if k in self.environments.missing()
+        }
+
+        def loaded(plan: Plan, worker: Backend, *warnings: str) -> Loaded:
+            others = {name: why for name, why in launch.failures.items() if name != plan.summary}
+            return Loaded(model, given, plan, worker, others | passed_over, advice.notes, warnings)
+
+        for tries in range(1, MOST_TRIES + 1):
+            if not plans:
+                break
+            plan = plans.pop(0)
             try:
+                worker = self._open(model, plan, launch, report, on_crash)
+                if (verdict := self._check(model, plan, worker, report)) == "sound":
+                    return loaded(plan, worker)
+                if verdict == "random":
+                    near_random.append(plan)
+                    if near_random == [plan] and (not plans or tries == MOST_TRIES):
+                        return loaded(plan, worker, NEAR_RANDOM)
+                raise LoadstoneError(FAULTS[verdict])
+            except (LoadstoneError, OSError) as error:
                 launch.check()
-                self._load(worker, model, plan, report)
-                return Loaded(model, options, plan, worker, failed | ranking.rejected)
-            except BaseException as error:
-                worker.close()
-                launch.check()
-                if not isinstance(error, (LoadstoneError, OSError)):
-                    raise
-                if getattr(error, "code", None) == "model_damaged":
-                    raise  # no other loader would do better
-                failed[plan.loader.id] = str(error)
-        raise _no_loader(model, failed | ranking.rejected, "load_failed")
+                code = getattr(error, "code", None)
+                if code == "model_damaged":
+                    raise  # no other plan would do better
+                if code == "out_of_memory":
+                    plans = self._smaller(advice, plan) or plans
+                elif code == "worker_crashed":
+                    self.verdicts.set(self._key(model, plan), "crashed")
+                launch.failures[plan.summary] = str(error)
+        if not near_random:
+            raise refusal(model, launch.failures | passed_over, "load_failed")
+        worker = self._open(model, near_random[0], launch, report, on_crash)
+        return loaded(near_random[0], worker, NEAR_RANDOM)
 
-    def _load(self, worker: WorkerBackend, model: Model, plan: Plan, report: Report) -> None:
+    def _worth_trying(self, advice: Advice, launch: Launch) -> tuple[list[Plan], list[Plan]]:
+        """The plans to try, and those already known to give near-random output."""
+        plans, options = advice.loadable(), advice.options
+        if plans[0].placement.gpus and not {"gpu_layers", "gpu_split"} & options.keys():
+            # The likeliest cause of garbage is the GPU's kernels.
+            on_cpu = self.advisor.rank(
+                advice.model.facts, advice.hardware, {**options, "gpu_layers": 0}
+            )
+            plans = [*plans[: MOST_TRIES - 1], *(plan for plan in on_cpu.plans if plan.fits)]
+            plans = list({plan.summary: plan for plan in plans}.values())
+        known = [(plan, self.verdicts.get(self._key(advice.model, plan))) for plan in plans]
+        hopeful = [plan for plan, verdict in known if verdict not in FAULTS]
+        near_random = [plan for plan, verdict in known if verdict == "random"]
+        if "loader" in options or not (hopeful or near_random):
+            return plans, []  # an old verdict neither overrules the user nor strands a model
+        for plan, verdict in known:
+            if verdict in FAULTS:
+                launch.failures[plan.summary] = f"{FAULTS[verdict]} That was on an earlier load."
+        return hopeful, near_random
+
+    def _smaller(self, advice: Advice, failed: Plan) -> list[Plan]:
+        """Plans again, with less memory than the estimate that proved too low."""
+        placement, hardware = failed.placement, advice.hardware
+        limits = {use.gpu.id: use.total for use in placement.gpus if use.gpu}
+        gpus = tuple(
+            replace(gpu, free_mib=int(limits[gpu.id] * SHARE_AFTER_OVERFLOW))
+            if gpu.id in limits
+            else gpu
+            for gpu in hardware.gpus
+        )
+        ram = hardware.free_ram_mib if limits else int(placement.ram.total * SHARE_AFTER_OVERFLOW)
+        less = replace(hardware, gpus=gpus, free_ram_mib=ram)
+        return [
+            p for p in self.advisor.rank(advice.model.facts, less, advice.options).plans if p.fits
+        ]
+
+    def _open(
+        self,
+        model: Model,
+        plan: Plan,
+        launch: Launch,
+        report: Report,
+        on_crash: Callable[[Backend, str], None],
+    ) -> WorkerBackend:
+        if launch.worker:
+            launch.worker.close()
+        if launch.failures:
+            failed, why = list(launch.failures.items())[-1]
+            report(
+                Progress(f"Trying {plan.summary}, after {failed}", detail=why.partition("\n")[0])
+            )
+        assert plan.loader.engine
+        python, uses = self.environments.by_loader[plan.loader.id].python, plan.placement.gpus
+        variables = variables_showing(tuple(use.gpu for use in uses if use.gpu))
+        launch.worker = worker = WorkerBackend(python, variables, on_crash)
+        launch.check()
         path = self.repacks.gguf_for(model, worker.repack, report) if plan.repack else model.path
-        request = Load(plan.loader.engine, str(path), plan.ctx_size, plan.threads, plan.gpu_layers)
+        request = Load(
+            plan.loader.engine.module,
+            str(path),
+            plan.ctx_size,
+            plan.threads,
+            plan.cache_type,
+            cpu_layers=plan.placement.ram.layers,
+            gpu_layers=tuple(use.layers for use in uses),
+            settings=plan.settings,
+        )
         worker.load(request, report)
+        return worker
 
+    def _check(self, model: Model, plan: Plan, worker: WorkerBackend, report: Report) -> str:
+        key = self._key(model, plan)
+        if (verdict := self.verdicts.get(key)) != "sound":
+            report(Progress("Checking its output"))
+            self.verdicts.set(key, verdict := worker.check())
+        return str(verdict)
 
-def _no_loader(model: Model, reasons: dict[str, str], code: str) -> LoadstoneError:
-    lines = [f"  {loader}: {reason}" for loader, reason in reasons.items()]
-    return LoadstoneError("\n".join([f"{model.name} cannot be loaded.", *lines]), code)
+    def _key(self, model: Model, plan: Plan) -> str:
+        environment = self.environments.by_loader[plan.loader.id].folder.name
+        how = plan.repack and CONVERTER_VERSION, plan.cache_type, plan.settings, plan.where
+        return hashlib.sha256(ascii((fingerprint(model), environment, how)).encode()).hexdigest()

@@ -4,11 +4,14 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Generate, LoadOptions, Progress
+from loaders.hardware import Hardware
+from loaders.memory import MIB
+from loaders.protocol import Generate, Progress
 from modules.library.inspection import Model
+from modules.planning.options import Options, without_loader
 from modules.progress import Cancelled, Report
 from modules.serving.backend import Backend, Events
 from modules.serving.launcher import Launch, Launcher, Loaded
@@ -31,15 +34,17 @@ class ModelManager:
     def __init__(self, launcher: Launcher) -> None:
         self.status = Status()
         self.on_loaded: Callable[[Loaded], None] = lambda _: None
+        self.start_up_options: Options = {}
         self._launcher = launcher
+        self._displaced: Loaded | None = None  # by a request for a model that then failed to load
         self._turn = threading.RLock()  # held while the model changes, and to start a reply
         self._launches: list[Launch] = []  # running, or waiting for their turn
 
-    def load(self, model: Model, options: LoadOptions, report: Report | None = None) -> Loaded:
+    def load(self, model: Model, options: Options, report: Report | None = None) -> Loaded:
         """Replaces the loaded model, and any load in progress."""
         return self._load(self._announce(model, options), model, options, report)
 
-    def load_in_background(self, model: Model, options: LoadOptions) -> None:
+    def load_in_background(self, model: Model, options: Options) -> None:
         launch = self._announce(model, options)
 
         def run() -> None:
@@ -61,38 +66,87 @@ class ModelManager:
         with self._turn:
             self._replace(Status())
 
+    def hardware_for_next_load(self) -> Hardware:
+        """The machine, with the memory of the model that would be replaced counted as free."""
+        hardware, status = self._launcher.probe(), self.status
+        if status.state != "ready" or not status.loaded:
+            return hardware
+        held = {use.gpu.id: use.total for use in status.loaded.plan.placement.gpus if use.gpu}
+        gpus = tuple(
+            replace(gpu, free_mib=min(gpu.vram_mib, gpu.free_mib + held.get(gpu.id, 0)))
+            for gpu in hardware.gpus
+        )
+        ram = min(hardware.ram_mib, hardware.free_ram_mib + status.loaded.backend.own_ram // MIB)
+        return replace(hardware, gpus=gpus, free_ram_mib=ram)
+
     def report_failure(self, problem: str) -> None:
         """Shows why a model that was expected is not there."""
         self.status = Status("failed", problem=problem)
 
-    def generate(self, request: Generate, model: Model | None = None) -> tuple[Loaded, Events]:
+    def usual_options(self, model: Model) -> Options:
+        """The start-up flags, but for a loader that would not take this model."""
+        options = self.start_up_options
+        if self._launcher.advisor.advise(model, options, self._launcher.probe()).ranking.plans:
+            return options
+        return without_loader(options)
+
+    def generate(
+        self,
+        request: Generate,
+        model: Model | None = None,
+        is_abandoned: Callable[[], bool] = lambda: False,
+    ) -> tuple[Loaded, Events]:
         """Starts a reply, once any load has ended. Another `model` is loaded when replies end."""
-        while self._launches:
-            time.sleep(0.02)
+
+        def wait_while(condition: Callable[[], object]) -> None:
+            while condition():
+                if is_abandoned():
+                    raise Cancelled("The request")
+                time.sleep(0.02)
+
+        wait_while(lambda: self._launches)
         with self._turn:
-            loaded = self.status.loaded
+            loaded = self.status.loaded or self._displaced
             if model and not (loaded and loaded.model.path == model.path):
-                launch = self._enqueue()
-                while loaded and loaded.backend.busy and not launch.cancelled:
-                    time.sleep(0.02)
-                loaded = self._load(launch, model, LoadOptions(), None)
+                loaded = self._switch(loaded, model, wait_while)
             elif loaded is None:
                 raise LoadstoneError(self.status.problem or NO_MODEL, "no_model")
-            elif self.status.state == "crashed":
+            elif self.status.state != "ready":
                 loaded = self._load(self._enqueue(), loaded.model, loaded.options, None)
             return loaded, loaded.backend.generate(request)
 
-    def _announce(self, model: Model, options: LoadOptions) -> Launch:
-        self._launcher.rank(model, options)  # a model that no loader takes disturbs nothing
+    def _switch(
+        self, old: Loaded | None, model: Model, wait_while: Callable[[Callable[[], object]], None]
+    ) -> Loaded:
+        options, launch = self.usual_options(model), self._enqueue()
+        try:
+            wait_while(lambda: old and old.backend.busy and not launch.cancelled)
+        except Cancelled:
+            self._launches.remove(launch)
+            raise
+        try:
+            return self._load(launch, model, options, None)
+        except LoadstoneError:
+            if self.status.state == "failed":
+                self._displaced = old
+            raise
+
+    def _announce(self, model: Model, options: Options) -> Launch:
+        if not self._launches:  # or the memory of a load in progress would count as taken
+            self._check_loadable(model, options)
         self.cancel_load()
         return self._enqueue()
+
+    def _check_loadable(self, model: Model, options: Options) -> None:
+        """A model that no loader takes, or that does not fit, leaves the loaded one alone."""
+        self._launcher.advisor.advise(model, options, self.hardware_for_next_load()).loadable()
 
     def _enqueue(self) -> Launch:
         self._launches.append(launch := Launch())
         return launch
 
     def _load(
-        self, launch: Launch, model: Model, options: LoadOptions, report: Report | None
+        self, launch: Launch, model: Model, options: Options, report: Report | None
     ) -> Loaded:
         def track(progress: Progress) -> None:
             launch.check()
@@ -103,14 +157,13 @@ class ModelManager:
         with self._turn:
             try:
                 launch.check()
-                self._launcher.rank(model, options)
+                self._check_loadable(model, options)
                 self._replace(Status("loading", model, Progress("Starting")))
                 loaded = self._launcher.start(model, options, launch, track, self._crashed)
                 self._launches.remove(launch)
-                if launch.cancelled:  # too late to interrupt the load, but the worker is gone
-                    loaded.backend.close()
-                    launch.check()
+                launch.check()  # too late to interrupt the load, but the worker is gone
             except BaseException as error:
+                launch.cancel()
                 if launch in self._launches:
                     self._launches.remove(launch)
                 if self.status.state == "loading":
@@ -122,7 +175,7 @@ class ModelManager:
             return loaded
 
     def _replace(self, status: Status) -> None:
-        previous, self.status = self.status.loaded, status
+        previous, self.status, self._displaced = self.status.loaded, status, None
         if previous:
             previous.backend.close()
 

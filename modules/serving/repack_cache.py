@@ -8,7 +8,7 @@ from pathlib import Path
 from loaders.errors import LoadstoneError
 from loaders.protocol import Progress, Repack
 from modules.library.gguf_header import read_gguf_header
-from modules.library.inspection import Model
+from modules.library.inspection import Model, fingerprint
 from modules.locks import locked
 from modules.progress import Report, format_size
 
@@ -23,15 +23,12 @@ class RepackCache:
         self, model: Model, write: Callable[[Repack, Report], None], report: Report
     ) -> Path:
         source = model.path.resolve()
-        files = [(file.name, file.stat()) for file in sorted(source.iterdir()) if file.is_file()]
-        stamps = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files if name[0] != "."]
-        stem = _digest(str(source))
-        target = self._folder / f"{stem}-{_digest(CONVERTER_VERSION, stamps)}.gguf"
+        stem = _stem(source)
+        target = self._folder / f"{stem}-{fingerprint(model)}-{CONVERTER_VERSION}.gguf"
         waiting = Progress("Waiting for another Loadstone to repack this model")
         with locked(self._folder / f"{stem}.lock", lambda: report(waiting)):
             if not _is_whole(target):
-                for outdated in self._folder.glob(f"{stem}-*"):
-                    outdated.unlink()
+                self.remove(source)
                 self._check_space(model.size)
                 partial = target.with_suffix(".partial")
                 try:
@@ -40,6 +37,10 @@ class RepackCache:
                 finally:
                     partial.unlink(missing_ok=True)
         return target
+
+    def remove(self, source: Path) -> None:
+        for copy in self._folder.glob(f"{_stem(source)}-*"):
+            copy.unlink()
 
     def _check_space(self, needed: int) -> None:
         if needed > (free := shutil.disk_usage(self._folder).free):
@@ -58,5 +59,5 @@ def _is_whole(gguf: Path) -> bool:
     return True
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
+def _stem(source: Path) -> str:
+    return hashlib.sha256(ascii(str(source)).encode()).hexdigest()[:16]

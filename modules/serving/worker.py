@@ -12,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, cast
 
+import psutil
+
 from loaders import protocol
 from loaders.protocol import Capabilities, Failure, Final
 from modules.paths import ROOT
@@ -19,6 +21,7 @@ from modules.progress import Report
 from modules.serving.backend import Events
 
 LOG_TAIL_LINES = 12
+KILLED = -9
 # -I keeps the app's packages and the working folder off the worker's path.
 _START = "import sys; sys.path.insert(0, sys.argv[1]); import loaders.runtime.worker as w; w.main()"
 _QUIET = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -29,14 +32,19 @@ log = logging.getLogger("loadstone.worker")
 class WorkerBackend:
     capabilities: Capabilities
 
-    def __init__(self, python: Path, on_crash: Callable[["WorkerBackend", str], None]) -> None:
+    def __init__(
+        self,
+        python: Path,
+        variables: dict[str, str],
+        on_crash: Callable[["WorkerBackend", str], None],
+    ) -> None:
         self._on_crash = on_crash
         self._process = subprocess.Popen(
             [python, "-I", "-X", "utf8", "-c", _START, ROOT],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=_QUIET | dict(os.environ),
+            env=_QUIET | dict(os.environ) | variables,
         )
         self._input = cast(IO[bytes], self._process.stdin)
         self._lock = threading.Lock()  # over _pending and _ending
@@ -52,11 +60,22 @@ class WorkerBackend:
     def busy(self) -> bool:
         return bool(self._pending)
 
+    @property
+    def own_ram(self) -> int:
+        try:
+            memory = psutil.Process(self._process.pid).memory_info()
+        except psutil.Error:
+            return 0
+        return int(memory.rss - getattr(memory, "shared", 0))  # mapped files count as free already
+
     def repack(self, request: protocol.Repack, report: Report) -> None:
         self._wait_for(request, report)
 
     def load(self, request: protocol.Load, report: Report) -> None:
         self.capabilities = cast(Capabilities, self._wait_for(request, report))
+
+    def check(self) -> str:
+        return cast(protocol.Checked, self._wait_for(protocol.Check(), lambda _: None)).verdict
 
     def render(self, request: protocol.Render) -> protocol.Rendered:
         return cast(protocol.Rendered, self._wait_for(request, lambda _: None))
@@ -112,9 +131,11 @@ class WorkerBackend:
             self._input.close()
         self._log_reader.join(2)
         if not self._ending:
-            message = _describe_crash(self._process.wait(), list(self._log_tail))
+            status = self._process.wait()
+            message = _describe_crash(status, list(self._log_tail))
+            lacked_memory = status == KILLED or "out of memory" in message.lower()
             self._on_crash(self, message)  # first, so that a retry finds the manager knowing
-            self._end(Failure(message, "worker_crashed"))
+            self._end(Failure(message, "out_of_memory" if lacked_memory else "worker_crashed"))
 
     def _drain_log(self) -> None:
         with cast(IO[bytes], self._process.stderr) as errors:
@@ -133,7 +154,7 @@ class WorkerBackend:
 
 def _describe_crash(status: int, tail: list[str]) -> str:
     cause = f"exit status {status}"
-    if status == -9:
+    if status == KILLED:
         cause = "killed, which often means that memory ran out"
     elif status < 0:
         cause = signal.strsignal(-status) or cause

@@ -61,7 +61,7 @@ class ChatTab:
         views = [self.transcript, self.chats]
         at_place = {"js": "() => loadstone.place()", **QUIET}
         page.load(self._open, self.place, views, **at_place)
-        restore = "(text) => text || loadstone.draft() || ''"
+        restore = "(text) => text || loadstoneDraft.saved() || ''"
         page.load(None, self._composer, self._composer, js=restore, **QUIET)
         self._stop_button.click(self._stop, self.place, **at_place)
         gr.on([self.chats.click, self.transcript.click], self._act, None, views, **QUIET)
@@ -70,8 +70,8 @@ class ChatTab:
             [self._composer.submit, self._send_button.click],
             self._send,
             [self._composer, self.place],
-            [*views, self._composer],
-            js="(text) => [text, loadstone.place()]",
+            views,
+            js="() => [loadstoneDraft.take(), loadstone.place()]",
             **QUIET,
         )
 
@@ -81,20 +81,21 @@ class ChatTab:
         changed = transcript["stamp"] != place.stamp
         return transcript if changed else gr.skip(), self._draw_chats(place), self._draw_notice()
 
-    async def _open(self, place_text: str) -> AsyncIterator[tuple[Any, ...]]:
-        async for views in self._follow(Place.parse(place_text)):
-            yield views
+    async def _open(self, place_text: str) -> tuple[Any, ...]:
+        """A running reply is left to the page's refresh: a browser allows only six streams."""
+        return await anext(self._follow(Place.parse(place_text)))
 
     async def _send(self, text: str, place_text: str) -> AsyncIterator[tuple[Any, ...]]:
-        place, draft = Place.parse(place_text), gr.skip()
-        if text.strip():
-            with errors_shown():
-                send = self._conversations.send
-                place.chat = await asyncio.to_thread(send, place.chat, place.last, text)
-                draft = gr.update(value="")  # only now: a message that was refused stays
-        async for views in self._follow(place):
-            yield *views, draft
-            draft = gr.skip()
+        if not text.strip():
+            yield gr.skip(), gr.skip()
+            return
+        place, outcome = Place.parse(place_text), "refused"
+        with errors_shown():
+            send = self._conversations.send
+            place.chat = await asyncio.to_thread(send, place.chat, place.last, text)
+            outcome = "sent"
+        async for views in self._follow(place, draft=outcome):
+            yield views
 
     async def _act(self, event: gr.EventData) -> AsyncIterator[tuple[Any, ...]]:
         place = Place.parse(event.place)
@@ -118,12 +119,12 @@ class ChatTab:
         self._services.downloads.start(STARTER, then=self._services.load_path)
         return self._draw_notice()
 
-    async def _follow(self, place: Place) -> AsyncIterator[tuple[Any, ...]]:
+    async def _follow(self, place: Place, **facts: str) -> AsyncIterator[tuple[Any, ...]]:
         """Takes the page to a place, and redraws it for as long as a reply is being written."""
         if place.chat and not self._services.store.chat(place.chat):
             place = Place()
         transcript = await asyncio.to_thread(self._draw_transcript, place)
-        yield transcript | {"go": True}, self._draw_chats(place)
+        yield transcript | {"go": True, **facts}, self._draw_chats(place)
         while transcript["replying"]:
             await asyncio.sleep(FRAME_SECONDS)
             shown, transcript = transcript, await asyncio.to_thread(self._draw_transcript, place)

@@ -1,61 +1,110 @@
-"""The Download tab."""
+"""The Download tab: find a model, see whether it will run here, and queue it."""
 
+import os
 from typing import Any
 
 import gradio as gr
 
+from loaders.errors import LoadstoneError
+from loaders.hardware import Hardware
 from modules.library.address import Address, parse_address
+from modules.library.offers import Offer, list_offers
 from modules.services import Services
 from modules.ui.panel import QUIET, Content, content, errors_shown, macros, panel
 
 
 class DownloadTab:
     def __init__(self, services: Services) -> None:
-        self._services = services
+        self._services, self._downloads = services, services.downloads
         with gr.Column(elem_classes=["sheet", "narrow"]):
             with gr.Column(elem_classes="card"):
                 gr.Markdown(
                     "## Download from Hugging Face\n"
-                    "Give a model's id, `id:branch`, or the address of its page or of a GGUF file."
+                    "Search by name, or paste an id, `id:branch`, or the address of a page or file."
                 )
                 with gr.Row(elem_id="download-form"):
-                    self._address = gr.Textbox(
+                    self._wanted = gr.Textbox(
                         label="Model to download",
                         show_label=False,
                         placeholder="HuggingFaceTB/SmolLM2-360M-Instruct",
                         max_lines=1,
                         container=False,
                     )
-                    self._button = gr.Button("Download", variant="primary", scale=0)
-            self.downloads = panel("downloads")
+                    self._button = gr.Button("Find", variant="primary", scale=0)
+            self.queue = panel("downloads")
+            self._found = panel("found")
+            self._token = panel("token")
 
-    def connect(self) -> None:
-        outputs = [self._address, self.downloads]
-        gr.on(
-            [self._address.submit, self._button.click], self._start, self._address, outputs, **QUIET
-        )
-        self.downloads.click(self._act, None, self.downloads, **QUIET)
+    def connect(self, tab: gr.Tab) -> None:
+        tab.select(self._draw_token, None, self._token, **QUIET)
+        asking = [self._wanted.submit, self._button.click]
+        gr.on(asking, self._find, self._wanted, self._found, **QUIET)
+        self._found.click(self._act_on_found, None, self._found, **QUIET)
+        self.queue.click(self._act_on_queue, None, self.queue, **QUIET)
+        self._token.click(self._set_token, None, self._token, **QUIET)
 
     def refresh(self) -> Content:
-        return content(map(macros("downloads").download, self._services.downloads.all()))
+        return content(map(macros("downloads").download, self._downloads.all()))
 
-    def _start(self, text: str | None) -> tuple[Any, Content]:
-        draft = gr.skip()
-        with errors_shown():
-            self._services.downloads.start(parse_address(text or ""))
-            draft = gr.update(value="")
-        return draft, self.refresh()
+    def _find(self, text: str | None) -> Any:
+        draw, text, hub = macros("downloads"), (text or "").strip(), self._services.own_models.hub
+        yield content([draw.waiting()])
+        try:
+            if text and "/" not in text:
+                yield content([draw.results(text, hub.search(text))])
+                return
+            address = parse_address(text)
+            offers, hardware = (
+                list_offers(hub, address),
+                self._services.manager.hardware_for_next_load(),
+            )
+            rows = [(offer, *self._outlook(offer, hardware)) for offer in offers]
+            yield content([draw.offers(address.repo, rows)], reveal=True)
+        except LoadstoneError as error:
+            yield content([draw.failure(str(error))])
 
-    def _act(self, event: gr.EventData) -> Content:
-        downloads = self._services.downloads
-        address = Address(*event.subject.split(":", 2))
+    def _outlook(self, offer: Offer, hardware: Hardware) -> tuple[str, str]:
+        """good, tight or bad, and what would happen here."""
+        if offer.facts is None:
+            return "bad", offer.problem
+        ranking = self._services.advisor.rank(offer.facts, hardware, {})
+        if not ranking.plans:
+            return "bad", f"Will not run here. {ranking.main_objection}"
+        best = ranking.plans[0]
+        if not best.fits:
+            return "bad", f"Too large for this machine. {best.shortfall}"
+        fits = " ".join([f"Fits: {best.summary}.", *best.given_up.values()])
+        return "tight" if best.given_up else "good", fits
+
+    def _act_on_found(self, event: gr.EventData) -> Any:
+        if event.action == "look":
+            yield from self._find(event.subject)
+            return
         with errors_shown():
-            if event.action == "cancel":
-                downloads.cancel(address)
-            elif event.action == "resume":
-                downloads.start(address)
-            else:
-                for download in downloads.all():
-                    if download.address == address and download.path:
+            self._downloads.start(Address.from_key(event.subject))
+        yield gr.skip()
+
+    def _act_on_queue(self, event: gr.EventData) -> Content:
+        downloads, address = self._downloads, Address.from_key(event.subject)
+        actions = {"pause": downloads.pause, "resume": downloads.start, "cancel": downloads.cancel}
+        with errors_shown():
+            if action := actions.get(event.action):
+                action(address)
+            for download in downloads.all():
+                if download.address == address and download.path:
+                    if event.action == "load":
                         self._services.load_path(download.path)
+                    elif event.action == "delete":
+                        self._services.delete_model(download.path)
         return self.refresh()
+
+    def _set_token(self, event: gr.EventData) -> Content:
+        with errors_shown():
+            self._services.own_models.set_token(
+                event.form["token"] if event.action == "save" else ""
+            )
+        return self._draw_token()
+
+    def _draw_token(self) -> Content:
+        has_token = self._services.own_models.has_token
+        return content([macros("downloads").token(has_token, "HF_TOKEN" in os.environ)], fresh=True)

@@ -1,63 +1,61 @@
-"""The Models tab: what is loaded and why, the library, and the load settings."""
+"""The Models tab: what is loaded and why, the library and its folders, and the load settings."""
 
 from typing import Any
 
 import gradio as gr
 
-from loaders.protocol import LoadOptions
-from loaders.settings import Setting, declared, updated
 from modules.library.inspection import Model
 from modules.services import Services
 from modules.ui.panel import QUIET, Content, content, errors_shown, macros, panel
-
-AUTOMATIC = "Automatic"
+from modules.ui.settings_panel import SettingsPanel
 
 
 class ModelsTab:
     def __init__(self, services: Services) -> None:
         self._services = services
         with gr.Row(elem_classes="sheet"):
-            with gr.Column(scale=5, min_width=320):
+            with gr.Column(min_width=320):
                 self.current = panel("current")
-                self.library = panel("library")
-            with gr.Column(scale=2, min_width=260):
-                with gr.Column(elem_classes="card"):
-                    gr.Markdown("## Settings for the next load")
-                    self._controls = {
-                        name: self._control(name, setting)
-                        for name, setting in declared(LoadOptions).items()
-                    }
-                self._loaders = panel("loaders")
+                self._library = panel("library")
+            with gr.Column(min_width=320):
+                self._settings = SettingsPanel(services)
 
     def connect(self, tab: gr.Tab) -> None:
-        tab.select(self._draw_tab, None, [self.library, self._loaders], **QUIET)
-        self.current.click(self._act, None, self.current, **QUIET)
-        self.library.click(self._load, list(self._controls.values()), self.current, **QUIET)
+        settings = self._settings.view
+        tab.select(self._open, None, [self._library, settings], **QUIET)
+        self.current.click(self._act_on_current, None, self.current, **QUIET)
+        self._library.click(self._act_on_library, None, [self._library, settings], **QUIET)
+        settings.click(self._settings.act, None, settings, **QUIET)
 
     def refresh(self) -> Content:
         return content([macros("models").current(self._services.manager.status)])
 
-    def _control(self, name: str, setting: Setting) -> gr.Dropdown | gr.Textbox:
-        label = name.replace("_", " ").replace("ctx", "context").capitalize().replace("Gpu", "GPU")
-        if name == "loader":
-            choices = [AUTOMATIC, *(spec.id for spec in self._services.launcher.specs)]
-            return gr.Dropdown(choices, value=AUTOMATIC, label=label, info=setting.help)
-        return gr.Textbox(label=label, info=setting.help, placeholder=AUTOMATIC, max_lines=1)
-
-    def _load(self, event: gr.EventData, *values: Any) -> Content:
-        given = {
-            name: value
-            for name, value in zip(self._controls, values, strict=True)
-            if value and value.strip() not in ("", AUTOMATIC)
-        }
+    def _open(self) -> tuple[Content, Any]:
+        settings = gr.skip()
         with errors_shown():
-            library = self._services.library
-            if not (model := library.named(event.subject)):
-                raise library.not_found(event.subject)
-            self._services.manager.load_in_background(model, updated(LoadOptions(), given))
-        return self.refresh()
+            settings = self._settings.open(self._services.manager.status.model)
+        return self._draw_library(), settings
 
-    def _act(self, event: gr.EventData) -> Content:
+    def _act_on_library(self, event: gr.EventData) -> tuple[Any, Any]:
+        services, library = self._services, self._services.library
+        with errors_shown():
+            if event.action in ("load", "select"):
+                if not (model := library.named(event.subject)):
+                    raise library.not_found(event.subject)
+                if event.action == "load":
+                    services.load(model)
+                return gr.skip(), self._settings.open(model) | {"reveal": event.action == "select"}
+            if event.action == "delete" and (path := library.paths().get(event.subject)):
+                services.delete_model(path)
+                return self._open()
+            if event.action == "add-folder":
+                services.add_folder(event.subject or event.form["folder"])
+            elif event.action == "remove-folder":
+                services.remove_folder(event.subject)
+            return self._draw_library(), gr.skip()
+        return gr.skip(), gr.skip()
+
+    def _act_on_current(self, event: gr.EventData) -> Content:
         manager = self._services.manager
         with errors_shown():
             if event.action == "cancel":
@@ -68,11 +66,12 @@ class ModelsTab:
                 manager.load_in_background(loaded.model, loaded.options)
         return self.refresh()
 
-    def _draw_tab(self) -> tuple[Content, Content]:
-        draw, library, launcher = macros("models"), self._services.library, self._services.launcher
-        entries = library.scan()
-        usable = [entry for entry in entries if isinstance(entry, Model)]
-        broken = [entry for entry in entries if not isinstance(entry, Model)]
-        environments = launcher.environments
-        loaders = draw.loaders(launcher.specs, environments.by_loader, environments.missing())
-        return content([draw.library(usable, broken, library.folders)]), content([loaders])
+    def _draw_library(self) -> Content:
+        draw, services, library = macros("models"), self._services, self._services.library
+        entries = sorted(library.scan(), key=lambda entry: not isinstance(entry, Model))
+        parts = [
+            draw.library(entries, services.own_models.owns),
+            draw.folders(library.folders, services.added_folders, library.offers()),
+            draw.loaders(services.specs, services.environments.status),
+        ]
+        return content(parts, fresh=True)

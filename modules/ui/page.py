@@ -40,7 +40,7 @@ def mount_page(app: FastAPI, services: Services, scratch: str, telemetry: Any) -
         theme=theme,
         css=code_styles(),
         css_paths=sorted(STATIC.glob("*.css")),
-        head=f"<script>{(STATIC / 'panel.js').read_text(encoding='utf-8')}</script>",
+        head="".join(f"<script>{file.read_text('utf-8')}</script>" for file in STATIC.glob("*.js")),
         favicon_path=str(STATIC / "icon.svg"),
         footer_links=[],
         run_history=False,
@@ -60,11 +60,11 @@ def _build(services: Services) -> gr.Blocks:
                 chat = ChatTab(services)
             with gr.Tab("Models") as models_tab:
                 models = ModelsTab(services)
-            with gr.Tab("Download"):
+            with gr.Tab("Download") as download_tab:
                 download = DownloadTab(services)
         chat.connect(page)
         models.connect(models_tab)
-        download.connect()
+        download.connect(download_tab)
 
         def refresh(place: str) -> tuple[Any, ...]:
             pill = content([macros("models").pill(services.manager.status)])
@@ -74,7 +74,7 @@ def _build(services: Services) -> gr.Blocks:
             [page.load, gr.Timer(REFRESH_SECONDS).tick],
             refresh,
             chat.place,
-            [status, chat.transcript, chat.chats, chat.notice, models.current, download.downloads],
+            [status, chat.transcript, chat.chats, chat.notice, models.current, download.queue],
             js="() => loadstone.place()",
             queue=False,
             **QUIET | {"trigger_mode": "once"},

@@ -41,7 +41,11 @@ def panel(name: str, **options: Any) -> gr.HTML:
 
 
 def content(parts: Iterable[str], **facts: Any) -> Content:
-    """A panel's value. The time lets the page ignore one that arrives after a newer."""
+    """A panel's value. The time lets the page ignore one that arrives after a newer.
+
+    `fresh` overwrites what the user typed in it, `partial` keeps the parts beyond these, and
+    `reveal` scrolls to it.
+    """
     return {"parts": [str(part) for part in parts], "drawn_at": time.time(), **facts}
 
 
@@ -53,7 +57,7 @@ def macros(name: str) -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(markdown=render_markdown, size=format_size)
+    environment.filters.update(markdown=render_markdown, size=format_size, grouped="{:,}".format)
     return environment.get_template(f"{name}.html").module
 
 

@@ -9,6 +9,7 @@ from modules.chat import conversations as module
 from modules.chat.conversations import Conversations
 from modules.chat.store import ChatStore
 from modules.serving.backend import Events
+from modules.storage.database import Database
 from tests.support.product import wait_until
 
 
@@ -20,14 +21,16 @@ class App:
     """Conversations over a real store, with the test in the model's place."""
 
     def __init__(self, path):
-        self.store = ChatStore(path)
+        self.store = ChatStore(Database(path))
         self.chats = Conversations(self.store, self, Sampling())
         self.started = queue.SimpleQueue()
 
     def generate(self, request):
         events = Events(lambda: events.put(done("cancelled")))
         self.started.put((request, events))
-        return Fields(model=Fields(name="m"), plan=Fields(loader=Fields(id="l"))), events
+        return Fields(
+            model=Fields(name="m"), warnings=(), plan=Fields(loader=Fields(id="l"))
+        ), events
 
     def send(self, text, chat_id=None):
         chat_id = self.chats.send(chat_id, self.last(chat_id).id if chat_id else None, text)

@@ -17,7 +17,7 @@ from loaders.registry import Build, Compile, find_loaders
 from modules.environments.environment import Environment
 from modules.environments.loaders import LoaderEnvironments
 from modules.paths import ROOT, cache_folder
-from modules.planning.hardware import probe_hardware
+from modules.planning.probe import probe_hardware
 from requirements.update import GPU_RUNTIME
 
 
@@ -112,7 +112,9 @@ def pins_of(name):
     return {canonicalize_name(pin.name): str(pin.specifier).removeprefix("==") for pin in applying}
 
 
-@pytest.mark.parametrize("name", ["app", "dev", *(spec.id for spec in find_loaders())])
+@pytest.mark.parametrize(
+    "name", ["app", "dev", *(spec.id for spec in find_loaders() if spec.engine)]
+)
 def test_an_environment_holds_exactly_its_pins(name):
     loaders = LoaderEnvironments(find_loaders(), probe_hardware(), cache_folder()).by_loader
     environment = loaders.get(name) or Environment(

@@ -7,14 +7,14 @@ import psutil
 import pytest
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Delta, Generate, LoadOptions, Message, Sampling
+from loaders.protocol import Delta, Generate, Message, Sampling
 from modules.progress import Cancelled
 from modules.services import Services
 from tests.support.engines import repacked
 from tests.support.product import wait_until
 from tests.support.tiny import edit_json
 
-OPTIONS = LoadOptions(threads=1)
+OPTIONS = {"threads": 1}
 
 
 @pytest.fixture
@@ -76,7 +76,7 @@ def test_a_refused_repack_goes_on_with_transformers_and_says_why(services, load,
     edit_json(folder / "config.json", hidden_act="gelu")
     loaded = load(folder)
     assert loaded.plan.loader.id == "transformers"
-    assert "hidden_act='gelu'" in loaded.passed_over["llama.cpp"]
+    assert "hidden_act='gelu'" in "".join(loaded.passed_over.values())
     assert text_of(start(services))
 
 

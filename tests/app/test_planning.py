@@ -2,11 +2,11 @@ import os
 from dataclasses import replace
 
 import pytest
+from modules.planning.hardware import count_cores, find_amd_gpus, parse_nvidia_gpus
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import LoadOptions
 from loaders.registry import Gpu, Hardware, ModelFacts, find_loaders
-from modules.planning.hardware import count_cores, find_amd_gpus, parse_nvidia_gpus
 from modules.planning.planner import rank_plans
 
 LLAMA = ModelFacts("safetensors", "llama", 131_072)

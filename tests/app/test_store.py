@@ -4,8 +4,9 @@ from contextlib import closing
 import pytest
 
 from loaders.errors import LoadstoneError
-from modules.chat import migrations
 from modules.chat.store import ChatStore
+from modules.storage import migrations
+from modules.storage.database import Database
 
 
 @pytest.fixture
@@ -28,13 +29,12 @@ def chat_of(store, *texts):
 
 def test_text_comes_back_as_it_went_in(path):
     texts = ["'); DROP TABLE chats; --", "a\0b", "🦊\r\n", "007"]
-    with closing(ChatStore(path)) as store:
-        chat_id = chat_of(store, *texts)
-    assert [message.content for message in ChatStore(path).branch(chat_id)] == texts
+    chat_id = chat_of(ChatStore(Database(path)), *texts)
+    assert [message.content for message in ChatStore(Database(path)).branch(chat_id)] == texts
 
 
 def test_a_sibling_replaces_a_message_on_show_and_keeps_it_stored(path):
-    store = ChatStore(path)
+    store = ChatStore(Database(path))
     chat_id = chat_of(store, "question", "first")
     store.append(chat_id, store.branch(chat_id)[0].id, "assistant", "second")
     assert [message.content for message in store.branch(chat_id)] == ["question", "second"]
@@ -42,7 +42,7 @@ def test_a_sibling_replaces_a_message_on_show_and_keeps_it_stored(path):
 
 
 def test_a_very_long_chat_is_read_by_its_end_and_deleted_whole(path):
-    store = ChatStore(path)
+    store = ChatStore(Database(path))
     chat_id, other = chat_of(store, *map(str, range(3000))), chat_of(store, "other")
     assert [message.content for message in store.branch(chat_id, 2)] == ["2998", "2999"]
     store.delete_chat(chat_id)
@@ -50,14 +50,13 @@ def test_a_very_long_chat_is_read_by_its_end_and_deleted_whole(path):
 
 
 def test_a_new_step_is_applied_to_old_data_whole_or_not_at_all(path, monkeypatch):
-    with closing(ChatStore(path)) as store:
-        chat_id = chat_of(store, "kept")
+    chat_id = chat_of(ChatStore(Database(path)), "kept")
     released, step = migrations.STEPS, "ALTER TABLE chats ADD pinned"
     monkeypatch.setattr(migrations, "STEPS", (*released, (step, "NONSENSE")))
     with pytest.raises(LoadstoneError):
-        ChatStore(path)
+        ChatStore(Database(path)).chats()
     monkeypatch.setattr(migrations, "STEPS", (*released, (step,)))
-    assert ChatStore(path).branch(chat_id)[0].content == "kept"
+    assert ChatStore(Database(path)).branch(chat_id)[0].content == "kept"
     assert query(path, "SELECT pinned FROM chats") == [(None,)]
 
 
@@ -65,12 +64,12 @@ def test_data_from_a_newer_version_is_refused_untouched(path):
     query(path, "PRAGMA user_version = 99")
     before = path.read_bytes()
     with pytest.raises(LoadstoneError, match="newer Loadstone"):
-        ChatStore(path)
+        ChatStore(Database(path)).chats()
     assert path.read_bytes() == before
 
 
 def test_a_damaged_database_is_named_and_kept(path):
     path.write_bytes(b"not a database" * 100)
     with pytest.raises(LoadstoneError, match=r"loadstone\.db cannot be read"):
-        ChatStore(path)
+        ChatStore(Database(path)).chats()
     assert path.read_bytes() == b"not a database" * 100

@@ -10,14 +10,21 @@ from tests.support.product import SMALL, real_model
 from tests.support.scripted import Bench
 from tests.support.tiny import TEXTS, tiny_model
 
-# The loader, a real model or a tiny one's settings, and whether it can rewind.
+# The loader, a real model or a tiny one's settings, whether it can rewind, and the cache type.
+HYBRID = {"kind": "lfm2", "layer_types": ["conv", "full_attention"]}
+BOTH_IN_A_LAYER = {"kind": "falcon_h1", "mamba_d_ssm": 64, "mamba_n_heads": 4, "mamba_d_state": 8}
 CASES = {
-    "llama.cpp": ("llama.cpp", SMALL, True),
-    "transformers": ("transformers", SMALL, True),
-    "gpt-2": ("transformers", "distilbert/distilgpt2", True),
-    "sliding-window": ("transformers", {"kind": "mistral", "sliding_window": 8}, False),
-    "recurrent": ("transformers", {"kind": "mamba"}, False),
-    "hybrid": ("transformers", {"kind": "lfm2", "layer_types": ["conv", "full_attention"]}, False),
+    "llama.cpp": ("llama.cpp", SMALL, True, "f16"),
+    "llama.cpp-q8": ("llama.cpp", SMALL, True, "q8"),
+    "transformers": ("transformers", SMALL, True, "f16"),
+    "transformers-q8": ("transformers", {}, True, "q8"),
+    "transformers-q4": ("transformers", {}, True, "q4"),
+    "gpt-2": ("transformers", "distilbert/distilgpt2", True, "f16"),
+    "sliding-window": ("transformers", {"kind": "mistral", "sliding_window": 8}, False, "f16"),
+    "sliding-window-q8": ("transformers", {"kind": "mistral", "sliding_window": 8}, False, "q8"),
+    "recurrent": ("transformers", {"kind": "mamba"}, False, "f16"),
+    "hybrid-q8": ("transformers", HYBRID, False, "q8"),
+    "parallel-hybrid-q8": ("transformers", BOTH_IN_A_LAYER, False, "q8"),
 }
 STORY = (
     "The lighthouse keeper climbed the stairs each evening, lit the lamp, and wrote the weather "
@@ -32,10 +39,12 @@ def case(request):
 
 @pytest.fixture(scope="module")
 def loaded(case, tmp_path_factory):
-    loader, model, _ = case
+    loader, model, _, cache_type = case
     scratch = tmp_path_factory.mktemp("contract")
     path = real_model(model) if isinstance(model, str) else tiny_model(scratch / "tiny", **model)
-    return open_engine(loader, repacked(path, scratch) if loader == "llama.cpp" else path)
+    return open_engine(
+        loader, repacked(path, scratch) if loader == "llama.cpp" else path, cache_type=cache_type
+    )
 
 
 @pytest.fixture
@@ -60,13 +69,15 @@ def assert_alike(engine, rows, expected):
     """Kernels differ with the shape of a batch, so 16-bit maths agrees only closely."""
     assert rows.shape == expected.shape
     assert rows.dtype == np.float32
-    tolerance = 1e-3 if engine.info.cache_type == "f32" else 0.15
+    tolerance = 0.15 if engine.info.can_batch else 0.02
     error = np.abs(rows - expected).mean(axis=1).max() / expected.std(axis=1).mean()
     assert error < tolerance
 
 
 def test_every_loader_has_a_case():
-    assert {loader for loader, *_ in CASES.values()} == {spec.id for spec in find_loaders()}
+    assert {loader for loader, *_ in CASES.values()} == {
+        spec.id for spec in find_loaders() if spec.engine
+    }
 
 
 def test_one_wrong_token_in_the_cache_would_be_noticed(engine, tokens):

@@ -71,7 +71,7 @@ def test_a_real_models_token_ids_agree_with_transformers(small_model, small_engi
         {},
         {"tie_word_embeddings": True, "shard": "100KB"},
         {"dtype": torch.float16, "num_key_value_heads": 4},
-        {"dtype": torch.bfloat16, "head_dim": 32},
+        {"dtype": torch.bfloat16, "head_dim": 64},
         {"attention_bias": True, "mlp_bias": True},
         {"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 1e5}},
         {"rope_parameters": LLAMA_3_ROPE},

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from modules.chat.store import ChatStore
+from modules.storage.database import Database
 from modules.ui.chat_tab import STARTER
 from tests.support.product import SMALL, Server
 
@@ -104,7 +105,7 @@ def test_stop_regenerate_switch_and_delete(page, small_model, data):
 
 def test_text_stays_text_and_a_long_chat_shows_its_end(page, data):
     marker = "<b id=marker>${window.marker = 1} {{value}}</b> ![a](http://other.test/a.png)"
-    store = ChatStore(data / "loadstone.db")
+    store = ChatStore(Database(data / "loadstone.db"))
     chat_id, parent = store.create_chat(marker), None
     for number in range(50):
         question = store.append(chat_id, parent, "user", f"{number} {marker}")

@@ -34,7 +34,7 @@ def test_only_the_reply_goes_to_stdout(small_model, tmp_path):
     flags = ("--preset", "precise", "--stop", " is", "--seed", 1, "--threads", 1)
     result = loadstone("run", small_model, "-", *flags, data=tmp_path, input=FRANCE)
     assert result.stdout == "The capital of France\n"
-    assert "with llama.cpp on the" in result.stderr
+    assert "with llama.cpp on the CPU" in result.stderr
 
 
 def test_a_base_model_runs_with_a_warning(tmp_path):

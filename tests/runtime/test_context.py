@@ -45,3 +45,15 @@ def test_a_cut_holds_for_many_turns_so_the_cache_is_reused():
     assert all(reply.events[0].dropped_messages for reply in replies)
     warm = [reply for reply in replies if reply.end.prompt_tokens - reply.end.cached_tokens < 50]
     assert len(warm) >= 32
+
+
+def test_a_long_last_reply_is_kept_at_the_cost_of_a_shorter_next_one():
+    chat = [*turns(9), Message("assistant", "x" * 800), Message("user", "continue")]
+    accepted = Bench(ScriptedEngine(context=1000)).ask(chat, trim=True).events[0]
+    assert accepted.dropped_messages == len(chat) - 3
+
+
+def test_an_empty_prompt_is_refused():
+    assert (
+        "empty" in Bench(ScriptedEngine()).ask("", template="{{ messages[0].content }}").end.message
+    )

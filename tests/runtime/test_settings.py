@@ -4,13 +4,22 @@ from hypothesis import strategies as st
 
 from loaders import protocol
 from loaders.errors import LoadstoneError
-from loaders.protocol import LoadOptions, Sampling
+from loaders.protocol import Sampling
+from loaders.registry import find_loaders
 from loaders.settings import updated
+from modules.planning.options import parse_options
 
 
 def test_numbers_come_as_text_and_under_other_names():
-    values = {"n_ctx": " 4096 ", "n_gpu_layers": "-1", "threads": 2.0}
-    assert updated(LoadOptions(), values) == LoadOptions(None, 4096, -1, 2)
+    values = {"n_ctx": " 4096 ", "n_gpu_layers": "-1", "gpu_split": "0, 7.5", "cache_type": "Q8"}
+    expected = {"ctx_size": 4096, "gpu_layers": -1, "gpu_split": (0, 7.5), "cache_type": "q8"}
+    assert parse_options(values, find_loaders()) == expected
+
+
+@pytest.mark.parametrize("values", [{"gpu_split": "1,x"}, {"gpu_split": "0"}, {"cache_type": "q5"}])
+def test_a_bad_load_setting_is_refused_by_name(values):
+    with pytest.raises(LoadstoneError, match=f"^{next(iter(values))} must be"):
+        parse_options(values, find_loaders())
 
 
 def test_null_leaves_a_setting_as_it_was():

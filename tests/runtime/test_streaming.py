@@ -45,9 +45,9 @@ def test_the_reply_ends_before_the_first_stop_however_it_is_split(text, stops, p
 
 
 def test_control_tokens_are_hidden_but_can_be_stop_strings():
-    script = ("a", "<|im_start|>", "b")
+    script = ("a", "<s>", "b")
     assert says(*script).text == "ab"
-    assert says(*script, stop=("<|im_start|>",)).text == "a"
+    assert says(*script, stop=("<s>",)).text == "a"
 
 
 def test_the_templates_end_of_turn_stops_though_no_config_lists_it():
@@ -55,8 +55,13 @@ def test_the_templates_end_of_turn_stops_though_no_config_lists_it():
     assert (reply.text, reply.end.finish_reason) == ("ok", "stop")
 
 
-def test_a_base_model_stops_before_it_writes_the_users_turn():
-    reply = says(" Hello", "\nUser", ":", " more", engine={"template": None})
+def test_a_model_that_opens_the_next_turn_has_ended_its_own():
+    assert says("ok", "<|im_start|>", "user").text == "ok"
+
+
+@pytest.mark.parametrize("speaker", ["\nUser", "\nAssistant"])
+def test_a_base_model_stops_before_it_writes_another_turn(speaker):
+    reply = says(" Hello", speaker, ":", " more", engine={"template": None})
     assert reply.text == "Hello"
     assert "no chat template" in reply.end.warnings[0]
 

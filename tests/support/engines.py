@@ -7,10 +7,10 @@ from loaders.registry import find_loaders
 from loaders.repack.convert import repack
 
 
-def open_engine(loader, path, ctx_size=512):
+def open_engine(loader, path, ctx_size=512, **options):
     (spec,) = (spec for spec in find_loaders() if spec.id == loader)
-    request = Load(spec.engine, str(path), ctx_size, threads=1)
-    return importlib.import_module(spec.engine).open_engine(request, lambda *_: None)
+    request = Load(spec.engine.module, str(path), ctx_size, threads=1, **options)
+    return importlib.import_module(spec.engine.module).open_engine(request, lambda *_: None)
 
 
 def repacked(folder, scratch):

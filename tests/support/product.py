@@ -13,6 +13,7 @@ import httpx2
 
 from modules.library.address import Address
 from modules.library.download import download_model
+from modules.library.hub import Hub
 from modules.paths import ROOT, cache_folder
 
 COMMAND = (sys.executable, ROOT / "server.py")
@@ -25,7 +26,7 @@ OFFLINE = {"HF_HUB_OFFLINE": "1"}
 def real_model(repo):
     folder = MODELS / repo
     if not (folder / "config.json").is_file():
-        download_model(Address(repo), MODELS, lambda _: None)
+        download_model(Address(repo), MODELS, lambda _: None, Hub())
     return folder
 
 

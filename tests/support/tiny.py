@@ -8,6 +8,7 @@ import transformers
 from tokenizers import Regex, decoders, normalizers, pre_tokenizers, processors
 
 from loaders.repack.tokenizer import LLAMA_3_SPLIT
+from loaders.runtime import selfcheck
 from tests.support.scripted import CHATML, CONTROLS
 
 TEXTS = [
@@ -19,11 +20,20 @@ TEXTS = [
     "\nI'M SHOUTING... (really?) -- the other one",
 ]
 VOCABULARY_SIZE = 512
-SHAPE = {"hidden_size": 64, "num_hidden_layers": 2, "initializer_range": 0.15}
+SHAPE = {"hidden_size": 128, "num_hidden_layers": 2, "initializer_range": 0.1}
 ATTENTION = {"intermediate_size": 96, "num_attention_heads": 4, "num_key_value_heads": 2}
 
 
-def tiny_model(folder, kind="llama", *, style="gpt-2", dtype=torch.float32, shard="1GB", **config):
+def tiny_model(
+    folder,
+    kind="llama",
+    *,
+    style="gpt-2",
+    dtype=torch.float32,
+    shard="1GB",
+    trained=False,
+    **config,
+):
     usual = SHAPE if kind == "mamba" else SHAPE | ATTENTION | {"max_position_embeddings": 2048}
     special = {"bos_token_id": 0, "eos_token_id": 1, "pad_token_id": None}
     settings = usual | special | {"vocab_size": VOCABULARY_SIZE} | config
@@ -34,11 +44,22 @@ def tiny_model(folder, kind="llama", *, style="gpt-2", dtype=torch.float32, shar
     for values in model.parameters():
         if values.ndim == 1:  # norms of all ones and biases of all zeros would hide a mix-up
             values.data += 0.2 * torch.randn_like(values)
+    if trained:
+        _learn(model, tiny_tokenizer(style).encode(selfcheck.TEXT * 2).ids)
     model.to(dtype).save_pretrained(folder, max_shard_size=shard)
     tiny_tokenizer(style).save(str(folder / "tokenizer.json"))
     names = {"bos_token": "<s>", "eos_token": "</s>", "chat_template": CHATML}
     (folder / "tokenizer_config.json").write_text(json.dumps(names))
     return folder
+
+
+def _learn(model, tokens):
+    """Just enough to pass the self-check, which random weights rightly fail."""
+    batch, optimiser = torch.tensor([tokens]), torch.optim.Adam(model.parameters(), 3e-3)
+    for _ in range(30):
+        model(batch, labels=batch).loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
 
 
 def tiny_tokenizer(style):

@@ -8,12 +8,15 @@ from typing import Any
 import llama_cpp as llama
 import numpy as np
 
+from loaders.engines.llama_cpp.placement import place_layers
 from loaders.engines.llama_cpp.tokenizer import Tokenizer
 from loaders.errors import LoadstoneError
+from loaders.memory import BATCH_LIMIT, SLOTS
 from loaders.protocol import Load
-from loaders.runtime.engine import SLOTS, EngineInfo, Logits, Report, Run
+from loaders.runtime.engine import EngineInfo, Logits, Report, Run
+from loaders.runtime.failures import OUT_OF_MEMORY
 
-BATCH_LIMIT = 512
+_CACHE_TYPES = {"f16": llama.GGML_TYPE_F16, "q8": llama.GGML_TYPE_Q8_0, "q4": llama.GGML_TYPE_Q4_0}
 _LOG_DEBUG, _LOG_ERROR = 1, 4  # ggml_log_level
 
 
@@ -34,8 +37,9 @@ class _Log:
 
     def failure(self, what: str) -> LoadstoneError:
         cause = self._errors[0] if self._errors else "it gave no reason"
+        code = "out_of_memory" if any(map(OUT_OF_MEMORY.search, self._errors)) else "engine_error"
         self._errors.clear()
-        return LoadstoneError(f"llama.cpp could not {what}: {cause}", "engine_error")
+        return LoadstoneError(f"llama.cpp could not {what}: {cause}", code)
 
 
 _log: _Log | None = None  # llama.cpp holds one callback for the process, so it must never be freed
@@ -44,8 +48,11 @@ _log: _Log | None = None  # llama.cpp holds one callback for the process, so it 
 class LlamaEngine:
     def __init__(self, request: Load, report: Report, log: _Log) -> None:
         self._log = log
-        on_gpu = request.gpu_layers != 0 and llama.llama_supports_gpu_offload()
-        model = self._load_model(request.path, request.gpu_layers if on_gpu else 0, report)
+        on_gpu = bool(request.gpu_layers)
+        if on_gpu and not llama.llama_supports_gpu_offload():
+            raise LoadstoneError("This build of llama.cpp finds no GPU.", "engine_error")
+        model = self._load_model(request, report)
+        self._window = llama.llama_model_n_swa(model)
         self._tokenizer = Tokenizer(model)
         self.encode, self.token_bytes = self._tokenizer.encode, self._tokenizer.token_bytes
         report("Allocating the cache", None)
@@ -61,10 +68,10 @@ class LlamaEngine:
             slots=SLOTS,
             batch_limit=llama.llama_n_batch(self._context),
             can_batch=True,
-            can_rewind=not stateful and llama.llama_model_n_swa(model) == 0,
+            can_rewind=not stateful and not self._window,
             vocabulary=self._tokenizer.vocabulary,
             device="GPU" if on_gpu else "CPU",
-            cache_type="f16",
+            cache_type=request.cache_type,
         )
 
     def forward(self, runs: Sequence[Run]) -> list[Logits]:
@@ -80,7 +87,8 @@ class LlamaEngine:
         if 0 < self._lengths[slot] <= length:
             return self._lengths[slot]
         # A sliding window that has moved on no longer holds what an earlier token would see.
-        whole = llama.llama_memory_seq_pos_min(self._memory, slot) == 0
+        oldest_needed = max(0, length - self._window) if self._window else 0
+        whole = llama.llama_memory_seq_pos_min(self._memory, slot) <= oldest_needed
         if not (whole and length and llama.llama_memory_seq_rm(self._memory, slot, length, -1)):
             llama.llama_memory_seq_rm(self._memory, slot, -1, -1)
             length = 0
@@ -109,15 +117,15 @@ class LlamaEngine:
             ctypes.memmove(row.ctypes.data, source, row.nbytes)
         return rows
 
-    def _load_model(self, path: str, gpu_layers: int, report: Report) -> Any:
+    def _load_model(self, request: Load, report: Report) -> Any:
         def progress(fraction: float, _: object) -> bool:
             report("Loading weights", fraction)
             return True
 
         params = llama.llama_model_default_params()
-        params.n_gpu_layers = gpu_layers
+        _alive = place_layers(params, request)
         params.progress_callback = llama.llama_progress_callback(progress)
-        model = llama.llama_model_load_from_file(path.encode(), params)
+        model = llama.llama_model_load_from_file(request.path.encode(), params)
         if not model:
             raise self._log.failure("load the model")
         if llama.llama_model_has_encoder(model):
@@ -130,6 +138,12 @@ class LlamaEngine:
         params.n_batch = params.n_ubatch = BATCH_LIMIT
         params.n_seq_max = SLOTS
         params.kv_unified = True  # the slots share one cache, so a lone request can use all of it
+        params.swa_full = False  # a sliding-window layer keeps only its window
+        has_flash = request.settings.get("flash_attention") != "off"
+        if not has_flash:
+            params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
+        params.type_k = _CACHE_TYPES[request.cache_type]
+        params.type_v = _CACHE_TYPES[request.cache_type if has_flash else "f16"]
         params.n_threads = params.n_threads_batch = request.threads
         params.offload_kqv = params.op_offload = on_gpu
         context = llama.llama_init_from_model(model, params)

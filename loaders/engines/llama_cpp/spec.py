@@ -1,9 +1,21 @@
 """What llama.cpp runs, and how it is built for each machine."""
 
-from loaders.registry import Build, Compile, Fit, Hardware, LoaderSpec, Misfit, ModelFacts
+from collections.abc import Mapping
+from typing import Any
+
+from loaders import rules
+from loaders.engines.llama_cpp.memory import footprint, repacks_exactly
+from loaders.facts import ModelFacts
+from loaders.hardware import Hardware
+from loaders.memory import block_cache_types
+from loaders.registry import Build, Compile, EngineSpec, Fit, LoaderSpec, Misfit
+from loaders.settings import Setting
 
 WHEELS = "https://abetlen.github.io/llama-cpp-python/whl"
-REPACKED_ARCHITECTURES = ("llama", "mistral")
+REPACKED_FORMATS = ("safetensors", "gptq", "awq", "exl2", "hqq", "aqlm")
+REPACKED_ARCHITECTURES = """
+    llama mistral mixtral qwen2 qwen3 qwen3_moe gemma2 gemma3 gemma3_text phi3
+""".split()
 
 CMAKE_OVERRIDES = """
 # The binding forces this library on, past any -D. Nothing here calls it.
@@ -20,19 +32,72 @@ endif()
 """
 
 
-def assess(model: ModelFacts, hardware: Hardware) -> Fit | Misfit:
+def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> Fit | Misfit:
+    if misfit := _unreadable(model):
+        return misfit
+    if hardware.gpu_vendor == "intel":
+        return Misfit("Loadstone has no build of it for Intel GPUs.")
+    if old := hardware.nvidia_below(5.0):
+        return Misfit(f"It needs compute capability 5.0, and the {old.name} has {old.arch}.")
+    repack = None
+    if model.format != "gguf":
+        repack = "exact" if repacks_exactly(model) else "approximate"
+    rank, reasons = _rank(model, hardware, repack)
+    if slow := hardware.slow_fp16_gpu:
+        kernels = "fp16 kernels and no AWQ kernel" if model.format == "awq" else "fp16 kernels"
+        reasons.append(f"It needs no {kernels}, which the {slow.name} runs slowly or not at all.")
+    flash, flash_reasons = rules.default_flash_attention(hardware, 7.0)
+    if chosen.get("flash_attention", flash) == "off":
+        flash_reasons.append("Without flash attention, only the cache's keys can be quantised.")
+    return Fit(
+        rank,
+        (*reasons, *flash_reasons),
+        repack,
+        block_cache_types(model.shape),
+        defaults={"flash_attention": flash},
+        is_built=not repack or _is_repack_built(model),
+    )
+
+
+def _is_repack_built(model: ModelFacts) -> bool:
+    is_plain = model.format == "safetensors" and not any(each.window for each in model.shape.layers)
+    return is_plain and model.architecture in ("llama", "mistral")
+
+
+def _unreadable(model: ModelFacts) -> Misfit | None:
     if model.format == "gguf":
-        return Fit(100, "GGUF is llama.cpp's own format.")
-    if model.format != "safetensors":
-        return Misfit(f"It reads GGUF, and the {model.format} format cannot be repacked as GGUF.")
-    if model.architecture not in REPACKED_ARCHITECTURES:
-        return Misfit(
-            f"It reads GGUF, and the {model.architecture} architecture cannot be repacked as GGUF."
+        return None
+    if model.format not in REPACKED_FORMATS:
+        obstacle = f"the {model.format} format"
+    elif model.architecture not in REPACKED_ARCHITECTURES:
+        obstacle = f"the {model.architecture} architecture"
+    elif model.is_pickled:
+        obstacle = "pickled weights"
+    else:
+        return rules.odd_packing(model)
+    return Misfit(
+        f"It reads GGUF, and {obstacle} cannot be repacked as GGUF.",
+        is_about_format=model.format not in REPACKED_FORMATS,
+    )
+
+
+def _rank(model: ModelFacts, hardware: Hardware, repack: str | None) -> tuple[int, list[str]]:
+    if repack is None:
+        return 100, ["GGUF is llama.cpp's own format."]
+    # On these GPUs the other loaders' kernels are slow, wrong or missing.
+    is_best = any(g.has_slow_fp16 or g.is_instinct or g.vendor == "apple" for g in hardware.gpus)
+    if repack == "approximate":
+        has_sound_loader = model.format in ("aqlm", "hqq") or not is_best
+        reason = (
+            "It runs a cached GGUF repack with 8-bit weights: close to the original, but larger."
         )
-    if hardware.gpus:
-        return Fit(40, "It runs a cached GGUF copy of the same weights.", repack=True)
-    reason = "It runs a cached GGUF copy of the same weights, which is the fastest way on a CPU."
-    return Fit(80, reason, repack=True)
+        return 25 if has_sound_loader else 90, [reason]
+    reason = "It runs a cached GGUF repack of the same weights"
+    if not hardware.gpus:
+        return 80, [f"{reason}, which is the fastest way on a CPU."]
+    if is_best:
+        return 90, [f"{reason}, which is the best way on the {hardware.gpus[0].name}."]
+    return 65 if model.quantisation else 55, [f"{reason}."]
 
 
 def builds(hardware: Hardware) -> list[Build]:
@@ -82,11 +147,22 @@ def _compiled(flavour: str, *definitions: str, tools: tuple[str, ...] = ()) -> B
 
 SPEC = LoaderSpec(
     id="llama.cpp",
-    engine="loaders.engines.llama_cpp.engine",
     assess=assess,
-    builds=builds,
-    smoke_test="import gguf, llama_cpp; llama_cpp.llama_backend_init()",
-    has_run_on_gpu=False,
-    splits_layers=True,
+    footprint=footprint,
+    engine=EngineSpec(
+        module="loaders.engines.llama_cpp.engine",
+        packages=("llama-cpp-python",),
+        builds=builds,
+        smoke_test="import gguf, llama_cpp; llama_cpp.llama_backend_init()",
+        gpu_test="import llama_cpp as l; l.llama_backend_init(); "
+        "assert l.llama_supports_gpu_offload(), 'the build finds no GPU'",
+    ),
+    settings={
+        "flash_attention": rules.FLASH_ATTENTION,
+        "cpu_experts": Setting(
+            int, "Layers of a mixture whose experts stay on the CPU.", 0, 10_000, ("n_cpu_moe",)
+        ),
+    },
+    offload_worth=0.6,
     aliases=("llamacpp", "llama-cpp", "llama_cpp", "llamacpp_hf"),
 )

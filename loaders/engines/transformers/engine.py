@@ -7,36 +7,45 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers.cache_utils import DynamicLayer
+from transformers.cache_utils import DynamicCache, DynamicLayer
 
+from loaders.engines.transformers.cache import CodedCache
 from loaders.engines.transformers.tokenizer import Tokenizer
 from loaders.engines.transformers.weights import load_model
+from loaders.errors import LoadstoneError
+from loaders.memory import BATCH_LIMIT, SLOTS
 from loaders.protocol import Load
-from loaders.runtime.engine import SLOTS, EngineInfo, Logits, Report, Run
-
-_CACHE_TYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
+from loaders.runtime.engine import EngineInfo, Logits, Report, Run
 
 
 class TransformersEngine:
-    def __init__(self, model: Any, tokenizer: Tokenizer, context: int) -> None:
+    def __init__(self, model: Any, tokenizer: Tokenizer, request: Load) -> None:
         self._model = model
+        self._coding: str | None = None
         self.encode, self.token_bytes = tokenizer.encode, tokenizer.token_bytes
         self._parameters = inspect.signature(model.forward).parameters
         self._caches: list[Any] = [None] * SLOTS
         self._tokens: list[list[int]] = [[] for _ in range(SLOTS)]
         self._run(Run(0, [0], rows=0))  # only a real cache shows what kind the model makes
         can_rewind = _keeps_every_token(self._caches[0])
+        if type(self._caches[0]) is DynamicCache:
+            self._coding = request.cache_type
+        elif request.cache_type != "f16":
+            message = (
+                f"This architecture has a cache of its own, which cannot be {request.cache_type}."
+            )
+            raise LoadstoneError(message, "cache_unsupported")
         self._takes_chunks = can_rewind or self._continues_in_chunks()
         self.rewind(0, 0)
         self.info = EngineInfo(
-            context=context,
+            context=request.ctx_size,
             slots=SLOTS,
-            batch_limit=512,
+            batch_limit=BATCH_LIMIT,
             can_batch=False,
             can_rewind=can_rewind,
             vocabulary=tokenizer.vocabulary,
-            device="CPU" if model.device.type == "cpu" else "GPU",
-            cache_type=_CACHE_TYPES[model.dtype],
+            device="GPU" if request.gpu_layers else "CPU",
+            cache_type=request.cache_type,
         )
 
     def forward(self, runs: Sequence[Run]) -> list[Logits]:
@@ -79,6 +88,8 @@ class TransformersEngine:
         self._tokens[run.slot] += run.tokens
         # A model that keeps no cache we know is given everything again: slow, but right.
         tokens = self._tokens[run.slot] if cache is None else list(run.tokens)
+        if cache is None and self._coding:
+            cache = CodedCache(self._model.config, self._coding)
         name = "state" if "state" in self._parameters else "cache"
         options = {name: cache, "use_cache": True, "logits_to_keep": max(run.rows, 1)}
         output = self._model(
@@ -99,4 +110,4 @@ def _keeps_every_token(cache: Any) -> bool:
 def open_engine(request: Load, report: Report) -> TransformersEngine:
     torch.set_num_threads(request.threads)
     model = load_model(request, report)
-    return TransformersEngine(model, Tokenizer(Path(request.path)), request.ctx_size)
+    return TransformersEngine(model, Tokenizer(Path(request.path)), request)

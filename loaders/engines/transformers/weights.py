@@ -1,4 +1,4 @@
-"""Loads a causal model onto the best device, or refuses it by name."""
+"""Loads a causal model onto the planned devices, or refuses it by name."""
 
 import pickle
 from collections.abc import Iterator
@@ -18,7 +18,6 @@ def load_model(request: Load, report: Report) -> Any:
     folder = Path(request.path)
     config = _read_config(folder)
     _check_context(config.get_text_config(), request.ctx_size)
-    device = _best_device() if request.gpu_layers else "cpu"
     _report_progress_bars(report)
     loader: Any = transformers.AutoModelForCausalLM
     try:
@@ -26,8 +25,8 @@ def load_model(request: Load, report: Report) -> Any:
             folder,
             config=config,
             generation_config=transformers.GenerationConfig(),  # sampling is ours
-            dtype=_best_dtype(device, config.dtype),
-            device_map="auto" if device == "cuda" else device,
+            dtype=request.settings.get("dtype", "float32"),
+            device_map=device_map(config, request),
             trust_remote_code=False,
             weights_only=True,
             ignore_mismatched_sizes=True,  # reported below, by name
@@ -71,21 +70,38 @@ def _check_context(config: Any, wanted: int) -> None:
         raise LoadstoneError(message, "invalid_request")
 
 
-def _best_device() -> str:
-    if torch.cuda.is_available():  # ROCm answers to this name too
-        return "cuda"
-    return "mps" if torch.backends.mps.is_available() else "cpu"
+def device_map(config: Any, request: Load) -> dict[str, str | int]:
+    """The layers go where the plan put them, and all else on the first GPU."""
+    if not request.gpu_layers:
+        return {"": "cpu"}
+    if torch.backends.mps.is_available():
+        return {"": "mps"}
+    places: list[str | int] = ["cpu"] * request.cpu_layers
+    places += [gpu for gpu, count in enumerate(request.gpu_layers) for _ in range(count)]
+    if set(places) == {0}:
+        return {"": 0}
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+    stacks = (
+        name
+        for name, module in model.named_modules()
+        if isinstance(module, torch.nn.ModuleList) and len(module) == len(places)
+    )
+    stack = max(stacks, key=lambda name: "vision" not in name, default=None)
+    if stack is None:
+        raise LoadstoneError("Its layers cannot be shared out among devices.", "engine_error")
+    return _beside(model, stack) | {f"{stack}.{i}": place for i, place in enumerate(places)}
 
 
-def _best_dtype(device: str, stored: torch.dtype | None) -> torch.dtype:
-    """The stored type where the device computes in it natively."""
-    if device == "cpu":
-        native = stored == torch.bfloat16 and torch.cpu.get_capabilities().get("avx512_bf16")
-        return torch.bfloat16 if native else torch.float32
-    if device == "cuda" and stored == torch.bfloat16:
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if native else torch.float16
-    return stored or torch.float16
+def _beside(model: Any, path: str) -> dict[str, str | int]:
+    """Puts all that is not within the module at `path` on the first GPU."""
+    places: dict[str, str | int] = {}
+    prefix = ""
+    for step in path.split("."):
+        own = [*model.named_parameters(recurse=False), *model.named_buffers(recurse=False)]
+        places |= {prefix + name: 0 for name, _ in (*model.named_children(), *own) if name != step}
+        model, prefix = model.get_submodule(step), f"{prefix}{step}."
+    return places
 
 
 def _report_progress_bars(report: Report) -> None:

@@ -1,10 +1,11 @@
 // The page's side of modules/ui/panel.py. It keeps its place in a chat, never the history.
 window.loadstone = (() => {
   const NEAR_BOTTOM_PIXELS = 24;
+  const TYPING_PAUSE_MS = 60;
+  let typing;
   let place = { chat: new URLSearchParams(location.search).get("chat") ?? "" };
   let following = true; // the transcript stays at its end until the reader scrolls up
 
-  const composer = () => document.querySelector("#composer textarea");
   const pixelsBelow = (root) => root.scrollHeight - root.scrollTop - root.clientHeight;
 
   // Nodes that did not change are left alone, so a click, a focus or a selection in them survives.
@@ -15,13 +16,17 @@ window.loadstone = (() => {
       if (!old) return current.append(node);
       if (old.isEqualNode(node)) return;
       if (old.nodeName === "DETAILS" && node.nodeName === "DETAILS") node.open = old.open;
-      if (old.cloneNode().isEqualNode(node.cloneNode())) patch(old, node);
-      else old.replaceWith(node);
+      if (!old.attributes || old.nodeName !== node.nodeName || old.name !== node.name) {
+        return old.replaceWith(node);
+      }
+      for (const { name } of [...old.attributes]) node.hasAttribute(name) || old.removeAttribute(name);
+      for (const { name, value } of node.attributes) old.setAttribute(name, value);
+      patch(old, node);
     });
     while (current.childNodes.length > nodes.length) current.lastChild.remove();
   }
 
-  function redraw(root, parts) {
+  function redraw(root, parts, partial) {
     parts.forEach((html, index) => {
       const part = root.children[index] ?? root.appendChild(document.createElement("div"));
       if (part.drawn === html) return;
@@ -29,11 +34,10 @@ window.loadstone = (() => {
       wanted.innerHTML = part.drawn = html;
       patch(part, wanted.content);
     });
-    while (root.children.length > parts.length) root.lastChild.remove();
+    while (!partial && root.children.length > parts.length) root.lastChild.remove();
   }
 
   function redrawTranscript(root, { parts, go, chat, last, window, stamp, replying }) {
-    if (!go && chat !== place.chat) return; // a reply still running in the chat that we left
     const below = pixelsBelow(root);
     const grewUpwards = chat === place.chat && window > place.window;
     following ||= chat !== place.chat || last !== place.last;
@@ -60,7 +64,17 @@ window.loadstone = (() => {
     new ResizeObserver(() => following && (root.scrollTop = root.scrollHeight)).observe(root);
   }
 
-  function onClick(event, trigger) {
+  function onInput(event, send) {
+    const { target } = event;
+    if (!target.closest("[data-live]")) return;
+    if (target.dataset.sets) target.form.elements[target.dataset.sets].value = target.value;
+    const slider = target.form.querySelector(`[data-sets="${target.name}"]`);
+    if (slider) slider.value = target.value;
+    clearTimeout(typing);
+    typing = setTimeout(() => send("edit"), TYPING_PAUSE_MS);
+  }
+
+  function onClick(event, send) {
     const button = event.target.closest("[data-action]");
     if (!button) return;
     const { action, subject = "", confirm: question } = button.dataset;
@@ -70,29 +84,48 @@ window.loadstone = (() => {
     } else if (action === "copy") {
       navigator.clipboard.writeText(subject);
     } else if (!question || confirm(question)) {
-      trigger("click", { action, subject, place: JSON.stringify(place) });
-      if (action === "open") composer()?.focus();
+      clearTimeout(typing);
+      send(action, subject);
+      if (action === "open") {
+        place = { chat: subject }; // now, or a quick message would land in the chat that we left
+        document.querySelector("#composer textarea")?.focus();
+      }
     }
   }
 
   function mountPanel(element, props, trigger, watch) {
     const root = element.querySelector(".panel");
     let drawnAt = 0;
+    let wentAt = 0;
     const draw = () => {
       const value = props.value;
-      if (!value?.parts || (value.drawn_at < drawnAt && !value.go)) return;
+      if (!value?.parts || value.drawn_at < (value.go ? wentAt : drawnAt)) return;
+      // A reply may still be running in the chat that we left.
+      if ("chat" in value && !value.go && value.chat !== place.chat) return;
+      if (value.draft && value.drawn_at > wentAt) loadstoneDraft.settle(value.draft === "sent");
+      if (value.go) wentAt = value.drawn_at;
       if ("chat" in value) redrawTranscript(root, value);
-      else redraw(root, value.parts);
+      else redraw(root, value.parts, value.partial);
+      if (value.drawn_at > drawnAt) {
+        if (value.fresh) root.querySelector("form")?.reset();
+        if (value.reveal) root.firstChild.scrollIntoView({ block: "nearest", behavior: "smooth" });
+      }
       drawnAt = value.drawn_at;
     };
-    root.addEventListener("click", (event) => onClick(event, trigger));
+    const send = (action, subject = "") => {
+      const form = Object.fromEntries(new FormData(root.querySelector("form") ?? undefined));
+      trigger("click", { action, subject, form, place: JSON.stringify(place) });
+    };
+    root.addEventListener("click", (event) => onClick(event, send));
+    root.addEventListener("input", (event) => onInput(event, send));
+    root.addEventListener("submit", (event) => {
+      event.preventDefault();
+      event.target.querySelector("button")?.click();
+    });
     if (element.closest("#transcript")) followEnd(root);
     watch("value", draw);
     draw();
   }
 
-  // Gradio reloads the page when the server comes back, which would lose a half-written message.
-  addEventListener("pagehide", () => composer() && (sessionStorage.draft = composer().value));
-
-  return { mountPanel, place: () => JSON.stringify(place), draft: () => sessionStorage.draft };
+  return { mountPanel, place: () => JSON.stringify(place) };
 })();

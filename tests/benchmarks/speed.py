@@ -20,7 +20,7 @@ from pathlib import Path
 import httpx2
 import psutil
 
-from modules.planning.hardware import count_cores
+from modules.planning.probe import count_cores
 from tests.support.product import Server, real_model, wait_until
 
 STREAMS = 4

@@ -26,7 +26,12 @@ STEPS: tuple[tuple[str, ...], ...] = (
         )""",
         "CREATE INDEX messages_by_chat ON messages (chat_id, parent_id)",
         "CREATE INDEX chats_by_time ON chats (updated_at)",
-        "CREATE TABLE preferences (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+        """CREATE TABLE records (
+            kind TEXT NOT NULL,
+            name TEXT NOT NULL,
+            value TEXT NOT NULL,
+            PRIMARY KEY (kind, name)
+        )""",
     ),
 )
 

@@ -1,0 +1,1 @@
+"""AutoGPTQ 0.7.1, for GPTQ models of its time."""

@@ -1,0 +1,1 @@
+"""ExLlama v1, for 4-bit GPTQ Llama models."""

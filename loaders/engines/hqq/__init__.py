@@ -1,0 +1,1 @@
+"""The HQQ library, for its own checkpoints."""

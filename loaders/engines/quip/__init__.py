@@ -1,0 +1,1 @@
+"""QuIP#, for its own Llama checkpoints."""

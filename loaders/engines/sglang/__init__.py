@@ -1,0 +1,1 @@
+"""SGLang, a server for many users at once."""

@@ -1,0 +1,1 @@
+"""vLLM, a server for many users at once."""

@@ -1,0 +1,113 @@
+"""Report the hardware, the loaders and their versions, and what to fix."""
+
+import argparse
+import importlib.metadata
+import json
+import platform
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from loaders.hardware import Hardware
+from loaders.registry import LoaderSpec
+from modules.library.catalog import Broken
+from modules.planning.gpus import vendors_on_the_bus
+from modules.planning.machine_file import describe_machine
+from modules.planning.planner import Installation
+from modules.planning.probe import SYSTEM, probe_hardware
+from modules.progress import format_size
+from modules.services import Services
+
+LOW_DISK = 5 * 2**30
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--json", action="store_true", help="Print JSON, which `plan --hardware` reads."
+    )
+
+
+def execute(arguments: argparse.Namespace, services: Services) -> None:
+    hardware = probe_hardware()
+    installed = services.advisor.installations.on(hardware)
+    loaders = [_loader(spec, installed[spec.id], hardware, services) for spec in services.specs]
+    versions = {"python": platform.python_version(), "gradio": importlib.metadata.version("gradio")}
+    advice = list(_advice(hardware, installed, services))
+    if arguments.json:
+        report = {"hardware": describe_machine(hardware), "versions": versions, "loaders": loaders}
+        print(json.dumps(report | {"data_folder": str(services.data), "advice": advice}))
+        return
+    sections = {
+        "Machine": list(_machine(hardware)),
+        "App": [_spelled(versions), f"Data in {services.data}"],
+        "Loaders": [
+            f"{each['loader']:<13}{each['status']} {_spelled(each['versions'])}" for each in loaders
+        ],
+        "To fix": advice or ["Nothing."],
+    }
+    for title, lines in sections.items():
+        print(title, *(f"  {line}".rstrip() for line in lines), sep="\n")
+
+
+def _machine(hardware: Hardware) -> Iterator[str]:
+    yield f"{hardware.os} on {hardware.cpu_arch}, {hardware.cpu_cores} cores"
+    yield f"Vector instructions: {' '.join(hardware.cpu_features) or 'none found'}"
+    yield f"RAM: {hardware.free_ram_mib:,} of {hardware.ram_mib:,} MiB free"
+    for gpu in hardware.gpus:
+        yield f"GPU: {gpu.name} ({gpu.arch}), {gpu.free_mib:,} of {gpu.vram_mib:,} MiB free"
+    if hardware.cuda_version:
+        yield f"The driver runs CUDA up to {hardware.cuda_version}"
+    if not hardware.gpus:
+        yield "GPU: none found"
+
+
+def _loader(
+    spec: LoaderSpec, installation: Installation, hardware: Hardware, services: Services
+) -> dict[str, Any]:
+    environment = services.environments.by_loader.get(spec.id)
+    build = environment.build if environment else None
+    usable = [
+        gpu.name for gpu in hardware.gpus if build and gpu.id not in installation.unusable_gpus
+    ]
+    uses = f" It can use: {', '.join(usable)}." if usable else ""
+    return {
+        "loader": spec.id,
+        "build": build,
+        "status": services.environments.status(spec) + uses,
+        "usable_gpus": usable,
+        "versions": environment.versions(spec.engine.packages)
+        if environment and spec.engine
+        else {},
+    }
+
+
+def _advice(
+    hardware: Hardware, installed: dict[str, Installation], services: Services
+) -> Iterator[str]:
+    for vendor in vendors_on_the_bus(SYSTEM) - {gpu.vendor for gpu in hardware.gpus}:
+        driver = {"nvidia": "NVIDIA's driver", "amd": "ROCm's driver"}[vendor]
+        yield f"There is an {vendor.upper()} GPU that Loadstone cannot see. Check {driver}."
+    for loader, environment in services.environments.by_loader.items():
+        if not environment.build:
+            remedy = environment.obstacle() or "The next load installs it."
+            yield f"{loader} is not installed. {remedy}"
+        for gpu in hardware.gpus:
+            if cause := installed[loader].unusable_gpus.get(gpu.id):
+                yield (
+                    f"{loader} cannot use the {gpu.name}: {cause} Mend the driver or the network, "
+                    f"and delete {environment.folder} to install it again."
+                )
+    if (free := shutil.disk_usage(_existing(services.data)).free) < LOW_DISK:
+        yield f"The data folder's disk has only {format_size(free)} free."
+    for entry in services.library.scan():
+        if isinstance(entry, Broken):
+            yield entry.problem
+
+
+def _existing(path: Path) -> Path:
+    return next(each for each in (path, *path.parents) if each.exists())
+
+
+def _spelled(versions: dict[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in versions.items())

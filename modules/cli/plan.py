@@ -1,0 +1,93 @@
+"""Show the ranked ways to run a model, and why the others are rejected."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from loaders.errors import LoadstoneError
+from modules.cli.flags import add_load_flags, load_options
+from modules.library.inspection import Model
+from modules.library.wanted import hub_address, local_model
+from modules.planning.machine_file import read_machine
+from modules.planning.plan import Plan
+from modules.planning.planner import rank_plans
+from modules.planning.probe import probe_hardware
+from modules.services import Services
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", metavar="MODEL", help="A path, a library name or a hub id. No weights are needed."
+    )
+    parser.add_argument(
+        "--hardware",
+        metavar="FILE",
+        type=Path,
+        help="Plan for the machine in this JSON file, as if every loader were installed.",
+    )
+    parser.add_argument("--json", action="store_true", help="Print JSON.")
+    add_load_flags(parser)
+
+
+def execute(arguments: argparse.Namespace, services: Services) -> None:
+    options = load_options(arguments, services.specs)
+    other_machine = read_machine(arguments.hardware) if arguments.hardware else None
+    model = _find(arguments.model, services)
+    if other_machine:
+        ranking = rank_plans(model.facts, other_machine, options, services.specs)
+    else:
+        is_new = services.environments.is_new
+        advice = services.advisor.advise(model, options, probe_hardware(), once_set_up=is_new)
+        ranking = advice.ranking
+        for note in [
+            *advice.notes,
+            *["No loader is installed yet; the first load does it."] * is_new,
+        ]:
+            print(note, file=sys.stderr)
+    facts = model.facts
+    if arguments.json:
+        report = {
+            "model": {
+                "name": model.name,
+                "format": facts.format,
+                "architecture": facts.architecture,
+            },
+            "plans": [plan.as_json() for plan in ranking.plans],
+            "rejected": [{"loader": k, "reason": v} for k, v in ranking.rejected.items()],
+        }
+        print(json.dumps(report))
+        return
+    print(f"{model.name}: {facts.format}, {facts.architecture}\n")
+    for number, plan in enumerate(ranking.plans, 1):
+        print(f"{number}. {_describe(plan)}\n")
+    if ranking.rejected:
+        print("Rejected" if ranking.plans else "No loader can run it.")
+    for loader, reason in ranking.rejected.items():
+        print(f"   {loader}: {reason}")
+
+
+def _find(wanted: str, services: Services) -> Model:
+    """For a model on the hub, only its headers are fetched."""
+    library = services.library
+    if model := local_model(library, wanted, weights_needed=False):
+        return model
+    from modules.library.offers import default_offer  # the hub's client is slow to import
+
+    offer = default_offer(services.own_models.hub, hub_address(library, wanted))
+    if not offer.facts:
+        raise LoadstoneError(f"{wanted} cannot be planned for. {offer.problem}")
+    name = f"{offer.address.folder_name}/{offer.address.path}".rstrip("/")
+    return Model(name, services.own_models.folder / name, offer.facts)
+
+
+def _describe(plan: Plan) -> str:
+    lines = [f"{plan.summary}{'' if plan.fits else ': does not fit'}"]
+    lines += [
+        f"{use.name}: {use.total:,} of {use.free:,} MiB free "
+        f"(weights {use.weights:,}, cache {use.cache:,}, working {use.working:,})"
+        for use in plan.placement.devices
+    ]
+    if plan.largest_context:
+        lines.append(f"The largest context that fits this way is {plan.largest_context:,} tokens.")
+    return "\n   ".join(filter(None, [*lines, *plan.reasons, plan.shortfall]))

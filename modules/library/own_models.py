@@ -1,0 +1,90 @@
+"""The one folder of the library that Loadstone writes to: it downloads there, and may delete."""
+
+import os
+import re
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from loaders.errors import LoadstoneError
+from modules.library.address import Address
+from modules.library.inspection import gguf_shards
+from modules.paths import inside
+from modules.progress import Report
+
+if TYPE_CHECKING:
+    from modules.library.hub import Hub
+
+
+class OwnModels:
+    def __init__(self, data: Path) -> None:
+        self.folder = data / "models"
+        self._token_file = data / "hub_token"
+
+    @property
+    def hub(self) -> "Hub":
+        from modules.library.hub import Hub  # the hub's client is slow to import
+
+        return Hub(token=self._token_file.read_text("utf-8").strip() if self.has_token else None)
+
+    @property
+    def has_token(self) -> bool:
+        return self._token_file.is_file()
+
+    def set_token(self, token: str) -> None:
+        """Only this user may read it. An empty one forgets it."""
+        if not re.fullmatch(r"[!-~]*", token := token.strip()):
+            message = "That is not a token. Copy one from your Hugging Face account's settings."
+            raise LoadstoneError(message, "invalid_request")
+        self._token_file.unlink(missing_ok=True)
+        if token:
+            self._token_file.parent.mkdir(parents=True, exist_ok=True)
+            self._token_file.touch(0o600)
+            self._token_file.write_text(token, "utf-8")
+
+    def download(self, address: Address, report: Report) -> Path:
+        from modules.library.download import download_model
+
+        return download_model(address, self.folder, report, self.hub)
+
+    def discard_partial(self, address: Address) -> None:
+        with suppress(LoadstoneError):  # a name that cannot be a path has no files
+            shutil.rmtree(staging_folder(self.folder, address), ignore_errors=True)
+
+    def owns(self, path: Path) -> bool:
+        """A link to a folder elsewhere does not make what is in that folder ours."""
+        return path != self.folder and path.parent.resolve().is_relative_to(self.folder.resolve())
+
+    def delete(self, path: Path) -> None:
+        if not self.owns(path):
+            message = f"{path} is not in {self.folder}, so Loadstone does not delete it."
+            raise LoadstoneError(message, "invalid_request")
+        try:
+            if path.is_symlink() or not path.is_dir():
+                for name in gguf_shards(path.name):
+                    path.with_name(name).unlink(missing_ok=True)
+            else:
+                _delete_folder(path)
+        except OSError as error:
+            raise LoadstoneError(f"{path} could not be deleted: {error.strerror}.") from error
+        for parent in path.parents:
+            if self.owns(parent):
+                with suppress(OSError):
+                    parent.rmdir()
+
+
+def staging_folder(library: Path, address: Address) -> Path:
+    """Hidden from the library, and on the same disk so that the final move is a rename."""
+    file = gguf_shards(address.path)[0].replace("/", "--")
+    return inside(library / ".partial", "+".join(filter(None, [address.folder_name, file])))
+
+
+def _delete_folder(folder: Path) -> None:
+    """GGUF files in it are models of their own, and stay."""
+    for parent, folders, files in os.walk(folder, topdown=False):
+        for name in files + [name for name in folders if os.path.islink(Path(parent, name))]:
+            if not name.lower().endswith(".gguf"):
+                Path(parent, name).unlink()
+        with suppress(OSError):
+            os.rmdir(parent)

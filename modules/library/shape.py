@@ -1,0 +1,123 @@
+"""Works out from a config what each layer remembers, and how many weights there are."""
+
+from loaders.facts import Layer, Shape, Weights
+from modules.library.config import Config
+
+LAYER_LIMIT = 10_000  # beyond it, the config is damaged
+RECURRENT = ("linear_attention", "mamba", "conv", "recurrent", "M")
+WITHOUT_MEMORY = ("mlp", "moe", "-", "E")
+# Their feed-forward has two matrices, not three.
+UNGATED = "gpt2 gpt_neo gpt_neox gptj gpt_bigcode opt bloom falcon mpt phi starcoder2".split()
+
+
+def read_shape(config: Config) -> Shape:
+    width, heads = config.size("hidden_size"), config.size("num_attention_heads")
+    kinds = config.items("layer_types") or list(str(config.get("hybrid_override_pattern", "")))
+    count = config.size("num_hidden_layers") or len(kinds)
+    if not width or not 0 < count < LAYER_LIMIT:
+        return Shape()
+    head_size = config.size("head_dim") or width // max(heads, 1)
+    own = count - config.size("num_kv_shared_layers")  # the last layers may reuse earlier caches
+    layers = [
+        _layer(config, str(kinds[i]) if i < len(kinds) else _kind(config, i), i, head_size)
+        for i in range(own)
+    ]
+    feed_forward = config.size("intermediate_size") or 4 * width
+    layers += [Layer()] * (count - len(layers))
+    return Shape(width, heads, head_size, feed_forward, config.size("vocab_size"), tuple(layers))
+
+
+def _kind(config: Config, index: int) -> str:
+    if not config.size("num_key_value_heads", index) and config.items("num_key_value_heads"):
+        return "recurrent"
+    if not config.size("num_attention_heads"):
+        return "recurrent"
+    if period := config.size("attn_layer_period"):
+        return "attention" if index % period == config.size("attn_layer_offset") else "recurrent"
+    if period := config.size("full_attention_interval"):
+        return "recurrent" if (index + 1) % period else "attention"
+    if attending := config.items("full_attn_idxs"):
+        return "attention" if index in attending else "recurrent"
+    if config.items("sliding_window_pattern"):
+        return "sliding" if config.size("sliding_window_pattern", index) else "attention"
+    period = config.size("sliding_window_pattern")
+    slides = config.get("use_sliding_window", True) and not (period and (index + 1) % period == 0)
+    return "sliding" if slides else "attention"
+
+
+def _layer(config: Config, kind: str, index: int, head_size: int) -> Layer:
+    if kind in WITHOUT_MEMORY:
+        return Layer()
+    if kind in RECURRENT:
+        return Layer(state=_state(config))
+    if rank := config.size("kv_lora_rank"):
+        return Layer(keys=rank + config.size("qk_rope_head_dim"))
+    heads = config.size("num_key_value_heads", index) or config.size("num_attention_heads", index)
+    if config.get("multi_query") and not config.get("new_decoder_architecture"):
+        heads = 1
+    window = config.size("sliding_window") if kind.startswith("sliding") else 0
+    if not window:
+        heads = config.size("num_global_key_value_heads") or heads
+        head_size = config.size("global_head_dim") or head_size
+    if 0 < config.size("max_position_embeddings") <= window:
+        window = 0
+    values = heads * (config.size("v_head_dim") or head_size)
+    return Layer(
+        heads * head_size, values, window or None, _state(config) if kind == "hybrid" else 0
+    )
+
+
+def _state(config: Config) -> int:
+    size, width = config.size, config.size("hidden_size")
+    if kernel := size("conv_L_cache"):
+        return width * (kernel - 1)
+    if size("linear_key_head_dim"):  # Gated DeltaNet has Mamba's state under other names
+        kernel, groups = size("linear_conv_kernel_dim"), size("linear_num_key_heads")
+        state = size("linear_key_head_dim")
+    elif size("state_size"):
+        kernel, groups, state = size("conv_kernel"), size("n_groups"), size("state_size")
+    else:  # RWKV
+        return width * (2 + size("head_size"))
+    inner = _inner_size(config)
+    return max(kernel - 1, 0) * (inner + 2 * groups * state) + state * inner
+
+
+def _inner_size(config: Config) -> int:
+    size = config.size
+    return (
+        size("linear_num_value_heads") * size("linear_value_head_dim")
+        or size("mamba_num_heads") * size("mamba_head_dim")
+        or size("mamba_d_ssm")
+        or (size("expand") or 1) * size("hidden_size")
+    )
+
+
+def count_parameters(config: Config, shape: Shape) -> Weights:
+    """For planning without the weights' own headers. Norms and biases are left out."""
+    width, size = shape.width, config.size
+    table = shape.vocabulary * width
+    dense = sum(_mixer_parameters(config, shape, layer) for layer in shape.layers)
+    matrices = 2 if config.model_type in UNGATED else 3
+    sparse = 0
+    if size("num_experts"):
+        period = size("expert_layer_period") or size("decoder_sparse_step") or 1
+        sparse = (len(shape.layers) - size("first_k_dense_replace")) // period
+    expert = matrices * width * (size("moe_intermediate_size") or shape.feed_forward)
+    shared = expert * size("n_shared_experts") + 3 * width * size("shared_expert_intermediate_size")
+    if not config.model_type.startswith("mamba"):
+        dense += (len(shape.layers) - sparse) * matrices * width * shape.feed_forward
+    output = 0 if config.get("tie_word_embeddings", True) else table
+    return Weights(table, output, dense + sparse * shared, sparse * size("num_experts") * expert)
+
+
+def _mixer_parameters(config: Config, shape: Shape, layer: Layer) -> int:
+    width, size = shape.width, config.size
+    if layer.state and not layer.keys:
+        keys = 2 * size("linear_num_key_heads") * size("linear_key_head_dim")
+        return width * (3 * _inner_size(config) + keys)
+    if rank := size("kv_lora_rank"):
+        plain, values = size("qk_nope_head_dim") * shape.heads, size("v_head_dim") * shape.heads
+        queries, query_rank = plain + size("qk_rope_head_dim") * shape.heads, size("q_lora_rank")
+        to_queries = query_rank * (width + queries) if query_rank else width * queries
+        return to_queries + width * (layer.keys + values) + rank * (plain + values)
+    return width * (2 * shape.heads * shape.head_size + layer.keys + layer.values)

@@ -1,0 +1,58 @@
+"""The load settings: those that every loader takes, and each loader's own."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from loaders.errors import LoadstoneError
+from loaders.memory import CACHE_BYTES
+from loaders.registry import LoaderSpec
+from loaders.settings import Setting, parsed
+
+Options = Mapping[str, Any]  # only what is set; the planner chooses the rest
+
+COMMON = {
+    "loader": Setting(str, "Use this loader, even against the planner's advice."),
+    "ctx_size": Setting(
+        int,
+        "Tokens that one request may use, prompt and reply. Concurrent requests share them.",
+        16,
+        2**24,
+        ("max_seq_len", "n_ctx"),
+    ),
+    "cache_type": Setting(
+        str, "How the context is stored. q8 takes about half of f16.", choices=tuple(CACHE_BYTES)
+    ),
+    "gpu_layers": Setting(
+        int,
+        "Layers on the GPU. 0 keeps the model on the CPU; -1 is all.",
+        -1,
+        10_000,
+        ("n_gpu_layers",),
+    ),
+    "gpu_split": Setting(list, "The most GiB to use on each GPU, such as 10,24.", 0),
+    "threads": Setting(int, "CPU threads. Unset, one per core.", 1, 1024),
+}
+
+
+def load_settings(specs: Sequence[LoaderSpec]) -> dict[str, Setting]:
+    return COMMON | {name: setting for spec in specs for name, setting in spec.settings.items()}
+
+
+def parse_options(values: Mapping[str, Any], specs: Sequence[LoaderSpec]) -> dict[str, Any]:
+    options = parsed(load_settings(specs), values)
+    if "loader" in options:
+        options["loader"] = find_loader(specs, options["loader"]).id
+    return options
+
+
+def without_loader(options: Options) -> dict[str, Any]:
+    """The part that any loader takes."""
+    return {name: value for name, value in options.items() if name in COMMON and name != "loader"}
+
+
+def find_loader(specs: Sequence[LoaderSpec], name: str) -> LoaderSpec:
+    for spec in specs:
+        if spec.answers_to(name):
+            return spec
+    known = ", ".join(spec.id for spec in specs)
+    raise LoadstoneError(f"There is no loader {name!r}. Choose from {known}.", "invalid_request")

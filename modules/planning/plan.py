@@ -1,0 +1,115 @@
+"""One way to run a model, with what it costs and why."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from loaders.registry import LoaderSpec
+from modules.planning.fitting import Attempt, Fitter
+from modules.planning.placement import Placement
+
+
+@dataclass(frozen=True)
+class Plan:
+    loader: LoaderSpec
+    repack: str | None
+    ctx_size: int
+    cache_type: str
+    threads: int
+    settings: dict[str, Any]  # the loader's own
+    placement: Placement
+    largest_context: int
+    cache_types: tuple[str, ...]  # that it could have
+    given_up: dict[str, str]  # a setting's name, and what was given up there to fit
+    reasons: tuple[str, ...]
+
+    @property
+    def fits(self) -> bool:
+        return self.placement.fits
+
+    @property
+    def shortfall(self) -> str:
+        devices = (*self.placement.gpus, self.placement.ram)
+        return " ".join(
+            f"It needs {device.total:,} MiB {f'on the {device.name}' if device.gpu else 'of RAM'} "
+            f"and a little to spare, and {device.free:,} MiB is free."
+            for device in devices
+            if not device.fits
+        )
+
+    @property
+    def where(self) -> str:
+        counts = Counter(device.name for device in self.placement.devices)
+        return " and ".join(f"{'the' if n == 1 else n} {name}" for name, n in counts.items())
+
+    @property
+    def summary(self) -> str:
+        return f"{self.loader.id} on {self.where}, {self.ctx_size:,} tokens in {self.cache_type}"
+
+    def as_json(self) -> dict[str, Any]:
+        devices = self.placement.devices
+        parts = [{"weights": d.weights, "cache": d.cache, "working": d.working} for d in devices]
+        return {
+            "loader": self.loader.id,
+            "repack": self.repack,
+            "ctx_size": self.ctx_size,
+            "cache_type": self.cache_type,
+            "fits": self.fits,
+            "cpu_layers": self.placement.ram.layers,
+            "devices": [
+                {"name": d.name, "memory_mib": d.total, "free_mib": d.free, "layers": d.layers}
+                | {f"{name}_mib": size for name, size in part.items()}
+                for d, part in zip(devices, parts, strict=True)
+            ],
+            "memory_mib": {name: sum(part[name] for part in parts) for name in parts[0]},
+            "ram_mib": self.placement.ram.total,
+            "largest_ctx_size": self.largest_context,
+            "settings": self.settings,
+            "reasons": [*self.reasons, *filter(None, [self.shortfall])],
+        }
+
+
+def make_plan(fitter: Fitter, attempt: Attempt, notes: list[str]) -> Plan:
+    model, setup, placement = fitter.model, attempt.setup, attempt.placement
+    given_up = _given_up(fitter, attempt)
+    reasons = [*attempt.target.fit.reasons, *given_up.values(), *notes]
+    if model.trained_context and setup.ctx_size > model.trained_context:
+        reasons.append(
+            f"The model was trained on {model.trained_context} tokens, and may ramble beyond."
+        )
+    if not model.shape.width:
+        reasons.append("The model's headers do not give its shape, so the cache is not counted.")
+    experts = {"cpu_experts": placement.cpu_experts} if placement.cpu_experts else {}
+    return Plan(
+        loader=fitter.spec,
+        repack=attempt.target.fit.repack,
+        ctx_size=setup.ctx_size,
+        cache_type=setup.cache_type,
+        threads=fitter.options.get("threads", fitter.hardware.cpu_cores),
+        settings={**setup.settings, **experts},
+        placement=placement,
+        largest_context=fitter.largest_context(attempt),
+        cache_types=attempt.target.fit.cache_types,
+        given_up=given_up,
+        reasons=tuple(reasons),
+    )
+
+
+def _given_up(fitter: Fitter, attempt: Attempt) -> dict[str, str]:
+    setup, placement, count = attempt.setup, attempt.placement, len(fitter.model.shape.layers)
+    changes = {
+        "cache_type": setup.cache_type != "f16" and f"the cache is {setup.cache_type}, not f16",
+        "ctx_size": setup.ctx_size < fitter.wanted_context
+        and f"the context is {setup.ctx_size} tokens, not {fitter.wanted_context}",
+        "gpu_split": len(placement.gpus) > 1 and f"it is spread over {len(placement.gpus)} GPUs",
+        "cpu_experts": placement.cpu_experts
+        and f"the experts of {placement.cpu_experts} of {count} layers are on the slower CPU",
+        "gpu_layers": placement.gpus
+        and placement.ram.layers
+        and f"{placement.ram.layers} of {count} layers are on the CPU, which is much slower",
+    }
+    return {
+        name: f"To save memory, {change}."
+        for name, change in changes.items()
+        if change and name not in fitter.options
+    }

@@ -1,0 +1,110 @@
+"""Looks at this machine."""
+
+import math
+import os
+import platform
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+from loaders.hardware import Gpu, Hardware
+from loaders.memory import MIB
+from modules.planning.gpus import find_amd_gpus, find_nvidia_gpus, read_text
+
+SYSTEM = Path("/sys")
+APPLE_GPU_SHARE = 2 / 3  # of RAM, the least that macOS lets the GPU hold
+_VECTOR_FEATURE = re.compile(r"avx.*|amx.*|f16c|fma|sse4_2|asimd.*|sve.*|i8mm|bf16")
+_WINDOWS_FEATURES = {"avx": 39, "avx2": 40, "avx512f": 41}  # IsProcessorFeaturePresent's numbers
+
+
+def probe_hardware() -> Hardware:
+    machine, memory = platform.machine().lower(), measure_ram()
+    nvidia, cuda_version = find_nvidia_gpus(memory)
+    return Hardware(
+        os={"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux"),
+        cpu_cores=count_cores(),
+        ram_mib=memory[0],
+        free_ram_mib=memory[1],
+        cpu_arch={"amd64": "x86_64", "aarch64": "arm64"}.get(machine, machine),
+        cpu_features=_cpu_features(),
+        gpus=nvidia or find_amd_gpus(SYSTEM) or _apple_gpus(*memory),
+        cuda_version=cuda_version,
+    )
+
+
+def measure_ram(system: Path = SYSTEM) -> tuple[int, int]:
+    """Total and free, in MiB, within a container's limit. Cached files count as free."""
+    memory = psutil.virtual_memory()
+    total, free = memory.total, memory.available
+    for group in _control_groups(system, "memory"):
+        limit = read_text(group / "memory.max") or read_text(group / "memory.limit_in_bytes")
+        if limit.strip().isdecimal():
+            stats = dict(re.findall(r"(\w+) (\d+)", read_text(group / "memory.stat")))
+            held = sum(int(stats.get(name, 0)) for name in ("anon", "shmem", "total_rss"))
+            total, free = min(total, int(limit)), max(0, min(free, int(limit) - held))
+    return total // MIB, free // MIB
+
+
+def count_cores(system: Path = SYSTEM) -> int:
+    """Physical cores that this process may use. More threads than that slow a model down."""
+    if sys.platform == "darwin":
+        return int(_output("sysctl", "-n", "hw.perflevel0.physicalcpu") or os.cpu_count() or 1)
+    if sys.platform != "linux":
+        return psutil.cpu_count(logical=False) or 1
+    cores = len(
+        {
+            read_text(system / f"devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu
+            for cpu in os.sched_getaffinity(0)
+        }
+    )
+    for group in _control_groups(system, "cpu"):
+        older = read_text(group / "cpu.cfs_quota_us") + read_text(group / "cpu.cfs_period_us")
+        if quota := re.match(r"(\d+)\s(\d+)", read_text(group / "cpu.max") or older):
+            cores = min(cores, math.ceil(int(quota[1]) / int(quota[2])))
+    return cores
+
+
+def _control_groups(system: Path, controller: str) -> list[Path]:
+    """This process's group and those above it, any of which may set a limit; then version 1's."""
+    root = system / "fs/cgroup"
+    own = re.search(r"^0::/(.*)", read_text(Path("/proc/self/cgroup")), re.MULTILINE)
+    inner = Path(own[1] if own else "")
+    return [*(root / each for each in (inner, *inner.parents)), root / controller]
+
+
+def _apple_gpus(ram_mib: int, free_mib: int) -> tuple[Gpu, ...]:
+    if sys.platform != "darwin" or platform.machine() != "arm64":
+        return ()
+    chip = _output("sysctl", "-n", "machdep.cpu.brand_string").strip()
+    arch, limit = (
+        chip.lower().removeprefix("apple ").partition(" ")[0],
+        int(ram_mib * APPLE_GPU_SHARE),
+    )
+    # macOS compresses and swaps other programs to make room, so it reports less than it will give.
+    return (Gpu("apple", chip, arch, limit, min(limit, max(free_mib, ram_mib // 2)), "0"),)
+
+
+def _cpu_features() -> tuple[str, ...]:
+    if sys.platform == "win32":
+        import ctypes
+
+        present = ctypes.windll.kernel32.IsProcessorFeaturePresent
+        return tuple(name for name, number in _WINDOWS_FEATURES.items() if present(number))
+    if sys.platform == "darwin":
+        words = _output("sysctl", "-n", "machdep.cpu.leaf7_features").lower().split()
+    else:
+        line = re.search(
+            r"^(?:flags|Features)\s*:(.*)", read_text(Path("/proc/cpuinfo")), re.MULTILINE
+        )
+        words = line[1].split() if line else []
+    return tuple(sorted(filter(_VECTOR_FEATURE.fullmatch, words)))
+
+
+def _output(*command: str) -> str:
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=20).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return ""

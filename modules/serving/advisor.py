@@ -1,0 +1,115 @@
+"""Brings together what the planner needs: the machine, its loaders, and the user's settings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from loaders.errors import LoadstoneError
+from loaders.facts import ModelFacts
+from loaders.hardware import Hardware
+from loaders.registry import LoaderSpec
+from modules.library.inspection import Model
+from modules.planning.options import Options, parse_options, without_loader
+from modules.planning.plan import Plan
+from modules.planning.planner import Installation, Ranking, rank_plans
+from modules.serving.installations import Installations
+from modules.storage.records import Records
+
+
+@dataclass(frozen=True)
+class Advice:
+    model: Model
+    hardware: Hardware
+    options: Options  # those given, and the saved ones that apply
+    saved: Options
+    ranking: Ranking
+    notes: tuple[str, ...] = ()  # why saved settings were set aside
+
+    def loadable(self) -> list[Plan]:
+        """Raises if there is none. Naming a loader forces its plan, though it may not fit."""
+        plans = [plan for plan in self.ranking.plans if plan.fits or "loader" in self.options]
+        if plans:
+            return plans
+        if not self.ranking.plans:
+            raise refusal(self.model, self.ranking.rejected, "model_unsupported")
+        reasons = {plan.loader.id: plan.shortfall for plan in self.ranking.plans}
+        advice = "Free some memory, or take a smaller model. Naming a loader tries it anyway."
+        raise LoadstoneError(f"{refusal(self.model, reasons, '')}\n{advice}", "does_not_fit")
+
+    def source_of(self, name: str, plan: Plan | None) -> str:
+        if name in self.options:
+            return (
+                "saved for this model"
+                if self.saved.get(name) == self.options[name]
+                else "set by you"
+            )
+        if plan and name in plan.given_up:
+            return "chosen to fit"
+        if plan and name == "ctx_size" and plan.ctx_size == self.model.facts.trained_context:
+            return "from the model"
+        return "the default" if name in ("ctx_size", "cache_type") else "chosen for this machine"
+
+
+@dataclass(frozen=True)
+class Advisor:
+    specs: Sequence[LoaderSpec]
+    installations: Installations
+    saved_settings: Records
+
+    def rank(
+        self, facts: ModelFacts, hardware: Hardware, options: Options, *, once_set_up: bool = False
+    ) -> Ranking:
+        """`once_set_up` counts on the loaders that the first load installs."""
+        if once_set_up:
+            installed = {spec.id: Installation() for spec in self.specs}
+        else:
+            installed = self.installations.on(hardware)
+        return rank_plans(facts, hardware, options, self.specs, installed)
+
+    def advise(
+        self, model: Model, given: Options, hardware: Hardware, *, once_set_up: bool = False
+    ) -> Advice:
+        """A None in `given` leaves that setting to the planner, whatever is saved."""
+
+        def advice(saved: Options, *notes: str) -> Advice:
+            options = {
+                name: value for name, value in {**saved, **given}.items() if value is not None
+            }
+            ranking = self.rank(model.facts, hardware, options, once_set_up=once_set_up)
+            return Advice(model, hardware, options, saved, ranking, notes)
+
+        stored = self.saved_settings.get(str(model.path)) or {}
+        general = without_loader(stored)
+        # The saved loader may have gone, or the GPU that the rest was saved for.
+        notes: list[str] = []
+        for saved, what in ((stored, "loader and its settings were"), (general, "settings were")):
+            try:
+                result = advice(parse_options(saved, self.specs), *notes)
+                if result.ranking.plans or not saved.keys() - given.keys():
+                    return result
+                cause = " ".join(f"{k}: {v}" for k, v in _telling(result.ranking.rejected).items())
+            except LoadstoneError as error:
+                cause = str(error)
+            notes = [f"The saved {what} not used. {cause}"]
+        return advice({}, *notes)
+
+    def save(self, model: Model, options: Options) -> None:
+        self.saved_settings.set(
+            str(model.path), {k: v for k, v in options.items() if v is not None}
+        )
+
+    def forget(self, path: Path) -> None:
+        self.saved_settings.delete(str(path))
+
+
+def refusal(model: Model, reasons: dict[str, str], code: str) -> LoadstoneError:
+    lines = [f"  {loader}: {reason}" for loader, reason in _telling(reasons).items()]
+    return LoadstoneError("\n".join([f"{model.name} cannot be loaded.", *lines]), code)
+
+
+def _telling(reasons: dict[str, str]) -> dict[str, str]:
+    """Loaders that give the same reason share a line."""
+    grouped: dict[str, list[str]] = {}
+    for loader, reason in reasons.items():
+        grouped.setdefault(reason, []).append(loader)
+    return {", ".join(loaders): reason for reason, loaders in grouped.items()}

@@ -1,0 +1,60 @@
+"""One connection, shared by the app's threads. It is opened when it is first needed."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from loaders.errors import LoadstoneError
+from modules.storage.migrations import migrate
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock = threading.RLock()
+        self._connection: sqlite3.Connection | None = None
+
+    def run(self, query: str, values: Any = ()) -> list[Any]:
+        with self._connected() as connection:
+            return connection.execute(query, values).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """One inside another is part of it."""
+        with self._connected() as connection:
+            if connection.in_transaction:
+                yield
+                return
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                yield
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection:
+                self._connection.close()
+
+    @contextmanager
+    def _connected(self) -> Iterator[sqlite3.Connection]:
+        with self._lock:
+            try:
+                self._connection = self._connection or self._open()
+                yield self._connection
+            except (sqlite3.Error, OSError) as error:
+                message = f"{self.path} cannot be read or saved: {error}."
+                raise LoadstoneError(message, "store_failed") from error
+
+    def _open(self) -> sqlite3.Connection:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        connection = sqlite3.connect(self.path, 30, isolation_level=None, check_same_thread=False)
+        try:
+            migrate(connection)
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute("PRAGMA foreign_keys = ON")
+        except BaseException:
+            connection.close()
+            raise
+        return connection

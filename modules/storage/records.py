@@ -1,0 +1,39 @@
+"""Small JSON values of one kind, by name."""
+
+import json
+from typing import Any
+
+from modules.storage.database import Database
+
+
+class Records:
+    def __init__(self, database: Database, kind: str) -> None:
+        self._database, self._kind = database, kind
+
+    def get(self, name: str) -> Any:
+        rows = self._read("AND name = ?", _storable(name))
+        return json.loads(rows[0][0]) if rows else None
+
+    def values(self) -> list[Any]:
+        """Oldest first."""
+        return [json.loads(value) for (value,) in self._read("ORDER BY rowid")]
+
+    def set(self, name: str, value: Any) -> None:
+        query = "INSERT INTO records VALUES (?, ?, ?) ON CONFLICT (kind, name) "
+        query += "DO UPDATE SET value = excluded.value"
+        self._database.run(query, (self._kind, _storable(name), json.dumps(value)))
+
+    def delete(self, name: str) -> None:
+        query = "DELETE FROM records WHERE kind = ? AND name = ?"
+        self._database.run(query, (self._kind, _storable(name)))
+
+    def _read(self, clause: str, *values: str) -> list[Any]:
+        if not self._database.path.exists():
+            return []  # a command that only looks leaves no data folder behind
+        query = f"SELECT value FROM records WHERE kind = ? {clause}"
+        return self._database.run(query, (self._kind, *values))
+
+
+def _storable(name: str) -> str:
+    """A name may be a path, which need not be valid Unicode."""
+    return name.encode(errors="backslashreplace").decode()
