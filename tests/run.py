@@ -3,7 +3,7 @@
 python tests/run.py             the tests that CI runs
 python tests/run.py --long      also the real installs from nothing
 python tests/run.py --lint      ruff, mypy and the import rules
-python tests/run.py --bench X   the benchmark X: speed, memory or cache
+python tests/run.py --bench X   the benchmark X: speed, memory, cache or library
 """
 
 import os

@@ -14,7 +14,9 @@ from loaders.runtime.job import Job
 from loaders.runtime.slots import Slot, Slots
 
 CHUNK_SECONDS = 0.5
-FIRST_CHUNK = 64
+# Below this, llama.cpp's attention on a CPU is 2.5 times slower, so a longer wait is accepted.
+EFFICIENT_CHUNK = 64
+EFFICIENT_CHUNK_SECONDS = 2.0
 SMALLEST_CHUNK = 8
 HEADROOM = 64  # tokens that each reply should be able to grow by before another joins
 
@@ -25,7 +27,7 @@ class Scheduler:
         self._slots = Slots(engine)
         self._waiting: deque[Job] = deque()
         self._running: dict[Job, Slot] = {}  # oldest first
-        self._chunk = FIRST_CHUNK
+        self._chunk = EFFICIENT_CHUNK
 
     @property
     def busy(self) -> bool:
@@ -114,7 +116,12 @@ class Scheduler:
         if tokens < self._chunk:
             return
         seconds = time.perf_counter() - began
-        if seconds > 1.5 * CHUNK_SECONDS:
-            self._chunk = max(SMALLEST_CHUNK, self._chunk // 2)
-        elif seconds < 0.6 * CHUNK_SECONDS:
-            self._chunk = min(self._info.batch_limit, self._chunk * 2)
+        halved, doubled = max(SMALLEST_CHUNK, self._chunk // 2), self._chunk * 2
+        if seconds > 1.5 * _allowed_seconds(self._chunk):
+            self._chunk = halved
+        elif seconds < 0.6 * _allowed_seconds(doubled):
+            self._chunk = min(self._info.batch_limit, doubled)
+
+
+def _allowed_seconds(chunk: int) -> float:
+    return CHUNK_SECONDS if chunk > EFFICIENT_CHUNK else EFFICIENT_CHUNK_SECONDS

@@ -11,9 +11,11 @@ import numpy as np
 from loaders.runtime.engine import Engine, Logits, Run
 
 TEXT = "One day a little girl went to the shop to buy some bread and milk. " * 2
+SCORED_TOKENS = 8
 SINGLE_STEPS = 4  # writing uses other kernels than reading a prompt
 # Surprise is 0 for a perfect guess and 1 for chance. Small real models score below 0.3.
 RANDOM_SURPRISE = 0.75
+LARGEST_GAP = 0.2  # between writing and reading the same tokens; rounding gives about 0.01
 
 
 def check_engine(engine: Engine) -> str:
@@ -21,20 +23,21 @@ def check_engine(engine: Engine) -> str:
     vocabulary = engine.info.vocabulary
     bos = vocabulary.control_tokens.get(vocabulary.bos_token) if vocabulary.adds_bos else None
     tokens = ([] if bos is None else [bos]) + engine.encode(TEXT.strip())
-    tokens = tokens[: engine.info.context]
-    read, stepped = tokens[: -SINGLE_STEPS - 1], tokens[-SINGLE_STEPS - 1 : -1]
+    tokens = tokens[: min(engine.info.context, engine.info.batch_limit)]
+    read, answers = tokens[:-1], tokens[-SCORED_TOKENS:]
     try:
-        (prompt_rows,) = engine.forward([Run(0, read, min(len(read), 2 * SINGLE_STEPS))])
-        step_rows = np.concatenate([engine.forward([Run(0, [token], 1)])[0] for token in stepped])
+        (together,) = engine.forward([Run(0, read, SCORED_TOKENS)])
+        start = len(read) - SINGLE_STEPS
+        if (kept := engine.rewind(0, start)) < start:
+            engine.forward([Run(0, read[kept:start], 0)])
+        singly = np.concatenate([engine.forward([Run(0, [token], 1)])[0] for token in read[start:]])
     finally:
         engine.rewind(0, 0)
-    surprise = max(
-        _surprise(prompt_rows, tokens[:-SINGLE_STEPS][-len(prompt_rows) :]),
-        _surprise(step_rows, tokens[-SINGLE_STEPS:]),
-    )
-    if math.isinf(surprise):
+    reading, writing = _surprise(together, answers), _surprise(singly, answers[-SINGLE_STEPS:])
+    if math.isinf(reading) or math.isinf(writing):
         return "broken"
-    return "random" if surprise > RANDOM_SURPRISE else "sound"
+    gap = writing - _surprise(together[-SINGLE_STEPS:], answers[-SINGLE_STEPS:])
+    return "random" if reading > RANDOM_SURPRISE or gap > LARGEST_GAP else "sound"
 
 
 def _surprise(rows: Logits, following: list[int]) -> float:

@@ -26,7 +26,8 @@ class OwnModels:
     def hub(self) -> "Hub":
         from modules.library.hub import Hub  # the hub's client is slow to import
 
-        return Hub(token=self._token_file.read_text("utf-8").strip() if self.has_token else None)
+        token = self._token_file.read_text("utf-8").strip() if self.has_token else None
+        return Hub(os.environ.get("HF_ENDPOINT", "").rstrip("/") or None, token)
 
     @property
     def has_token(self) -> bool:

@@ -114,7 +114,9 @@ def _mixer_parameters(config: Config, shape: Shape, layer: Layer) -> int:
     width, size = shape.width, config.size
     if layer.state and not layer.keys:
         keys = 2 * size("linear_num_key_heads") * size("linear_key_head_dim")
-        return width * (3 * _inner_size(config) + keys)
+        return width * (
+            3 * _inner_size(config) + (keys or 2 * size("n_groups") * size("state_size"))
+        )
     if rank := size("kv_lora_rank"):
         plain, values = size("qk_nope_head_dim") * shape.heads, size("v_head_dim") * shape.heads
         queries, query_rank = plain + size("qk_rope_head_dim") * shape.heads, size("q_lora_rank")

@@ -12,7 +12,7 @@ from loaders.settings import Setting
 
 _SIZE = Setting(int, "", 0)
 _SYSTEMS = {"darwin": "macos", "mac": "macos", "win32": "windows"}
-_ARCH_FORMS = {"nvidia": (r"\d+(\.\d)?", "8.6"), "amd": (r"gfx\w+", "gfx906")}
+_ARCH_FORMS = {"nvidia": (r"1?\d(\.\d)?", "8.6"), "amd": (r"gfx\w+", "gfx906")}
 
 
 def describe_machine(hardware: Hardware) -> dict[str, Any]:

@@ -2,24 +2,26 @@ import re
 
 import pytest
 
-from loaders.protocol import LoadOptions, Sampling
+from loaders.protocol import Sampling
+from loaders.registry import find_loaders
 from loaders.settings import declared
 from modules.paths import ROOT
+from modules.planning.options import load_settings
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def settings_table(group):
+def settings_table(settings):
     rows = ["| Setting | Takes | Default | Meaning | Also spelled |", "|---|---|---|---|---|"]
-    for name, setting in declared(group).items():
-        default = getattr(group(), name)
+    for name, setting in settings.items():
+        default = getattr(Sampling(), name, None)
         aliases = ", ".join(f"`{alias}`" for alias in setting.aliases)
         cells = (f"`{name}`", setting.expected, "unset" if default in (None, ()) else default)
         rows.append(f"| {' | '.join(map(str, (*cells, setting.help, aliases)))} |")
     return "\n".join(rows)
 
 
-@pytest.mark.parametrize("group", [Sampling, LoadOptions])
+@pytest.mark.parametrize("group", [declared(Sampling), load_settings(find_loaders())])
 def test_the_settings_reference_matches_the_declarations(group):
     table = settings_table(group)
     assert table in (ROOT / "docs/settings.md").read_text(encoding="utf-8"), f"Paste:\n{table}"

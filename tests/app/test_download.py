@@ -10,10 +10,9 @@ from loaders.errors import LoadstoneError
 from modules.library.address import Address, parse_address
 from modules.library.catalog import Library
 from modules.library.download import download_model
-from modules.library.downloads import Downloads
-from modules.library.hub import choose_files
+from modules.library.hub import Hub
+from modules.library.offers import choose_files
 from modules.progress import Cancelled
-from tests.support.product import wait_until
 
 SHARDS = [f"model-0000{part}-of-00003.safetensors" for part in (1, 2, 3)]
 FILES = {"config.json": b"{}"} | {name: random.Random(name).randbytes(400_000) for name in SHARDS}
@@ -24,7 +23,7 @@ def get(hub, tmp_path):
     hub.add("o/m", FILES)
 
     def download(text="o/m", report=lambda _: None):
-        return download_model(parse_address(text), tmp_path / "models", report, hub.url)
+        return download_model(parse_address(text), tmp_path / "models", report, Hub(hub.url))
 
     return download
 
@@ -167,16 +166,3 @@ def test_a_hubs_file_name_cannot_leave_the_library(get, hub, name):
     with pytest.raises(LoadstoneError, match="cannot be used as a file name"):
         get()
     assert hub.fetches == []
-
-
-def test_background_downloads_end_in_a_state_that_the_page_can_show(get):
-    downloads = Downloads(lambda address, report: get(address.repo, report))
-    downloads.start(Address("o/m"))
-    downloads.start(Address("o/absent"))
-    wait_until(lambda: all(each.state != "running" for each in downloads.all()))
-    failed, done = downloads.all()
-    assert (done.state, contents(done.path)) == ("done", FILES)
-    assert (failed.state, failed.message) == (
-        "failed",
-        "The hub has no model o/absent. Check the name.",
-    )

@@ -1,30 +1,15 @@
+import json
 import shutil
 
 import gguf
-import numpy as np
 import pytest
 
 from loaders.errors import LoadstoneError
-from loaders.registry import ModelFacts
 from modules.library.catalog import Broken, Library
 from modules.library.gguf_header import BLOCKS
 from modules.library.inspection import inspect_model
+from tests.support.models import write_gguf
 from tests.support.tiny import edit_json
-
-
-def write_gguf(path, architecture="llama", **options):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    writer = gguf.GGUFWriter(path, architecture, **options)
-    writer.add_context_length(4096)
-    writer.add_token_list(["a", "b"])
-    writer.add_token_scores([0.0, 1.0])
-    for name in "abc":
-        writer.add_tensor(name, np.ones((4, 8), np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
 
 
 @pytest.fixture
@@ -42,8 +27,10 @@ def test_one_broken_model_hides_no_other(folder, tmp_path):
     (tmp_path / "empty.gguf").touch()
     found = {entry.name: entry for entry in Library([tmp_path, tmp_path / "absent"]).scan()}
     assert list(found) == ["deep/er/m.Q4_0", "empty", "owner/tiny"]
-    assert found["deep/er/m.Q4_0"].facts == ModelFacts("gguf", "llama", 4096)
-    assert found["owner/tiny"].facts == ModelFacts("safetensors", "llama", 2048)
+    assert [found[name].facts.trained_context for name in ("deep/er/m.Q4_0", "owner/tiny")] == [
+        4096,
+        2048,
+    ]
     assert isinstance(found["empty"], Broken)
 
 
@@ -100,3 +87,61 @@ def test_an_ambiguous_name_is_not_guessed(folder, tmp_path):
     shutil.copytree(folder, tmp_path / "other/tiny")
     with pytest.raises(LoadstoneError, match="other/tiny or owner/tiny"):
         Library([tmp_path]).named("tiny")
+
+
+def test_vocabularies_that_start_alike_are_each_read_rightly(tmp_path):
+    common = [f"token{number}" for number in range(3000)]
+    for number, ending in enumerate(["<end>", "<end>", "<a longer end>", "<END>"]):
+        path = write_gguf(tmp_path / f"{number}.gguf", tokens=[*common, ending])
+        assert inspect_model("m", path).facts.weights.total == 3 * 4 * 8 * 4
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[]",
+        '{"text_config": 3, "hidden_size": "wide", "architectures": 1}',
+        '{"num_hidden_layers": 1e99}',
+    ],
+)
+def test_a_strange_config_breaks_no_listing(folder, tmp_path, text):
+    (folder / "config.json").write_text(text)
+    assert [entry.name for entry in Library([tmp_path]).scan()] == ["owner/tiny"]
+
+
+def test_other_apps_models_are_offered_and_read_in_place(tiny_llama, tmp_path, monkeypatch):
+    for name in ("HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME", "OLLAMA_MODELS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pathlib.Path.home", lambda: tmp_path)
+    cached = tmp_path / ".cache/huggingface/hub/models--owner--tiny"
+    shutil.copytree(tiny_llama, cached / "blobs")
+    for revision, files in {
+        "abc": list(tiny_llama.iterdir()),
+        "old": [tiny_llama / "config.json"],
+    }.items():
+        (cached / "snapshots" / revision).mkdir(parents=True)
+        for file in files:
+            (cached / "snapshots" / revision / file.name).symlink_to(cached / "blobs" / file.name)
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text("abc")
+    write_gguf(tmp_path / ".lmstudio/models/maker/repo/m.Q4_0.gguf")
+    write_gguf(tmp_path / "text-generation-webui/user_data/models/old.gguf")
+    write_gguf(tmp_path / ".ollama/models/blobs/sha256-1")
+    manifests = tmp_path / ".ollama/models/manifests/registry.ollama.ai/library/llama3"
+    manifests.mkdir(parents=True)
+    layer = {"mediaType": "application/vnd.ollama.image.model", "digest": "sha256:1"}
+    (manifests / "8b").write_text(json.dumps({"layers": [layer]}))
+    (manifests / "damaged").write_text("{")
+
+    offers = [each for each in Library([]).offers() if each.path.is_relative_to(tmp_path)]
+    apps = ["Hugging Face cache", "LM Studio", "Ollama", "text-generation-webui"]
+    assert [(offer.app, offer.count) for offer in offers] == [(app, 1) for app in apps]
+    library = Library([offer.path for offer in offers])
+    assert [model.name for model in library.scan()] == [
+        "llama3:8b",
+        "maker/repo/m.Q4_0",
+        "old",
+        "owner/tiny",
+    ]
+    assert library.named("llama3:8b").facts.format == "gguf"
+    assert not set(offers) & set(library.offers())

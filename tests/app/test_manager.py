@@ -156,3 +156,29 @@ def test_memory_returns_after_five_loads_one_of_them_failed(services, load, smal
         services.manager.unload()
     wait_until(lambda: not workers())
     assert held() < before + 5 * 2**20
+
+
+def test_a_switch_whose_client_has_left_does_not_happen(services, load, folder, tiny_llama):
+    load(tiny_llama)
+    workers()[0].suspend()
+    running, request = start(services), Generate((Message("user", "Hi"),))
+    with pytest.raises(Cancelled):
+        services.manager.generate(request, services.library.at(folder), is_abandoned=lambda: True)
+    workers()[0].resume()
+    assert text_of(start(services)) == text_of(running)
+    assert services.manager.status.model.path == tiny_llama
+
+
+def test_a_failed_switch_does_not_take_the_working_model_away(services, load, tiny_llama, tmp_path):
+    broken = repacked(tiny_llama, tmp_path)
+    broken.write_bytes(broken.read_bytes().replace(b"llama", b"novel", 1))
+    load(tiny_llama)
+    with pytest.raises(LoadstoneError, match="novel"):
+        start(services, model=services.library.at(broken))
+    assert text_of(start(services))
+
+
+def test_the_start_up_flags_hold_for_later_loads_that_can_take_them(services, tiny_llama, tmp_path):
+    services.manager.start_up_options = {"ctx_size": 300, "threads": 1, "loader": "transformers"}
+    text_of(start(services, model=services.library.at(repacked(tiny_llama, tmp_path))))
+    assert services.manager.status.loaded.plan.summary == "llama.cpp on the CPU, 300 tokens in f16"

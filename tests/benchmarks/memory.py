@@ -42,9 +42,8 @@ def main():
     parser.add_argument("--cache-type")
     parser.add_argument("--dtype")
     flags = parser.parse_args()
-    print(
-        "| Model | Loader | Context | Estimate, MiB | Peak, MiB | Ratio |\n|---|---|---|---|---|---|"
-    )
+    print("| Model | Loader | Context | Estimate, MiB | Peak, MiB | Ratio |")
+    print("|---" * 6 + "|")
     for repo, loader, context in itertools.product(flags.models, flags.loaders, flags.contexts):
         options = {name: getattr(flags, name) for name in ("threads", "cache_type", "dtype")}
         options |= {"loader": loader, "ctx_size": context}

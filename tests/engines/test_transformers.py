@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import transformers
 
 from loaders.errors import LoadstoneError
 from loaders.runtime.engine import Run
@@ -63,3 +64,13 @@ def test_pickled_weights_give_the_same_logits(folder, tiny_llama):
 def test_a_pickle_that_holds_more_than_weights_is_not_unpickled(folder):
     with pytest.raises(LoadstoneError, match="never run"):
         open_engine("transformers", as_pickle(folder, marker=fractions.Fraction(1, 2)))
+
+
+def test_the_text_model_of_a_vision_model_runs(tmp_path):
+    text = {"hidden_size": 64, "num_hidden_layers": 4, "intermediate_size": 64, "vocab_size": 512}
+    vision = {"depth": 1, "hidden_size": 32, "num_heads": 2, "out_hidden_size": 64}
+    config = transformers.AutoConfig.for_model("qwen3_5", text_config=text, vision_config=vision)
+    whole = transformers.AutoModelForImageTextToText.from_config(config).eval()
+    whole.save_pretrained(tiny_model(tmp_path))
+    (rows,) = open_engine("transformers", tmp_path).forward([Run(0, [5, 6, 7], 3)])
+    np.testing.assert_allclose(rows, whole(torch.tensor([[5, 6, 7]])).logits[0].detach(), atol=0.01)

@@ -164,6 +164,10 @@ def test_the_guard_covers_the_page_and_the_api(server, path, headers):
         assert "access-control-allow-origin" not in response.headers
 
 
+def test_an_unknown_route_has_openais_shape(server):
+    assert server.http.get("/v1/chat/completions").json()["error"]["code"] == "unknown_route"
+
+
 def test_no_file_is_served_or_fetched(server, hub, tmp_path):
     (tmp_path / "marker.txt").write_text("marker")
     hub.add("o/m", {"a": b"marker"})

@@ -1,13 +1,11 @@
-import re
 import shutil
 
-import psutil
 import pytest
 from playwright.sync_api import expect
 
 from modules.chat.store import ChatStore
 from modules.storage.database import Database
-from modules.ui.chat_tab import STARTER
+from tests.support.page import button, composer, replies, send, turn
 from tests.support.product import SMALL, Server
 
 COUNT = "Count from 1 to 500, with commas: 1, 2, 3, 4,"
@@ -18,28 +16,6 @@ def data(tmp_path):
     (tmp_path / "data/presets").mkdir(parents=True)
     (tmp_path / "data/presets/Balanced.yaml").write_text("temperature: 0\nmax_tokens: 60")
     return tmp_path / "data"
-
-
-def composer(page):
-    return page.get_by_role("textbox", name="Message", exact=True)
-
-
-def send(page, text):
-    composer(page).fill(text)
-    composer(page).press("Enter")
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def replies(page):
-    return page.locator(".message.assistant .text")
-
-
-def turn(page, text, number):
-    send(page, text)
-    expect(page.locator(".message.assistant.complete")).to_have_count(number)
 
 
 def test_a_reply_streams_in_and_the_chat_survives_a_restart(page, small_model, data):
@@ -121,36 +97,18 @@ def test_text_stays_text_and_a_long_chat_shows_its_end(page, data):
         assert page.evaluate("window.marker") is None
 
 
-def test_a_new_user_gets_a_model_in_one_click_and_manages_it(page, hub, tiny_llama, data):
-    hub.add_folder(STARTER.repo, tiny_llama)
-    hub.add_folder("o/second", tiny_llama)
-    with Server(data=data, env={"HF_ENDPOINT": hub.url}) as server:
+def test_quick_fingers_send_once_to_the_right_chat_and_lose_nothing(page, tiny_llama, data):
+    with Server("--model", tiny_llama, data=data) as server:
         page.goto(server.url)
-        button(page, "Get the starter model").click()
-        expect(page.locator(".pill")).to_have_text("SmolLM2-360M-Instruct · llama.cpp")
-        turn(page, "Hi", 1)
-
-        page.get_by_role("tab", name="Download").click()
-        button(page, "Download").click()
-        expect(page.get_by_text("Give a model as owner/name")).to_be_visible()
-        page.get_by_role("textbox", name="Model to download").fill("o/second")
-        button(page, "Download").click()
-        expect(page.get_by_text("Downloaded and checked")).to_have_count(2)
-
-        page.get_by_role("tab", name="Models").click()
-        page.get_by_label("Context size").fill("many")
-        button(page, "Load o/second").click()
-        expect(page.get_by_text("ctx_size must be a whole number")).to_be_visible()
-        page.get_by_label("Context size").fill("300")
-        button(page, "Load o/second").click()
-        expect(page.locator("#current")).to_contain_text(re.compile(r"o/second.*300 tokens", re.S))
-
-        psutil.Process(server.process.pid).children()[0].kill()
-        expect(page.locator("#current")).to_contain_text("Its log ends")
-        button(page, "Load again").click()
-        expect(button(page, "Start chatting")).to_be_visible()
-        button(page, "Unload").click()
-        expect(page.locator(".pill")).to_have_text("No model")
+        send(page, "first")
+        page.keyboard.press("Enter", delay=40)
+        page.keyboard.type("and then more", delay=40)
+        expect(page.locator(".message.assistant.complete")).to_have_count(1)
+        expect(composer(page)).to_have_value("and then more")
+        button(page, "New chat").click()
+        page.keyboard.press("Enter")
+        expect(page.locator(".chat-row .title")).to_have_text(["and then more", "first"])
+        expect(page.locator(".message.user")).to_have_text(["and then more"])
 
 
 def test_the_page_says_what_the_model_no_longer_sees(page, tiny_llama, data):
@@ -158,7 +116,7 @@ def test_the_page_says_what_the_model_no_longer_sees(page, tiny_llama, data):
         page.goto(server.url)
         turn(page, "z" * 90, 1)
         turn(page, "z" * 90, 2)
-        expect(page.get_by_text("did not see its first 2 messages")).to_be_visible()
+        expect(page.get_by_text("did not see the chat’s first 2 messages")).to_be_visible()
 
 
 def test_a_last_model_that_has_gone_is_explained(page, tiny_llama, data):

@@ -1,8 +1,11 @@
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from loaders.protocol import Cancel, Final, Message
+from loaders.runtime import scheduler
 from tests.support.scripted import Bench, ScriptedEngine
 
 REQUESTS = st.lists(
@@ -89,3 +92,12 @@ def test_a_failed_forward_leaves_no_wrong_cache_behind(monkeypatch):
         assert bench.ask(max_tokens=5).end.message == "MemoryError: out of memory"
     again = bench.ask(max_tokens=5)
     assert (again.text, again.end.cached_tokens) == (expected, 0)
+
+
+@pytest.mark.parametrize(("token_seconds", "chunk"), [(0.001, 512), (0.03, 64), (0.2, 8)])
+def test_a_prompt_is_cut_small_only_on_a_very_slow_model(token_seconds, chunk, monkeypatch):
+    bench = Bench(ScriptedEngine(batch_limit=512))
+    clock = SimpleNamespace(perf_counter=lambda: token_seconds * len(bench.engine.caches[0]))
+    monkeypatch.setattr(scheduler, "time", clock)
+    bench.ask("x" * 3000, max_tokens=1)
+    assert len(bench.engine.forwards[-2][0].tokens) == chunk

@@ -4,8 +4,9 @@ import hashlib
 import json
 import re
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 
 class MockHub(ThreadingHTTPServer):
@@ -17,6 +18,10 @@ class MockHub(ThreadingHTTPServer):
         self.corrupt = set()
         self.honours_range = True
         self.refusal = None  # (status, X-Error-Code) for every file
+        self.token = None  # if set, files are gated behind it
+        self.is_mirror = False  # with no search and no list of branches
+        self.gate = None  # an Event that holds a large file halfway until it is set
+        self.bytes_sent = 0
         self.fetches = []  # (file name, first byte asked for)
 
     def add(self, repo, files, branch="main"):
@@ -37,6 +42,16 @@ class MockHub(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, unquote(urlsplit(self.path).path)
+        if hub.is_mirror and path.endswith(("/refs", "/api/models")):
+            return self._answer(403)
+        if path == "/api/models":
+            words = parse_qs(urlsplit(self.path).query)["search"][0].lower()
+            found = [{"id": repo, "downloads": 7} for repo, _ in hub.branches if words in repo]
+            return self._answer(200, json.dumps(found).encode())
+        return self._answer_for_repository(path)
+
+    def _answer_for_repository(self, path):
+        hub = self.server
         pattern = r"(?:/api/models)?/([^/]+/[^/]+)/(refs|tree|resolve)/?([^/]*)/?(.*)"
         repo, kind, branch, name = re.fullmatch(pattern, path).groups()
         branches = [each for known, each in hub.branches if known == repo]
@@ -57,10 +72,13 @@ class _Handler(BaseHTTPRequestHandler):
         hub = self.server
         if hub.refusal:
             return self._answer(hub.refusal[0], headers={"X-Error-Code": hub.refusal[1]})
-        start = int(re.sub(r"\D", "", self.headers.get("Range", "0")))
+        if hub.token and self.headers.get("Authorization") != f"Bearer {hub.token}":
+            return self._answer(401, headers={"X-Error-Code": "GatedRepo"})
+        span = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
+        start, end = (int(span[1]), int(span[2] or len(data)) + 1) if span else (0, None)
         hub.fetches.append((name, start))
         data = data[::-1] if name in hub.corrupt else data
-        status, body = (206, data[start:]) if start and hub.honours_range else (200, data)
+        status, body = (206, data[start:end]) if span and hub.honours_range else (200, data)
         hub.cuts[name] = (cuts := hub.cuts.get(name, 0)) and cuts - 1
         return self._answer(status, body, sent=len(body) // 2 if cuts else None)
 
@@ -69,7 +87,13 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {"Content-Length": len(body), **(headers or {})}.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body[:sent])
+        body, middle = body[:sent], len(body) // 2
+        self.server.bytes_sent += len(body)
+        with suppress(ConnectionError):
+            self.wfile.write(body[:middle])
+            if self.server.gate and middle > 100_000:
+                self.server.gate.wait(60)
+            self.wfile.write(body[middle:])
 
     def log_message(self, *_):
         pass

@@ -1,15 +1,18 @@
 """Loads a causal model onto the planned devices, or refuses it by name."""
 
+import json
 import pickle
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import safetensors
 import torch
 import transformers
 
 from loaders.errors import LoadstoneError
-from loaders.model_folder import damaged, read_json
+from loaders.model_folder import damaged, read_json, weight_files
 from loaders.protocol import Load
 from loaders.runtime.engine import Report
 
@@ -19,19 +22,20 @@ def load_model(request: Load, report: Report) -> Any:
     config = _read_config(folder)
     _check_context(config.get_text_config(), request.ctx_size)
     _report_progress_bars(report)
-    loader: Any = transformers.AutoModelForCausalLM
     try:
-        model, found = loader.from_pretrained(
-            folder,
-            config=config,
-            generation_config=transformers.GenerationConfig(),  # sampling is ours
-            dtype=request.settings.get("dtype", "float32"),
-            device_map=device_map(config, request),
-            trust_remote_code=False,
-            weights_only=True,
-            ignore_mismatched_sizes=True,  # reported below, by name
-            output_loading_info=True,
-        )
+        with ExitStack() as open_files:
+            tensors = _unread_tensors(folder, open_files)
+            model, found = _model_class(config).from_pretrained(
+                None if tensors else folder,
+                state_dict=tensors or None,
+                config=config,
+                generation_config=transformers.GenerationConfig(),  # sampling is ours
+                dtype=request.settings.get("dtype", "float32"),
+                device_map=device_map(config, request),
+                weights_only=True,
+                ignore_mismatched_sizes=True,  # reported below, by name
+                output_loading_info=True,
+            )
     except pickle.UnpicklingError as error:
         raise LoadstoneError(
             f"The pickled weights in {folder} are damaged or hold code, which is never run. "
@@ -46,8 +50,23 @@ def load_model(request: Load, report: Report) -> Any:
     return model.eval()
 
 
+def _unread_tensors(folder: Path, open_files: ExitStack) -> dict[str, Any]:
+    """Transformers would map the files, and hold all of them beside the converted weights."""
+    tensors = {}
+    for path in weight_files(folder):
+        if path.suffix == ".safetensors":
+            file: Any = safetensors.safe_open(path, "pt", backend="pread")
+            open_files.enter_context(file)
+            tensors |= {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+    return tensors
+
+
+def _model_class(config: Any) -> Any:
+    return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+
+
 def _read_config(folder: Path) -> Any:
-    values = read_json(folder / "config.json")
+    values = json.loads(json.dumps(read_json(folder / "config.json")), object_hook=_untagged)
     kind = str(values.get("model_type", "unnamed"))
     if kind not in transformers.CONFIG_MAPPING:
         own_code = " It needs code of its own, which is never run." if "auto_map" in values else ""
@@ -59,7 +78,13 @@ def _read_config(folder: Path) -> Any:
     if encoder or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         message = f"This {kind} model is not a causal language model, so it cannot chat."
         raise LoadstoneError(message, "model_unsupported")
-    return config
+    is_text_only = _model_class(config).config_class is config.sub_configs.get("text_config")
+    return config.get_text_config() if is_text_only else config
+
+
+def _untagged(values: dict[str, Any]) -> Any:
+    """Transformers saves an infinity as {"__float__": "Infinity"}."""
+    return float(values["__float__"]) if list(values) == ["__float__"] else values
 
 
 def _check_context(config: Any, wanted: int) -> None:
