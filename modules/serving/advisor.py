@@ -47,7 +47,7 @@ class Advice:
             return "chosen to fit"
         if plan and name == "ctx_size" and plan.ctx_size == self.model.facts.trained_context:
             return "from the model"
-        return "the default" if name in ("ctx_size", "cache_type") else "chosen for this machine"
+        return "the default" if name in ("ctx_size", "cache_type") else "for this machine"
 
 
 @dataclass(frozen=True)

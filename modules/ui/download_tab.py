@@ -31,8 +31,8 @@ class DownloadTab:
                         container=False,
                     )
                     self._button = gr.Button("Find", variant="primary", scale=0)
-            self.queue = panel("downloads")
             self._found = panel("found")
+            self.queue = panel("downloads")
             self._token = panel("token")
 
     def connect(self, tab: gr.Tab) -> None:
@@ -59,7 +59,7 @@ class DownloadTab:
                 self._services.manager.hardware_for_next_load(),
             )
             rows = [(offer, *self._outlook(offer, hardware)) for offer in offers]
-            yield content([draw.offers(address.repo, rows)], reveal=True)
+            yield content([draw.offers(address.repo, rows)])
         except LoadstoneError as error:
             yield content([draw.failure(str(error))])
 
@@ -82,6 +82,7 @@ class DownloadTab:
             return
         with errors_shown():
             self._downloads.start(Address.from_key(event.subject))
+            gr.Info("It is in the queue below.", duration=3, title="Downloading")
         yield gr.skip()
 
     def _act_on_queue(self, event: gr.EventData) -> Content:

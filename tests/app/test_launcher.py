@@ -191,7 +191,7 @@ def test_saved_settings_apply_and_each_value_has_its_source(services, folder):
         "saved for this model",
         "set by you",
         "from the model",
-        "chosen for this machine",
+        "for this machine",
     ]
 
 

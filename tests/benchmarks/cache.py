@@ -1,8 +1,9 @@
 """Compares the quantised caches with the 16-bit one: the bytes that they hold, and perplexity."""
 
 import argparse
+import contextlib
+import io
 import math
-import os
 import tempfile
 from pathlib import Path
 
@@ -46,9 +47,9 @@ def main():
     flags = parser.parse_args()
     folder, length = real_model(flags.model), flags.window * flags.windows
     text = flags.text.read_text(encoding="utf-8")[: 10 * length]
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # llama.cpp's log
     print("| Loader | Cache | Bytes, of f16 | Perplexity | Change |\n|---|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as scratch:
+    # llama.cpp's log would bury the table.
+    with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stderr(io.StringIO()):
         paths = {"llama.cpp": repacked(folder, Path(scratch)), "transformers": folder}
         for loader, path in paths.items():
             results = {}

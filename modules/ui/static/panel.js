@@ -108,7 +108,7 @@ window.loadstone = (() => {
       else redraw(root, value.parts, value.partial);
       if (value.drawn_at > drawnAt) {
         if (value.fresh) root.querySelector("form")?.reset();
-        if (value.reveal) root.firstChild.scrollIntoView({ block: "nearest", behavior: "smooth" });
+        if (value.reveal) root.querySelector(".card")?.scrollIntoView({ block: "nearest" });
       }
       drawnAt = value.drawn_at;
     };
