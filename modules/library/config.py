@@ -1,6 +1,5 @@
 """A model's config.json, whichever names its architecture gives to things."""
 
-import math
 from typing import Any
 
 SYNONYMS = {
@@ -66,9 +65,9 @@ class Config:
         """A positive number, else 0. Where it differs by layer: that layer's, or the largest."""
         value = self.get(name)
         if isinstance(value, list):
-            sizes = [_size(each) for each in value]
+            sizes = [int(number(each)) for each in value]
             return max(sizes, default=0) if layer is None or layer >= len(sizes) else sizes[layer]
-        return _size(value)
+        return int(number(value))
 
     def items(self, name: str) -> list[Any]:
         return value if isinstance(value := self.get(name), list) else []
@@ -77,6 +76,9 @@ class Config:
         return value if isinstance(value := self.get(name), dict) else {}
 
 
-def _size(value: Any) -> int:
-    is_size = isinstance(value, (int, float)) and math.isfinite(value) and 0 < value < 2**40
-    return int(value) if is_size else 0
+def number(value: Any) -> float:
+    """A positive number, perhaps written as text, else 0."""
+    try:
+        return float(value) if 0 < float(value) < 2**40 else 0
+    except (TypeError, ValueError, OverflowError):
+        return 0

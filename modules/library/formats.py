@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from loaders.facts import Quantisation
-from modules.library.config import Config
+from modules.library.config import Config, number
 
 Tensors = dict[str, Any]  # a safetensors header: each name's dtype, shape and data_offsets
 
@@ -73,8 +73,9 @@ def _scheme(format_: str, settings: Config) -> Quantisation:
         case "bitsandbytes":
             return Quantisation(8) if get("load_in_8bit") else Quantisation(4, 40)  # 4.5 bits
         case "compressed-tensors":
-            group = next(iter(settings.section("config_groups").values()), None)
-            weights = Config(Config(group if isinstance(group, dict) else {}).section("weights"))
+            groups = settings.section("config_groups")
+            first = Config(groups).section(next(iter(groups), ""))
+            weights = Config(Config(first).section("weights"))
             return Quantisation(weights.size("num_bits") or 8, weights.size("group_size") or -1)
         case "hqq":
             weights = Config(
@@ -85,10 +86,10 @@ def _scheme(format_: str, settings: Config) -> Quantisation:
             return Quantisation(next((n for n in (3, 4) if f"{n}B" in str(get("codebook"))), 2))
         case "fp8":
             return Quantisation(8)
-    stated = get("bits", get("w_bit"))
+    stated = number(get("bits", get("w_bit")))
     packing = str(get("checkpoint_format", get("format", "gptq")))
     return Quantisation(
-        bits=stated if isinstance(stated, (int, float)) and 1 <= stated <= 16 else 4,
+        bits=stated if 1 <= stated <= 16 else 4,
         group_size=size("group_size") or size("q_group_size") or -1,
         act_order=bool(get("desc_act")),
         symmetric=not get("zero_point", True) if format_ == "awq" else bool(get("sym", True)),

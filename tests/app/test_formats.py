@@ -8,7 +8,15 @@ from loaders.facts import Quantisation
 from modules.library.catalog import Library
 from modules.library.inspection import inspect_model
 from modules.paths import ROOT
-from tests.support.models import AWQ, GPTQ, LLAMA_13B, safetensors_bytes, write_gguf
+from tests.support.models import (
+    AWQ,
+    EXL2,
+    GPTQ,
+    LLAMA_13B,
+    described,
+    safetensors_bytes,
+    write_gguf,
+)
 
 SHARED = ROOT.parent / "shared/data/configs"
 STEM = "model.layers.0.mlp.up_proj"
@@ -68,6 +76,13 @@ def test_the_tensors_alone_tell_the_format_whatever_the_name(tmp_path, format_, 
 def test_the_json_alone_tells_the_format(tmp_path, format_, bits, config, files):
     (folder_with(tmp_path, {}, config, files) / "weights.safetensors").unlink()
     assert (facts_of(tmp_path).format, facts_of(tmp_path).bits) == (format_, bits)
+
+
+def test_numbers_written_as_text_give_the_same_facts():
+    def as_text(values):
+        return {k: str(v) if type(v) in (int, float) else v for k, v in values.items()}
+
+    assert described(as_text(LLAMA_13B), as_text(EXL2)) == described(LLAMA_13B, EXL2)
 
 
 def test_the_tensors_overrule_the_json(tmp_path):

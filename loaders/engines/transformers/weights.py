@@ -52,7 +52,7 @@ def load_model(request: Load, report: Report) -> Any:
 
 def _unread_tensors(folder: Path, open_files: ExitStack) -> dict[str, Any]:
     """Transformers would map the files, and hold all of them beside the converted weights."""
-    tensors = {}
+    tensors: dict[str, Any] = {}
     for path in weight_files(folder):
         if path.suffix == ".safetensors":
             file: Any = safetensors.safe_open(path, "pt", backend="pread")
