@@ -26,6 +26,7 @@ from modules.serving.installations import Installations
 from modules.serving.launcher import Launcher, Loaded
 from modules.serving.manager import ModelManager
 from modules.serving.repack_cache import RepackCache
+from modules.serving.verdicts import Verdicts
 from modules.storage.database import Database
 from modules.storage.records import Records
 
@@ -61,13 +62,13 @@ class Services:
     @cached_property
     def advisor(self) -> Advisor:
         installations = Installations(self.specs, self.environments)
-        return Advisor(self.specs, installations, Records(self.database, "load_settings"))
+        verdicts = Verdicts(Records(self.database, "verdict"), self.environments)
+        return Advisor(self.specs, installations, Records(self.database, "load_settings"), verdicts)
 
     @cached_property
     def manager(self) -> ModelManager:
-        verdicts = Records(self.database, "verdict")
         return ModelManager(
-            Launcher(self.advisor, probe_hardware, self.environments, self._repacks, verdicts)
+            Launcher(self.advisor, probe_hardware, self.environments, self._repacks)
         )
 
     @cached_property

@@ -88,6 +88,8 @@ def _advice(
     for vendor in vendors_on_the_bus(SYSTEM) - {gpu.vendor for gpu in hardware.gpus}:
         driver = {"nvidia": "NVIDIA's driver", "amd": "ROCm's driver"}[vendor]
         yield f"There is an {vendor.upper()} GPU that Loadstone cannot see. Check {driver}."
+    if 0 < hardware.cuda_version < 13 and any(g.compute_capability >= 10 for g in hardware.gpus):
+        yield "Update NVIDIA's driver: the builds for this GPU need one that runs CUDA 13."
     for loader, environment in services.environments.by_loader.items():
         if not environment.build:
             remedy = environment.obstacle() or "The next load installs it."

@@ -90,4 +90,4 @@ def _describe(plan: Plan) -> str:
     ]
     if plan.largest_context:
         lines.append(f"The largest context that fits this way is {plan.largest_context:,} tokens.")
-    return "\n   ".join(filter(None, [*lines, *plan.reasons, plan.shortfall]))
+    return "\n   ".join([*lines, *plan.all_reasons])

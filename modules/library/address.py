@@ -2,19 +2,22 @@
 
 import re
 from dataclasses import dataclass
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from loaders.errors import LoadstoneError
 
 _ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)/?(?::(\S+))?", re.ASCII)
-_PAGE = re.compile(r"/([^/]+/[^/]+)(?:/(tree|blob|resolve)/([^/]+)(?:/(.+?))?)?/?")
+_PAGE = re.compile(
+    r"/([^/]+/[^/]+)"
+    r"(?:/(?:tree|blob|resolve|raw|commits?)/([^/]+)(?:/(.+?))?|/(?:discussions|settings).*)?/?"
+)
 
 
 @dataclass(frozen=True)
 class Address:
     repo: str
     revision: str = "main"
-    path: str = ""  # one GGUF file, or a folder of them
+    path: str = ""  # one file of weights, or a folder
 
     @property
     def key(self) -> str:
@@ -40,7 +43,8 @@ def parse_address(text: str) -> Address:
     if re.match(r"https?://[\w.:-]+/", text):
         page = _PAGE.fullmatch(urlsplit(text).path)
         if page and _ID.fullmatch(page[1]):
-            return Address(page[1], unquote(page[3] or "main"), unquote(page[4] or ""))
+            shown = parse_qs(urlsplit(text).query).get("show_file_info", [""])[0]
+            return Address(page[1], unquote(page[2] or "main"), shown or unquote(page[3] or ""))
     elif found := _ID.fullmatch(text):
         return Address(found[1], found[2] or "main")
     message = "Give a model as owner/name, as owner/name:branch, or as the address of its page."

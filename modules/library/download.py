@@ -18,8 +18,9 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import Progress
 from modules.library.address import Address
 from modules.library.hub import Hub, RemoteFile
+from modules.library.layouts import DESCRIPTIONS, WEIGHTS
 from modules.library.offers import choose_files
-from modules.library.own_models import staging_folder
+from modules.library.own_models import SET_ASIDE, staging_folder
 from modules.locks import locked
 from modules.paths import inside
 from modules.progress import Report, format_size
@@ -36,9 +37,15 @@ def download_model(address: Address, library: Path, report: Report, hub: Hub) ->
     staging, offered = staging_folder(library, address), hub.files(address)
     files = [offered[name] for name in choose_files(list(offered), address)]
     waiting = Progress(f"Waiting for another download of {address.repo}")
+    is_gguf = files[0].name.lower().endswith(".gguf")
+    first = inside(folder, files[0].name)
+
+    def is_whole(path: Path, file: RemoteFile) -> bool:
+        return _is_whole(path, file, lambda: report(Progress(f"Checking {address.repo}")))
+
     try:
         with locked(Path(f"{staging}.lock"), lambda: report(waiting)):
-            needed = [file for file in files if not _is_whole(inside(folder, file.name), file)]
+            needed = [file for file in files if not is_whole(inside(folder, file.name), file)]
             # Named by hash, so the start of an older version is never continued with a newer.
             parts = {file: inside(staging, f"{file.name}.{file.digest[:16]}") for file in needed}
             _check_space(library, sum(file.size - _size(part) for file, part in parts.items()))
@@ -47,16 +54,36 @@ def download_model(address: Address, library: Path, report: Report, hub: Hub) ->
                 for file, part in parts.items():
                     meter.start_file(finished)
                     _fetch(hub, file, part, meter.update)
+                    if not is_whole(part, file):
+                        _reject(file, part)
                     finished += file.size
+            if not is_gguf:
+                _set_aside_others(first.parent, files, needed)
             # The library recognises a folder by its config.json, so that goes last.
-            for file in sorted(parts, key=lambda file: file.name == "config.json"):
+            for file in sorted(parts, key=lambda file: Path(file.name).name == "config.json"):
                 inside(folder, file.name).parent.mkdir(parents=True, exist_ok=True)
                 parts[file].replace(inside(folder, file.name))
             shutil.rmtree(staging, ignore_errors=True)
     except OSError as error:
         message = f"{address.repo} could not be saved in {library}: {error.strerror or error}."
         raise LoadstoneError(f"{message} Mend that and it resumes.", "download_failed") from error
-    return inside(folder, files[0].name) if files[0].name.lower().endswith(".gguf") else folder
+    return first if is_gguf else first.parent
+
+
+def _reject(file: RemoteFile, part: Path) -> None:
+    if _size(part) >= file.size:  # what is only short can be continued
+        part.unlink()
+    message = f"{file.name} arrived incomplete or with the wrong hash. Download it again."
+    raise LoadstoneError(message, "download_failed")
+
+
+def _set_aside_others(folder: Path, files: list[RemoteFile], needed: list[RemoteFile]) -> None:
+    """Keeps what the user may have edited, and weights that would be read instead of the new."""
+    wanted, changed = ({Path(file.name).name for file in each} for each in (files, needed))
+    for path in list(folder.glob("*")):
+        is_superseded = path.name.endswith((*WEIGHTS, ".index.json")) and path.name not in wanted
+        if is_superseded or (path.name.endswith(DESCRIPTIONS) and path.name in changed):
+            path.replace(f"{path}{SET_ASIDE}")
 
 
 class Meter:
@@ -91,21 +118,16 @@ class Meter:
 def _fetch(hub: Hub, file: RemoteFile, part: Path, on_size: Callable[[int], None]) -> None:
     part.parent.mkdir(parents=True, exist_ok=True)
     part.touch()
-    for attempt in range(1, ATTEMPTS + 1):
+    failures = 0
+    while (before := _size(part)) < file.size and failures < ATTEMPTS:
         try:
-            if _size(part) < file.size:
-                _append_rest(hub, file, part, on_size)
+            _append_rest(hub, file, part, on_size)
         except httpx2.TransportError:
-            if attempt == ATTEMPTS:
+            if failures == ATTEMPTS - 1 and _size(part) <= before:
                 raise
-            time.sleep(0.2 * attempt**2)
-        if _size(part) >= file.size:
-            if _is_whole(part, file):
-                return
-            part.unlink()
-            break
-    message = f"{file.name} arrived incomplete or with the wrong hash. Download it again."
-    raise LoadstoneError(message, "download_failed")
+        if _size(part) <= before:  # an attempt that got further is not held against the line
+            failures += 1
+            time.sleep(0.2 * failures**2)
 
 
 def _append_rest(hub: Hub, file: RemoteFile, part: Path, on_size: Callable[[int], None]) -> None:
@@ -120,13 +142,17 @@ def _append_rest(hub: Hub, file: RemoteFile, part: Path, on_size: Callable[[int]
                     break
 
 
-def _is_whole(path: Path, file: RemoteFile) -> bool:
+def _is_whole(path: Path, file: RemoteFile, meanwhile: Callable[[], None]) -> bool:
     if not path.is_file() or _size(path) != file.size:
         return False
     is_blob_id = len(file.digest) == 40
-    start = hashlib.sha1(b"blob %d\0" % file.size) if is_blob_id else hashlib.sha256()
+    digest = hashlib.sha1(b"blob %d\0" % file.size) if is_blob_id else hashlib.sha256()
     with path.open("rb") as content:
-        return hashlib.file_digest(content, lambda: start).hexdigest() == file.digest
+        while block := content.read(2**24):
+            digest.update(block)
+            if not is_blob_id:
+                meanwhile()  # a large file takes a while, and may be cancelled
+    return digest.hexdigest() == file.digest
 
 
 def _size(path: Path) -> int:

@@ -15,6 +15,9 @@ _EMBEDDING = re.compile(r"(embed_tokens|token_embd|wte|embed_in|embeddings)(\w*)
 _OUTPUT = re.compile(r"(^|\.)(lm_head|embed_out)\.|^output\.")
 _STORED_TYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _CHAT_CLASSES = ("CausalLM", "LMHeadModel", "ForConditionalGeneration")
+_GGUF_OTHER_KINDS = (
+    "flux sd1 sdxl sd3 aura hidream ltxv hyvid wan lumina2 qwen_image t5 t5encoder".split()
+)
 _GGUF_NAMES = {
     "block_count": "num_hidden_layers",
     "context_length": "max_position_embeddings",
@@ -68,7 +71,11 @@ def folder_facts(
         message = f"Its weights are {format_}, but it has no config.json. Copy the base model's."
         raise LoadstoneError(message, "model_unsupported")
     model_class = str(next(iter(Config(values | {"text_config": None}).items("architectures")), ""))
-    is_causal = model_class.endswith(_CHAT_CLASSES) or not model_class or "auto_map" in values
+    is_causal = (
+        model_class.endswith(_CHAT_CLASSES)
+        or not model_class
+        or "AutoModelForCausalLM" in config.section("auto_map")
+    )
     if values.get("is_encoder_decoder") or not is_causal:
         raise not_for_chat(f"a {model_class or config.model_type}")
     shape, dtype = read_shape(config), _dtype(config, tensors)
@@ -104,6 +111,8 @@ def gguf_facts(header: GgufHeader, size: int) -> ModelFacts:
         raise not_for_chat("a LoRA adapter")
     if metadata.get(f"{architecture}.attention.causal") is False:
         raise not_for_chat("an embedding model")
+    if architecture in _GGUF_OTHER_KINDS:
+        raise not_for_chat(f"a {architecture} model")
     values = {name: metadata.get(f"{architecture}.{key}") for key, name in _GGUF_NAMES.items()}
     values["head_dim"] = values["head_dim"] or values["global_head_dim"]
     values["vocab_size"] = metadata.get("tokenizer.ggml.tokens")

@@ -91,7 +91,7 @@ def _inspect_folder(name: str, folder: Path, weights_needed: bool) -> Model:
         if weights_needed:
             raise
         files = ()
-    if not files and not config:
+    if not files and not (folder / "config.json").is_file():
         raise LoadstoneError("It has no config.json and no GGUF file.", "model_unsupported")
     if not files and weights_needed:
         raise damaged(folder, "has no weights")

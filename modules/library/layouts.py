@@ -12,6 +12,7 @@ from modules.library.inspection import gguf_shards, gguf_stem
 
 DEPTH_LIMIT = 5  # also ends a loop of links
 WEIGHTS = (".safetensors", ".bin", ".pt")
+DESCRIPTIONS = (".json", ".jinja", ".model", ".tiktoken", "merges.txt", "vocab.txt")
 NEVER_GGUF = (".json", ".md", ".txt", ".safetensors", ".part", ".partial", ".incomplete")
 
 Found = Iterator[tuple[str, Path]]
@@ -42,20 +43,23 @@ def _walk(folder: Path, name: str, depth: int) -> Found:
     if folder.name.startswith("models--") and "snapshots" in children:
         yield from _hub_cache_entry(folder)
         return
-    loose = [child for child in children if _is_gguf(folder / child)]
-    is_model = is_model_folder(children)
-    if is_model:
+    loose = [child for child in children if is_gguf(folder / child)]
+    if is_model_folder(children):
         yield name, folder
+    # A stray config or stray weights hide nothing below them.
+    is_whole = "config.json" in children and any(
+        c.endswith(WEIGHTS) and c not in loose for c in children
+    )
     prefix = f"{name}/" if name else ""
     for child in children:
         if child in loose:
             if gguf_shards(child)[0] == child or gguf_shards(child)[0] not in loose:
                 yield prefix + gguf_stem(child), folder / gguf_shards(child)[0]
-        elif depth and not (is_model and "config.json" in children):  # a stray file hides nothing
+        elif depth and not is_whole:
             yield from _walk(folder / child, prefix + child, depth - 1)
 
 
-def _is_gguf(path: Path) -> bool:
+def is_gguf(path: Path) -> bool:
     """Old GGML files count, so that they can be explained."""
     if path.name.endswith(NEVER_GGUF):
         return False

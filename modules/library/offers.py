@@ -3,6 +3,7 @@
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,9 @@ from modules.library.formats import SIDE_FILES
 from modules.library.gguf_header import read_gguf_start
 from modules.library.hub import Hub, RemoteFile
 from modules.library.inspection import gguf_shards, gguf_stem
+from modules.library.layouts import DESCRIPTIONS, WEIGHTS
 
-DESCRIPTIONS = (".json", ".jinja", ".model", ".tiktoken", "merges.txt", "vocab.txt")
-BRANCH_LIMIT = 24
+BRANCH_LIMIT = 100
 HEADER_BYTES = 256 * 1024
 
 
@@ -39,23 +40,44 @@ def choose_files(names: list[str], address: Address) -> list[str]:
     """One copy of the weights: safetensors, else one GGUF, else pickles. Never any code."""
     if address.path.lower().endswith(".gguf"):
         return _whole_gguf(address.path, names, address)
-    ggufs = _chat_ggufs(names)
-    if in_folder := [name for name in ggufs if name.startswith(f"{address.path}/")]:
-        return _whole_gguf(preferred_gguf(in_folder), names, address)
-    top = [name for name in names if "/" not in name] if "config.json" in names else []
-    tensors = [name for name in top if name.endswith(".safetensors")]
-    weights = [name for name in tensors if name.startswith("model")] or tensors
-    if not weights and ggufs:
+    prefix = _folder_of(address, names)
+    here = [name for name in names if name.rpartition("/")[0] == prefix.rstrip("/")]
+    weights = _weights(here, address.path) if f"{prefix}config.json" in here else []
+    ggufs = [name for name in _chat_ggufs(names) if name.startswith(prefix)]
+    if ggufs and not (weights and weights[0].endswith(".safetensors")):
         return _whole_gguf(preferred_gguf(ggufs), names, address)
-    weights = weights or [n for n in top if n.startswith("pytorch_model") and n.endswith(".bin")]
-    weights = weights or [name for name in top if name.endswith(".pt")][:1]
-    if not weights:
-        raise LoadstoneError(
-            f"{address.repo} has no model on its {address.revision} branch: no GGUF file, and no "
-            "config.json with weights. If it has other branches, name one as owner/name:branch.",
-            "model_unsupported",
-        )
-    return [name for name in top if name.endswith(DESCRIPTIONS)] + weights
+    if weights:
+        return [name for name in here if name.endswith(DESCRIPTIONS)] + weights
+    if any("ggml" in name.lower() and name.endswith(".bin") for name in names):
+        message = f"{address.repo} is in the old GGML format. Get a GGUF version of the model."
+        raise LoadstoneError(message, "model_unsupported")
+    raise LoadstoneError(
+        f"{address.repo} has no model on its {address.revision} branch: no GGUF file, and no "
+        "config.json with weights. If it has other branches, name one as owner/name:branch.",
+        "model_unsupported",
+    )
+
+
+def _folder_of(address: Address, names: list[str]) -> str:
+    """The folder that the address names, or that holds the file it names, with its slash."""
+    if address.path in names or not address.path:
+        return "".join(address.path.rpartition("/")[:2])
+    if not any(name.startswith(f"{address.path}/") for name in names):
+        raise LoadstoneError(f"{address.repo} has no {address.path}.", "model_not_found")
+    return f"{address.path}/"
+
+
+def _weights(names: list[str], named: str) -> list[str]:
+    """Old GPTQ repositories hold several variants side by side, each in one file."""
+    if named.endswith(WEIGHTS) and "-of-" not in named:
+        return [named]
+    for pattern in ("model*.safetensors", "*.safetensors", "pytorch_model*.bin", "*.pt"):
+        if found := sorted(name for name in names if fnmatchcase(Path(name).name, pattern)):
+            is_indexed = any(name.endswith(".index.json") for name in names)
+            return [name for name in found if "-of-" in name] or (
+                found if is_indexed else found[:1]
+            )
+    return []
 
 
 def list_offers(hub: Hub, address: Address) -> list[Offer]:
@@ -76,22 +98,28 @@ def default_offer(hub: Hub, address: Address) -> Offer:
     """What downloading `address` would give."""
     files = hub.files(address)
     first = choose_files(list(files), address)[0]
-    return _offer(
-        hub, replace(address, path=first if first.lower().endswith(".gguf") else ""), files
-    )
+    is_gguf = first.lower().endswith(".gguf")
+    return _offer(hub, replace(address, path=first) if is_gguf else address, files)
 
 
 def _models_in(address: Address, names: list[str]) -> list[Address]:
     if address.path.lower().endswith(".gguf"):
         return [replace(address, path=gguf_shards(address.path)[0])]
-    ggufs = _chat_ggufs(names)
-    if in_folder := [name for name in ggufs if name.startswith(f"{address.path}/")]:
-        return [replace(address, path=name) for name in in_folder]
+    prefix = _folder_of(address, names)
+    configs = (name for name in sorted(names) if Path(name).name == "config.json")
+    folders = [name.rpartition("/")[0] for name in configs if name.startswith(prefix)]
+    found = (
+        [address] if address.path.endswith(WEIGHTS) else [replace(address, path=p) for p in folders]
+    )
+    ggufs = [replace(address, path=name) for name in _chat_ggufs(names) if name.startswith(prefix)]
+    return [each for each in found if _is_folder_model(each, names)] + ggufs
+
+
+def _is_folder_model(address: Address, names: list[str]) -> bool:
     try:
-        has_folder = "config.json" in choose_files(names, address)
+        return not choose_files(names, address)[0].lower().endswith(".gguf")
     except LoadstoneError:
-        has_folder = False
-    return [replace(address, path=path) for path in [""] * has_folder + ggufs]
+        return False
 
 
 def _offer(hub: Hub, address: Address, files: dict[str, RemoteFile]) -> Offer:
@@ -100,7 +128,7 @@ def _offer(hub: Hub, address: Address, files: dict[str, RemoteFile]) -> Offer:
         chosen = [files[name] for name in choose_files(list(files), address)]
         size = sum(file.size for file in chosen)
         with hub.explained(address):
-            if address.path:
+            if address.path.lower().endswith(".gguf"):
                 start = hub.read_start(chosen[0], HEADER_BYTES)
                 return Offer(address, size, gguf_facts(read_gguf_start(start), size))
             return Offer(address, size, _folder_facts(hub, chosen))
@@ -111,8 +139,11 @@ def _offer(hub: Hub, address: Address, files: dict[str, RemoteFile]) -> Offer:
 
 
 def _folder_facts(hub: Hub, files: list[RemoteFile]) -> ModelFacts:
-    wanted = (file for file in files if file.name in ("config.json", *SIDE_FILES))
-    texts = {f.name: json_object(hub.read_start(f, HEADER_LIMIT), Path(f.name)) for f in wanted}
+    wanted = (file for file in files if Path(file.name).name in ("config.json", *SIDE_FILES))
+    texts = {
+        Path(f.name).name: json_object(hub.read_start(f, HEADER_LIMIT), Path(f.name))
+        for f in wanted
+    }
     weights = [file for file in files if not file.name.endswith(DESCRIPTIONS)]
     is_pickled = not weights[0].name.endswith(".safetensors")
     tensors = {} if is_pickled else _tensor_table(hub, weights[len(weights) // 2])

@@ -10,11 +10,15 @@ from typing import TYPE_CHECKING
 from loaders.errors import LoadstoneError
 from modules.library.address import Address
 from modules.library.inspection import gguf_shards
+from modules.library.layouts import DESCRIPTIONS, WEIGHTS, is_gguf
+from modules.locks import locked
 from modules.paths import inside
 from modules.progress import Report
 
 if TYPE_CHECKING:
     from modules.library.hub import Hub
+
+SET_ASIDE = ".replaced"  # added to a file that a download replaced
 
 
 class OwnModels:
@@ -50,8 +54,13 @@ class OwnModels:
         return download_model(address, self.folder, report, self.hub)
 
     def discard_partial(self, address: Address) -> None:
-        with suppress(LoadstoneError):  # a name that cannot be a path has no files
-            shutil.rmtree(staging_folder(self.folder, address), ignore_errors=True)
+        def give_up() -> None:
+            raise LoadstoneError("Another download is writing these files.")
+
+        with suppress(LoadstoneError):  # also, a name that cannot be a path has no files
+            staging = staging_folder(self.folder, address)
+            with locked(Path(f"{staging}.lock"), give_up):
+                shutil.rmtree(staging, ignore_errors=True)
 
     def owns(self, path: Path) -> bool:
         """A link to a folder elsewhere does not make what is in that folder ours."""
@@ -82,10 +91,10 @@ def staging_folder(library: Path, address: Address) -> Path:
 
 
 def _delete_folder(folder: Path) -> None:
-    """GGUF files in it are models of their own, and stay."""
-    for parent, folders, files in os.walk(folder, topdown=False):
-        for name in files + [name for name in folders if os.path.islink(Path(parent, name))]:
-            if not name.lower().endswith(".gguf"):
-                Path(parent, name).unlink()
-        with suppress(OSError):
-            os.rmdir(parent)
+    """Takes only the model's own files. Notes, GGUF files and folders within it stay."""
+    endings = (*WEIGHTS, *DESCRIPTIONS, SET_ASIDE)
+    for path in folder.iterdir():
+        if path.name.endswith(endings) and not path.is_dir() and not is_gguf(path):
+            path.unlink()
+    with suppress(OSError):
+        folder.rmdir()

@@ -50,7 +50,7 @@ class Fitter:
         return int(self.options.get("ctx_size", usual))
 
     def best(self, targets: list[Target]) -> Attempt:
-        """`targets` begin with single GPUs and end with the most. If nothing fits, the least."""
+        """`targets` come best first. If nothing fits, the most frugal attempt."""
         for attempt in self._attempts(targets):
             if attempt.placement.fits:
                 break
@@ -73,31 +73,37 @@ class Fitter:
         count, asked = len(self.model.shape.layers), self.options.get("gpu_layers", -1)
         layers = max(0, count - asked) if asked > 0 else 0
         experts = min(self.options.get("cpu_experts", 0), count)
-        for _, group in itertools.groupby(targets, key=lambda target: len(target.gpus)):
-            alike = [
-                [(each, setup) for setup in self._setups(each.fit, each.gpus)] for each in group
-            ]
-            for target, setup in filter(None, itertools.chain(*itertools.zip_longest(*alike))):
+        for _, group in itertools.groupby(targets, key=_kind):
+            ladders = [[(each, setup) for setup in self._setups(each)] for each in group]
+            for target, setup in filter(None, itertools.chain(*itertools.zip_longest(*ladders))):
                 yield self._attempt(target, setup, layers, experts)
-        widest = targets[-1]
-        shares_ram = any(gpu.vendor == "apple" for gpu in widest.gpus)
-        if not widest.gpus or shares_ram or not self.spec.offload_worth:
-            return
-        # What is in RAM is slow, so the 16-bit cache does not come back.
-        setups = list(self._setups(widest.fit, widest.gpus))
-        setups = [setup for setup in setups if setup.cache_type == setups[-1].cache_type]
-        can_choose = "cpu_experts" in self.spec.settings and "cpu_experts" not in self.options
-        if can_choose and self.model.weights.experts:
-            for setup, experts_ in itertools.product(setups, range(1, count + 1)):
-                yield self._attempt(widest, setup, layers, experts_)
-            experts = count
-        if "gpu_layers" not in self.options:
-            for setup in setups:
-                tries = (self._attempt(widest, setup, n, experts) for n in range(1, count + 1))
-                relieved = (each for each in tries if all(g.fits for g in each.placement.gpus))
-                yield from itertools.islice(relieved, 1)
+        gpus = targets[0].gpus
+        if gpus and gpus[0].vendor != "apple" and self.spec.offload_worth:  # Apple has one memory
+            can_choose = "cpu_experts" in self.spec.settings and "cpu_experts" not in self.options
+            if can_choose and self.model.weights.experts:
+                yield from self._offloaded(targets, [(layers, n) for n in range(1, count + 1)])
+                experts = count
+            if "gpu_layers" not in self.options:
+                yield from self._offloaded(targets, [(n, experts) for n in range(1, count + 1)])
 
-    def _setups(self, fit: Fit, gpus: tuple[Gpu, ...]) -> Iterator[Setup]:
+    def _offloaded(self, targets: list[Target], steps: list[tuple[int, int]]) -> Iterator[Attempt]:
+        """For each context, the GPUs that leave the least in RAM. A step is (layers, experts)."""
+        ladders = []
+        for target in targets:
+            # What is in RAM is slow, so the 16-bit cache does not come back.
+            setups = list(self._setups(target))
+            ladders.append([(target, s) for s in setups if s.cache_type == setups[-1].cache_type])
+        for rung in zip(*ladders, strict=False):
+            relieved: list[Attempt] = []
+            for target, setup in rung:
+                tries = (self._attempt(target, setup, *step) for step in steps)
+                fitting = (each for each in tries if all(use.fits for use in each.placement.gpus))
+                relieved += itertools.islice(fitting, 1)
+            if relieved:
+                yield min(relieved, key=lambda attempt: attempt.placement.ram.weights)
+
+    def _setups(self, target: Target) -> Iterator[Setup]:
+        fit, gpus = target.fit, target.gpus
         own = {name: self.options[name] for name in self.spec.settings if name in self.options}
         cache_type = self.options.get("cache_type", "f16")
         setup = Setup(self.wanted_context, cache_type, bool(gpus), {**fit.defaults, **own})
@@ -111,3 +117,8 @@ class Fitter:
     def _attempt(self, target: Target, setup: Setup, layers: int, experts: int) -> Attempt:
         need = self.spec.footprint(self.model, setup)
         return Attempt(target, setup, place(need, self.hardware, target.gpus, layers, experts))
+
+
+def _kind(target: Target) -> tuple[int, bool]:
+    """Targets of one kind are as good as each other, so all are tried before giving anything up."""
+    return len(target.gpus), any(gpu.has_slow_fp16 for gpu in target.gpus)

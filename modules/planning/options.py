@@ -29,7 +29,7 @@ COMMON = {
         10_000,
         ("n_gpu_layers",),
     ),
-    "gpu_split": Setting(list, "The most GiB to use on each GPU, such as 10,24.", 0),
+    "gpu_split": Setting(list, "The most GiB to use on each GPU, such as 10,24.", 0, 2**20),
     "threads": Setting(int, "CPU threads. Unset, one per core.", 1, 1024),
 }
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from loaders.hardware import Gpu, Hardware
 from loaders.memory import MIB, Footprint
@@ -50,8 +50,12 @@ class Placement:
         return (*self.gpus, self.ram) if self.uses_cpu else self.gpus
 
     @property
+    def missing_mib(self) -> float:
+        return sum(max(0, use.total - USABLE_SHARE * use.free) for use in (*self.gpus, self.ram))
+
+    @property
     def fits(self) -> bool:
-        return all(device.fits for device in (*self.gpus, self.ram))
+        return not self.missing_mib
 
 
 def place(
@@ -90,6 +94,8 @@ def place(
     in_ram = weights.dense + weights.experts - layer_weights(range(cpu_layers, count))
     in_ram += 0 if need.tables_on_first_gpu else weights.embedding
     ram = _use(None, cpu_layers, in_ram, cached_in_ram, need.host, hardware)
+    if gpus[0].vendor == "apple":  # the GPU's memory is part of the RAM
+        ram = replace(ram, free=max(0, hardware.ram_mib - uses[0].total))
     return Placement(tuple(uses), ram, cpu_experts if weights.experts else 0)
 
 

@@ -22,6 +22,7 @@ class Plan:
     cache_types: tuple[str, ...]  # that it could have
     given_up: dict[str, str]  # a setting's name, and what was given up there to fit
     reasons: tuple[str, ...]
+    earlier_fault: str = ""
 
     @property
     def fits(self) -> bool:
@@ -36,6 +37,10 @@ class Plan:
             for device in devices
             if not device.fits
         )
+
+    @property
+    def all_reasons(self) -> list[str]:
+        return [*self.reasons, *filter(None, [self.shortfall, self.earlier_fault])]
 
     @property
     def where(self) -> str:
@@ -65,7 +70,7 @@ class Plan:
             "ram_mib": self.placement.ram.total,
             "largest_ctx_size": self.largest_context,
             "settings": self.settings,
-            "reasons": [*self.reasons, *filter(None, [self.shortfall])],
+            "reasons": self.all_reasons,
         }
 
 

@@ -12,6 +12,7 @@ from modules.planning.fitting import Attempt, Fitter, Target
 from modules.planning.options import COMMON, Options
 from modules.planning.plan import Plan, make_plan
 
+SMALLEST_SECOND_GPU_MIB = 3072  # below it, one that only drives a screen
 NOT_BUILT = "This version of Loadstone can plan this, but cannot run it yet."
 NOT_RUN_ON_GPU = "This loader has not yet been run on a GPU by Loadstone's tests."
 
@@ -53,7 +54,7 @@ def rank_plans(
                 continue
             plan, rank = result
             worth = (spec.offload_worth or 0.1) if gpus and plan.placement.uses_cpu else 1
-            scored.append((plan.fits, rank * worth, plan))
+            scored.append((-plan.placement.missing_mib, rank * worth, plan))
     scored.sort(key=lambda entry: entry[:2], reverse=True)
     closest = sorted(rejected, key=lambda loader: rejected[loader].is_about_format)
     return Ranking(tuple(plan for *_, plan in scored), {k: rejected[k].reason for k in closest})
@@ -143,10 +144,13 @@ def _allowed_gpus(hardware: Hardware, options: Options) -> tuple[Gpu, ...]:
 
 
 def _groups(gpus: tuple[Gpu, ...], as_given: bool) -> list[tuple[Gpu, ...]]:
-    """Each fast GPU alone, then ever more together. A slow one joins last."""
+    """Each fast GPU alone, then ever more of them together; then the same with slow ones."""
     if as_given:
         return [gpus]
-    ordered = sorted(gpus, key=lambda gpu: (gpu.has_slow_fp16, -gpu.free_mib))
-    alone = [(gpu,) for gpu in ordered if gpu.has_slow_fp16 == ordered[0].has_slow_fp16]
-    together = (ordered[:count] for count in range(2, len(gpus) + 1))
-    return [*alone, *(tuple(gpu for gpu in gpus if gpu in chosen) for chosen in together)]
+    useful = [gpu for gpu in gpus if gpu.vram_mib >= SMALLEST_SECOND_GPU_MIB]
+    ordered = sorted(useful or gpus, key=lambda gpu: (gpu.has_slow_fp16, -gpu.free_mib))
+    together = (ordered[:count] for count in range(2, len(ordered) + 1))
+    groups = [(gpu,) for gpu in ordered] + [
+        tuple(g for g in gpus if g in each) for each in together
+    ]
+    return sorted(groups, key=lambda group: any(gpu.has_slow_fp16 for gpu in group))

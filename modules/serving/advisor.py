@@ -1,7 +1,7 @@
 """Brings together what the planner needs: the machine, its loaders, and the user's settings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
@@ -13,6 +13,7 @@ from modules.planning.options import Options, parse_options, without_loader
 from modules.planning.plan import Plan
 from modules.planning.planner import Installation, Ranking, rank_plans
 from modules.serving.installations import Installations
+from modules.serving.verdicts import Verdicts
 from modules.storage.records import Records
 
 
@@ -55,6 +56,7 @@ class Advisor:
     specs: Sequence[LoaderSpec]
     installations: Installations
     saved_settings: Records
+    verdicts: Verdicts
 
     def rank(
         self, facts: ModelFacts, hardware: Hardware, options: Options, *, once_set_up: bool = False
@@ -76,7 +78,9 @@ class Advisor:
                 name: value for name, value in {**saved, **given}.items() if value is not None
             }
             ranking = self.rank(model.facts, hardware, options, once_set_up=once_set_up)
-            return Advice(model, hardware, options, saved, ranking, notes)
+            return Advice(
+                model, hardware, options, saved, self.with_verdicts(model, ranking), notes
+            )
 
         stored = self.saved_settings.get(str(model.path)) or {}
         general = without_loader(stored)
@@ -92,6 +96,13 @@ class Advisor:
                 cause = str(error)
             notes = [f"The saved {what} not used. {cause}"]
         return advice({}, *notes)
+
+    def with_verdicts(self, model: Model, ranking: Ranking) -> Ranking:
+        """A plan that has failed before says so, and comes after the others that fit."""
+        judged = [(plan, self.verdicts.fault(model, plan)) for plan in ranking.plans]
+        judged.sort(key=lambda pair: (not pair[0].fits, bool(pair[1])))
+        plans = (replace(p, earlier_fault=fault or "") for p, fault in judged)
+        return replace(ranking, plans=tuple(plans))
 
     def save(self, model: Model, options: Options) -> None:
         self.saved_settings.set(

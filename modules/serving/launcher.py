@@ -1,10 +1,5 @@
-"""Turns a model into a running worker that has passed its self-check.
+"""Turns a model into a running worker that has passed its self-check. Each plan gets a new one."""
 
-Each plan is tried in a fresh process. What the check finds is remembered for the model's files,
-the loader's environment and the plan, so that a change to any of them is checked again.
-"""
-
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -12,24 +7,19 @@ from loaders.errors import LoadstoneError
 from loaders.hardware import Hardware
 from loaders.protocol import Load, Progress
 from modules.environments.loaders import LoaderEnvironments
-from modules.library.inspection import Model, fingerprint
+from modules.library.inspection import Model
 from modules.planning.gpus import variables_showing
 from modules.planning.options import Options
 from modules.planning.plan import Plan
 from modules.progress import Cancelled, Report
 from modules.serving.advisor import Advice, Advisor, refusal
 from modules.serving.backend import Backend
-from modules.serving.repack_cache import CONVERTER_VERSION, RepackCache
+from modules.serving.repack_cache import RepackCache
+from modules.serving.verdicts import FAULTS
 from modules.serving.worker import WorkerBackend
-from modules.storage.records import Records
 
 MOST_TRIES = 3
 SHARE_AFTER_OVERFLOW = 0.85  # of what a plan that ran out of memory was thought to need
-FAULTS = {
-    "random": "Its output was close to random in the self-check.",
-    "broken": "Its output was not a number in the self-check.",
-    "crashed": "It crashed while loading.",
-}
 NEAR_RANDOM = (
     "This model's output is close to random on every plan that was tried. "
     "Its weights may be damaged or untrained."
@@ -71,7 +61,6 @@ class Launcher:
     probe: Callable[[], Hardware]
     environments: LoaderEnvironments
     repacks: RepackCache
-    verdicts: Records
 
     def start(
         self,
@@ -110,9 +99,12 @@ class Launcher:
                 if code == "model_damaged":
                     raise  # no other plan would do better
                 if code == "out_of_memory":
-                    plans = self._smaller(advice, plan) or plans
-                elif code == "worker_crashed":
-                    self.verdicts.set(self._key(model, plan), "crashed")
+                    on_cpu = [p for p in plans if plan.placement.gpus and not p.placement.gpus]
+                    plans = (
+                        [*smaller, *on_cpu] if (smaller := self._smaller(advice, plan)) else plans
+                    )
+                elif code == "worker_crashed" and launch.worker and launch.worker.faulted:
+                    self.advisor.verdicts.set(model, plan, "crashed")
                 launch.failures[plan.summary] = str(error)
         if not near_random:
             raise refusal(model, launch.failures | passed_over, "load_failed")
@@ -122,21 +114,24 @@ class Launcher:
     def _worth_trying(self, advice: Advice, launch: Launch) -> tuple[list[Plan], list[Plan]]:
         """The plans to try, and those already known to give near-random output."""
         plans, options = advice.loadable(), advice.options
-        if plans[0].placement.gpus and not {"gpu_layers", "gpu_split"} & options.keys():
+        if (
+            any(plan.placement.gpus for plan in plans)
+            and not {"gpu_layers", "gpu_split"} & options.keys()
+        ):
             # The likeliest cause of garbage is the GPU's kernels.
             on_cpu = self.advisor.rank(
                 advice.model.facts, advice.hardware, {**options, "gpu_layers": 0}
             )
             plans = [*plans[: MOST_TRIES - 1], *(plan for plan in on_cpu.plans if plan.fits)]
             plans = list({plan.summary: plan for plan in plans}.values())
-        known = [(plan, self.verdicts.get(self._key(advice.model, plan))) for plan in plans]
+        known = [(plan, self.advisor.verdicts.get(advice.model, plan)) for plan in plans]
         hopeful = [plan for plan, verdict in known if verdict not in FAULTS]
         near_random = [plan for plan, verdict in known if verdict == "random"]
         if "loader" in options or not (hopeful or near_random):
             return plans, []  # an old verdict neither overrules the user nor strands a model
-        for plan, verdict in known:
-            if verdict in FAULTS:
-                launch.failures[plan.summary] = f"{FAULTS[verdict]} That was on an earlier load."
+        for plan in plans:
+            if fault := self.advisor.verdicts.fault(advice.model, plan):
+                launch.failures[plan.summary] = fault
         return hopeful, near_random
 
     def _smaller(self, advice: Advice, failed: Plan) -> list[Plan]:
@@ -190,13 +185,7 @@ class Launcher:
         return worker
 
     def _check(self, model: Model, plan: Plan, worker: WorkerBackend, report: Report) -> str:
-        key = self._key(model, plan)
-        if (verdict := self.verdicts.get(key)) != "sound":
+        if (verdict := self.advisor.verdicts.get(model, plan)) != "sound":
             report(Progress("Checking its output"))
-            self.verdicts.set(key, verdict := worker.check())
+            self.advisor.verdicts.set(model, plan, verdict := worker.check())
         return str(verdict)
-
-    def _key(self, model: Model, plan: Plan) -> str:
-        environment = self.environments.by_loader[plan.loader.id].folder.name
-        how = plan.repack and CONVERTER_VERSION, plan.cache_type, plan.settings, plan.where
-        return hashlib.sha256(ascii((fingerprint(model), environment, how)).encode()).hexdigest()

@@ -21,7 +21,7 @@ from modules.progress import Report
 from modules.serving.backend import Events
 
 LOG_TAIL_LINES = 12
-KILLED = -9
+KILLED, HUNG_UP = -9, -1  # Windows has no names for these signals
 # -I keeps the app's packages and the working folder off the worker's path.
 _START = "import sys; sys.path.insert(0, sys.argv[1]); import loaders.runtime.worker as w; w.main()"
 _QUIET = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -67,6 +67,12 @@ class WorkerBackend:
         except psutil.Error:
             return 0
         return int(memory.rss - getattr(memory, "shared", 0))  # mapped files count as free already
+
+    @property
+    def faulted(self) -> bool:
+        """It has ended, and not because someone told it to."""
+        status = self._process.poll()
+        return bool(status) and status not in (KILLED, HUNG_UP, -signal.SIGTERM)
 
     def repack(self, request: protocol.Repack, report: Report) -> None:
         self._wait_for(request, report)

@@ -101,7 +101,9 @@ class SettingsPanel:
         advice = advisor.advise(model, given, hardware)
         plan = next(iter(advice.ranking.plans), None)
         # Every loader is shown, whichever is chosen.
-        ranking = advisor.rank(model.facts, hardware, without_loader(advice.options))
+        ranking = advisor.with_verdicts(
+            model, advisor.rank(model.facts, hardware, without_loader(advice.options))
+        )
         settings = draw.settings(advice, plan, self._controls(advice, plan))
         return content([draw.mistake(""), settings, draw.plans(ranking, plan)], fresh=fresh)
 

@@ -12,6 +12,7 @@ from modules.library.catalog import Library
 from modules.library.download import download_model
 from modules.library.hub import Hub
 from modules.library.offers import choose_files
+from modules.library.own_models import OwnModels
 from modules.progress import Cancelled
 
 SHARDS = [f"model-0000{part}-of-00003.safetensors" for part in (1, 2, 3)]
@@ -37,6 +38,9 @@ def contents(folder):
     [
         (" o/m\n", ("o/m", "main", "")),
         ("o/m:4.0bpw", ("o/m", "4.0bpw", "")),
+        ("hf.co/o/m/discussions/3", ("o/m", "main", "")),
+        ("hf.co/o/m/raw/dev/config.json", ("o/m", "dev", "config.json")),
+        ("hf.co/o/m?show_file_info=m-Q8_0.gguf", ("o/m", "main", "m-Q8_0.gguf")),
         ("huggingface.co/o/m/", ("o/m", "main", "")),
         ("https://huggingface.co/o/m/tree/4.0bpw", ("o/m", "4.0bpw", "")),
         ("https://huggingface.co/o/m/blob/main/a.gguf?download=true", ("o/m", "main", "a.gguf")),
@@ -71,7 +75,7 @@ def test_one_copy_of_the_weights_is_taken_and_no_code(names, chosen):
 def test_a_download_reports_progress_and_is_not_repeated(get, hub):
     reports = []
     assert contents(get(report=reports.append)) == FILES
-    fractions = [report.fraction for report in reports[1:]]
+    fractions = [report.fraction for report in reports if report.fraction]
     assert (fractions, fractions[-1]) == (sorted(fractions), 1)
     hub.fetches.clear()
     get()
@@ -166,3 +170,56 @@ def test_a_hubs_file_name_cannot_leave_the_library(get, hub, name):
     with pytest.raises(LoadstoneError, match="cannot be used as a file name"):
         get()
     assert hub.fetches == []
+
+
+@pytest.mark.parametrize(
+    ("path", "chosen"),
+    [
+        ("", "config.json a.safetensors"),
+        ("README.md", "config.json a.safetensors"),
+        ("b.safetensors", "config.json b.safetensors"),
+        ("4bpw", "4bpw/config.json 4bpw/output.safetensors"),
+    ],
+)
+def test_an_address_picks_one_variant_or_folder(path, chosen):
+    names = (
+        "README.md config.json a.safetensors b.safetensors 4bpw/config.json 4bpw/output.safetensors"
+    )
+    assert choose_files(names.split(), Address("o/m", path=path)) == chosen.split()
+
+
+@pytest.mark.parametrize(("path", "cause"), [("nope", "has no nope"), ("", "old GGML format")])
+def test_what_cannot_be_fetched_is_not_replaced_by_something_else(path, cause):
+    with pytest.raises(LoadstoneError, match=cause):
+        choose_files(["config.json", "m.ggmlv3.q4_0.bin"], Address("o/m", path=path))
+
+
+def test_an_update_sets_aside_edits_and_old_weights(get, hub):
+    hub.add("o/m", {"config.json": b"{}", "model.safetensors": b"old"})
+    (get() / "config.json").write_bytes(b"mine")
+    hub.add("o/m", FILES)
+    assert contents(get()) == FILES | {
+        "config.json.replaced": b"mine",
+        "model.safetensors.replaced": b"old",
+    }
+
+
+def test_a_bad_line_is_borne_for_as_long_as_bytes_arrive(get, hub):
+    hub.cuts[SHARDS[0]] = 8
+    assert contents(get()) == FILES
+
+
+def test_cancelling_during_the_last_check_installs_nothing(get, hub, tmp_path):
+    def cancel(progress):
+        if progress.stage.startswith("Checking") and len(hub.fetches) == len(FILES):
+            raise Cancelled("The download")
+
+    with pytest.raises(Cancelled):
+        get(report=cancel)
+    assert not (tmp_path / "models/o/m").exists()
+
+
+def test_discarding_leaves_a_running_download_alone(get, tmp_path):
+    assert (
+        contents(get(report=lambda _: OwnModels(tmp_path).discard_partial(Address("o/m")))) == FILES
+    )

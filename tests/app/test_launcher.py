@@ -1,6 +1,5 @@
 """The self-check, the fallback and the saved settings, with real workers on tiny models."""
 
-import shutil
 import signal
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ import safetensors.torch
 
 from loaders.errors import LoadstoneError
 from loaders.runtime.selfcheck import check_engine
+from modules.planning.probe import probe_hardware
 from modules.services import Services
 from modules.serving.manager import ModelManager
 from modules.serving.worker import WorkerBackend
@@ -17,18 +17,6 @@ from tests.support.engines import open_engine
 from tests.support.models import LLAMA_8B, described, machine
 from tests.support.product import real_model
 from tests.support.tiny import edit_json, tiny_model
-
-
-@pytest.fixture
-def services(tmp_path):
-    services = Services(tmp_path / "data")
-    yield services
-    services.manager.unload()
-
-
-@pytest.fixture
-def folder(tiny_llama, tmp_path):
-    return shutil.copytree(tiny_llama, tmp_path / "tiny")
 
 
 @pytest.fixture
@@ -122,10 +110,24 @@ def test_a_model_that_gives_no_numbers_on_any_plan_is_refused(load, folder):
         load(folder)
 
 
-def test_a_crash_gives_way_to_the_next_plan(load, folder):
+def test_a_crash_gives_way_to_the_next_plan_and_counts_against_that_plan_only(
+    load, folder, services
+):
+    def first_plan(**options):
+        return services.advisor.advise(
+            services.library.at(folder), options, probe_hardware()
+        ).ranking.plans[0]
+
     loaded = load(folder, kill_workers(1, signal.SIGSEGV))
-    assert loaded.plan.loader.id == "transformers"
+    assert loaded.plan.loader.id == first_plan().loader.id == "transformers"
     assert "Segmentation fault" in str(loaded.passed_over)
+    assert "crashed while loading" in first_plan(loader="llama.cpp").all_reasons[-1]
+    assert first_plan(ctx_size=100).loader.id == "llama.cpp"
+
+
+def test_a_worker_that_someone_ended_is_not_blamed(load, folder):
+    load(folder, kill_workers(1, signal.SIGTERM))
+    assert load(folder).plan.loader.id == "llama.cpp"
 
 
 def test_running_out_of_memory_gives_a_smaller_plan_and_is_not_held_against_the_first(

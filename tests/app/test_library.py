@@ -8,6 +8,7 @@ from loaders.errors import LoadstoneError
 from modules.library.catalog import Broken, Library
 from modules.library.gguf_header import BLOCKS
 from modules.library.inspection import inspect_model
+from modules.library.own_models import OwnModels
 from tests.support.models import write_gguf
 from tests.support.tiny import edit_json
 
@@ -145,3 +146,15 @@ def test_other_apps_models_are_offered_and_read_in_place(tiny_llama, tmp_path, m
     ]
     assert library.named("llama3:8b").facts.format == "gguf"
     assert not set(offers) & set(library.offers())
+
+
+@pytest.mark.parametrize("stray", ["config.json", "owner/config.json", "owner/stray.safetensors"])
+def test_a_stray_file_hides_no_model_and_deleting_it_takes_none(tiny_llama, tmp_path, stray):
+    own = OwnModels(tmp_path)
+    shutil.copytree(tiny_llama, own.folder / "owner/tiny")
+    (own.folder / "owner/notes.txt").touch()
+    (own.folder / stray).write_text("{}")
+    assert Library([own.folder]).named("owner/tiny").facts.format == "safetensors"
+    own.delete(own.folder / "owner")
+    assert sorted(path.name for path in (own.folder / "owner").iterdir()) == ["notes.txt", "tiny"]
+    assert Library([own.folder]).named("owner/tiny")

@@ -123,6 +123,7 @@ def test_a_containers_limits_count(tmp_path, monkeypatch, files):
         (machine(cpu_features=("avx",)), "compiled native", "torch cpu"),
         (machine("Tesla P40", cuda_version=13.0), "prebuilt cu124", "torch cu126"),
         (machine("RTX 5090", cuda_version=13.0), "prebuilt cu130", "torch cu130"),
+        (machine("RTX 5090", cuda_version=12.8), "compiled cuda", "torch cu130"),
         (machine("RX 7900"), "prebuilt rocm72", "torch rocm7.2"),
         (machine("M2", os="macos"), "prebuilt metal", "default torch"),
     ],

@@ -1,6 +1,5 @@
 """Real worker processes, on tiny models."""
 
-import shutil
 import threading
 
 import psutil
@@ -9,24 +8,11 @@ import pytest
 from loaders.errors import LoadstoneError
 from loaders.protocol import Delta, Generate, Message, Sampling
 from modules.progress import Cancelled
-from modules.services import Services
 from tests.support.engines import repacked
 from tests.support.product import wait_until
 from tests.support.tiny import edit_json
 
 OPTIONS = {"threads": 1}
-
-
-@pytest.fixture
-def services(tmp_path):
-    services = Services(tmp_path / "data")
-    yield services
-    services.manager.unload()
-
-
-@pytest.fixture
-def folder(tiny_llama, tmp_path):
-    return shutil.copytree(tiny_llama, tmp_path / "tiny")
 
 
 @pytest.fixture

@@ -266,3 +266,37 @@ def test_every_loader_is_answered_for_and_what_was_set_is_kept(
         assert options.get("cache_type", plan.cache_type) == plan.cache_type
         if cards[1] and "gpu_layers" in options:
             assert on_gpus == min(options["gpu_layers"] % 1000, layers)
+
+
+def test_a_small_second_gpu_makes_no_plan_worse():
+    alone = machine("RX 7900")
+    for mib in (512, 2048, 4096):
+        small = replace(alone.gpus[0], name="iGPU", vram_mib=mib, free_mib=mib // 4, id="1")
+        both = best(LLAMA_70B, GPTQ, replace(alone, gpus=(*alone.gpus, small)))
+        assert both.placement == best(LLAMA_70B, GPTQ, alone).placement
+
+
+def test_a_slow_card_that_holds_the_model_is_used_alone():
+    assert best(QWEN_32B, GPTQ, machine("RTX 3070", "Tesla P40")).where == "the Tesla P40"
+
+
+def test_apples_memory_is_counted_once():
+    hardware = machine("M2", os="macos", ram_gib=16)
+    hardware = replace(hardware, gpus=(replace(hardware.gpus[0], free_mib=16384),))
+    for plan in rank(LLAMA_8B, None, hardware).plans:
+        assert (
+            not plan.fits
+            or sum(use.total for use in (*plan.placement.gpus, plan.placement.ram)) < 16384
+        )
+
+
+def test_when_nothing_fits_the_closest_plan_is_first():
+    first, *_, last = rank(MIXTRAL, None, machine("RTX 3090")).plans
+    assert (first.fits, first.placement.uses_cpu, last.placement.uses_cpu) == (False, True, False)
+
+
+def test_a_model_that_needs_its_own_code_has_no_plan():
+    assert (
+        "never run"
+        in rank(LLAMA_8B | {"model_type": "chatglm"}, None, machine()).rejected["transformers"]
+    )

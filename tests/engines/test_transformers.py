@@ -7,6 +7,7 @@ import safetensors.torch
 import torch
 import transformers
 
+from loaders.engines.transformers.architectures import ARCHITECTURES
 from loaders.errors import LoadstoneError
 from loaders.runtime.engine import Run
 from tests.support.engines import open_engine
@@ -74,3 +75,9 @@ def test_the_text_model_of_a_vision_model_runs(tmp_path):
     whole.save_pretrained(tiny_model(tmp_path))
     (rows,) = open_engine("transformers", tmp_path).forward([Run(0, [5, 6, 7], 3)])
     np.testing.assert_allclose(rows, whole(torch.tensor([[5, 6, 7]])).logits[0].detach(), atol=0.01)
+
+
+def test_the_spec_lists_the_pinned_versions_architectures():
+    assert set(ARCHITECTURES) == set(
+        transformers.models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    )

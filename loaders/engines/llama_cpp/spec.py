@@ -85,9 +85,10 @@ def _rank(model: ModelFacts, hardware: Hardware, repack: str | None) -> tuple[in
     if repack is None:
         return 100, ["GGUF is llama.cpp's own format."]
     # On these GPUs the other loaders' kernels are slow, wrong or missing.
-    is_best = any(g.has_slow_fp16 or g.is_instinct or g.vendor == "apple" for g in hardware.gpus)
+    odd = (g for g in hardware.gpus if g.has_slow_fp16 or g.is_instinct or g.vendor == "apple")
+    best_on = next(odd, None)
     if repack == "approximate":
-        has_sound_loader = model.format in ("aqlm", "hqq") or not is_best
+        has_sound_loader = model.format in ("aqlm", "hqq") or not best_on
         reason = (
             "It runs a cached GGUF repack with 8-bit weights: close to the original, but larger."
         )
@@ -95,8 +96,8 @@ def _rank(model: ModelFacts, hardware: Hardware, repack: str | None) -> tuple[in
     reason = "It runs a cached GGUF repack of the same weights"
     if not hardware.gpus:
         return 80, [f"{reason}, which is the fastest way on a CPU."]
-    if is_best:
-        return 90, [f"{reason}, which is the best way on the {hardware.gpus[0].name}."]
+    if best_on:
+        return 90, [f"{reason}, which is the best way on the {best_on.name}."]
     return 65 if model.quantisation else 55, [f"{reason}."]
 
 
@@ -123,8 +124,8 @@ def _gpu_builds(hardware: Hardware) -> list[Build]:
     oldest, newest, driver = min(capabilities), max(capabilities), hardware.cuda_version
     fitting = {
         "cu130": driver >= 13.0 and oldest >= 7.5,
-        "cu124": driver >= 12.4 and oldest >= 6.0,
-        "cu121": driver >= 12.1 and oldest >= 6.0,
+        "cu124": driver >= 12.4 and oldest >= 6.0 and newest < 10,
+        "cu121": driver >= 12.1 and oldest >= 6.0 and newest < 10,
         "cu118": driver >= 11.8 and oldest >= 6.0 and newest <= 8.9,
     }
     wheels = [_prebuilt(flavour) for flavour, fits in fitting.items() if fits]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from loaders import rules
+from loaders.engines.transformers.architectures import ARCHITECTURES
 from loaders.engines.transformers.memory import footprint
 from loaders.facts import DTYPE_BYTES, UNQUANTISED, ModelFacts
 from loaders.hardware import Hardware
@@ -25,6 +26,9 @@ assert (torch.ones(8, 8, device=device) @ torch.ones(8, device=device)).sum().it
 def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> Fit | Misfit:
     if model.format not in UNQUANTISED + QUANTISED:
         return Misfit(f"It does not read the {model.format} format.", is_about_format=True)
+    if model.architecture not in ARCHITECTURES:
+        lack = f"It has no {model.architecture} architecture built in"
+        return Misfit(f"{lack}, and a model's own code is never run.")
     if misfit := rules.odd_packing(model) or _wrong_gpu(model, hardware):
         return misfit
     limit = model.trained_context
@@ -93,7 +97,10 @@ def _torch_flavour(hardware: Hardware) -> str | None:
     if hardware.gpu_vendor == "nvidia":
         oldest = min(gpu.compute_capability for gpu in hardware.gpus)
         # CUDA 13 has no kernels below Turing, and cu126 has none for Blackwell.
-        return "cu130" if oldest >= 7.5 and hardware.cuda_version >= 13 else "cu126"
+        has_blackwell = any(gpu.compute_capability >= 10 for gpu in hardware.gpus)
+        return (
+            "cu130" if has_blackwell or (oldest >= 7.5 and hardware.cuda_version >= 13) else "cu126"
+        )
     if hardware.os != "linux":
         return None
     return "rocm7.2" if hardware.gpu_vendor == "amd" else "cpu"

@@ -1,0 +1,49 @@
+"""What loading has shown, for a model's files, a loader's environment and a plan.
+
+A change to any of the three is checked afresh.
+"""
+
+import hashlib
+from dataclasses import dataclass
+
+from modules.environments.loaders import LoaderEnvironments
+from modules.library.inspection import Model, fingerprint
+from modules.planning.plan import Plan
+from modules.serving.repack_cache import CONVERTER_VERSION
+from modules.storage.records import Records
+
+FAULTS = {
+    "random": "Its output was close to random in the self-check.",
+    "broken": "Its output was not a number in the self-check.",
+    "crashed": "It crashed while loading.",
+}
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    records: Records
+    environments: LoaderEnvironments
+
+    def get(self, model: Model, plan: Plan) -> str | None:
+        """sound, a key of FAULTS, or None."""
+        found = self.records.get(self._key(model, plan)) or {}
+        # A crash may come of the plan's size, which the output does not depend on.
+        if found.get("verdict") == "crashed" and found["size"] != _size(plan):
+            return None
+        return found.get("verdict")
+
+    def set(self, model: Model, plan: Plan, verdict: str) -> None:
+        self.records.set(self._key(model, plan), {"verdict": verdict, "size": _size(plan)})
+
+    def fault(self, model: Model, plan: Plan) -> str | None:
+        text = FAULTS.get(self.get(model, plan) or "")
+        return text and f"{text} That was on an earlier load; naming the loader tries it again."
+
+    def _key(self, model: Model, plan: Plan) -> str:
+        environment = self.environments.by_loader[plan.loader.id].folder.name
+        how = plan.repack and CONVERTER_VERSION, plan.cache_type, plan.settings, plan.where
+        return hashlib.sha256(ascii((fingerprint(model), environment, how)).encode()).hexdigest()
+
+
+def _size(plan: Plan) -> list[int]:
+    return [plan.ctx_size, plan.placement.ram.layers]
