@@ -1,5 +1,8 @@
 """Works out from a config what each layer remembers, and how many weights there are."""
 
+import functools
+from collections.abc import Iterable
+
 from loaders.facts import Layer, Shape, Weights
 from modules.library.config import Config
 
@@ -18,34 +21,40 @@ def read_shape(config: Config) -> Shape:
         return Shape()
     head_size = config.size("head_dim") or width // max(heads, 1)
     own = count - config.size("num_kv_shared_layers")  # the last layers may reuse earlier caches
-    layers = [
-        _layer(config, str(kinds[i]) if i < len(kinds) else _kind(config, i), i, head_size)
-        for i in range(own)
-    ]
+    kinds = [str(kind) for kind in kinds[:own]] + _kinds(config, own)[len(kinds) :]
+    varies = config.items("num_key_value_heads") or config.items("num_attention_heads")
+    # Layers of one kind are alike, and working each out would be half the time of a listing.
+    layer_like = functools.cache(functools.partial(_layer, config, head_size))
+    layers = [layer_like(kind, index if varies else 0) for index, kind in enumerate(kinds)]
     feed_forward = config.size("intermediate_size") or 4 * width
     layers += [Layer()] * (count - len(layers))
     return Shape(width, heads, head_size, feed_forward, config.size("vocab_size"), tuple(layers))
 
 
-def _kind(config: Config, index: int) -> str:
-    if not config.size("num_key_value_heads", index) and config.items("num_key_value_heads"):
-        return "recurrent"
-    if not config.size("num_attention_heads"):
-        return "recurrent"
-    if period := config.size("attn_layer_period"):
-        return "attention" if index % period == config.size("attn_layer_offset") else "recurrent"
-    if period := config.size("full_attention_interval"):
-        return "recurrent" if (index + 1) % period else "attention"
-    if attending := config.items("full_attn_idxs"):
-        return "attention" if index in attending else "recurrent"
+def _kinds(config: Config, count: int) -> list[str]:
+    """For a config that does not list them."""
+    size, layers = config.size, range(count)
+
+    def attending(attends: Iterable[object]) -> list[str]:
+        return ["attention" if each else "recurrent" for each in attends]
+
+    if not size("num_attention_heads"):
+        return ["recurrent"] * count
+    if 0 in config.items("num_key_value_heads"):
+        return attending(size("num_key_value_heads", i) for i in layers)
+    if period := size("attn_layer_period"):
+        return attending(i % period == size("attn_layer_offset") for i in layers)
+    if period := size("full_attention_interval"):
+        return attending((i + 1) % period == 0 for i in layers)
+    if indices := config.items("full_attn_idxs"):
+        return attending(i in indices for i in layers)
     if config.items("sliding_window_pattern"):
-        return "sliding" if config.size("sliding_window_pattern", index) else "attention"
-    period = config.size("sliding_window_pattern")
-    slides = config.get("use_sliding_window", True) and not (period and (index + 1) % period == 0)
-    return "sliding" if slides else "attention"
+        return ["sliding" if size("sliding_window_pattern", i) else "attention" for i in layers]
+    period = size("sliding_window_pattern") if config.get("use_sliding_window", True) else 1
+    return ["attention" if period and (i + 1) % period == 0 else "sliding" for i in layers]
 
 
-def _layer(config: Config, kind: str, index: int, head_size: int) -> Layer:
+def _layer(config: Config, head_size: int, kind: str, index: int) -> Layer:
     if kind in WITHOUT_MEMORY:
         return Layer()
     if kind in RECURRENT:
