@@ -144,8 +144,6 @@ class Repacked:
 class Capabilities:
     context: int
     can_batch: bool
-    has_template: bool
-    device: str
     cache_type: str
 
 

@@ -35,7 +35,6 @@ class EngineInfo:
     can_batch: bool  # several runs in one forward cost little more than one
     can_rewind: bool  # `rewind` keeps all that it is asked to
     vocabulary: Vocabulary
-    device: str
     cache_type: str
 
 

@@ -1,6 +1,6 @@
 """Decides what the engine runs next, so that many replies share it.
 
-Each step gives every running reply one token, then reads about half a second of prompts.
+Each step gives every running reply one token, then reads one short chunk of prompts.
 Replies share one context's worth of cache. When they outgrow it, the newest waits and is
 later replayed from its tokens, so the oldest always finishes.
 """

@@ -31,10 +31,7 @@ class Service:
         self._scheduler = Scheduler(engine)
         self._format = functools.lru_cache(maxsize=4)(functools.partial(PromptFormat, engine))
         info = engine.info
-        has_template = bool(info.vocabulary.template)
-        return protocol.Capabilities(
-            info.context, info.can_batch, has_template, info.device, info.cache_type
-        )
+        return protocol.Capabilities(info.context, info.can_batch, info.cache_type)
 
     def handle(self, request_id: int, request: Request) -> None:
         emit = functools.partial(self._emit, request_id)

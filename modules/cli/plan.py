@@ -77,7 +77,7 @@ def _find(wanted: str, services: Services) -> Model:
     offer = default_offer(services.own_models.hub, hub_address(library, wanted))
     if not offer.facts:
         raise LoadstoneError(f"{wanted} cannot be planned for. {offer.problem}")
-    name = f"{offer.address.folder_name}/{offer.address.path}".rstrip("/")
+    name = offer.address.library_path
     return Model(name, services.own_models.folder / name, offer.facts)
 
 

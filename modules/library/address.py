@@ -34,6 +34,10 @@ class Address:
         branch = "" if self.revision == "main" else f"@{self.revision.replace('/', '-')}"
         return self.repo + branch
 
+    @property
+    def library_path(self) -> str:
+        return f"{self.folder_name}/{self.path}".rstrip("/")
+
 
 def parse_address(text: str) -> Address:
     """An id, `id:branch`, or the address of any of a model's pages. Its host is never contacted."""

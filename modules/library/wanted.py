@@ -15,9 +15,7 @@ def local_model(library: Library, wanted: str, *, weights_needed: bool = True) -
         return library.at(Path(path), weights_needed=weights_needed)
     if model := library.named(wanted, weights_needed=weights_needed):
         return model
-    address = hub_address(library, wanted)
-    name = f"{address.folder_name}/{address.path}".rstrip("/")
-    return library.named(name, weights_needed=weights_needed)
+    return library.named(hub_address(library, wanted).library_path, weights_needed=weights_needed)
 
 
 def hub_address(library: Library, wanted: str) -> Address:

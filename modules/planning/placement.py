@@ -50,6 +50,10 @@ class Placement:
         return (*self.gpus, self.ram) if self.uses_cpu else self.gpus
 
     @property
+    def mib_by_gpu(self) -> dict[str, int]:
+        return {use.gpu.id: use.total for use in self.gpus if use.gpu}
+
+    @property
     def missing_mib(self) -> float:
         return sum(max(0, use.total - USABLE_SHARE * use.free) for use in (*self.gpus, self.ram))
 

@@ -72,9 +72,8 @@ class Launcher:
     ) -> Loaded:
         advice = self.advisor.advise(model, given, self.probe())
         plans, near_random = self._worth_trying(advice, launch)
-        passed_over = {
-            k: v for k, v in advice.ranking.rejected.items() if k in self.environments.missing()
-        }
+        missing = self.environments.missing()
+        passed_over = {k: v for k, v in advice.ranking.rejected.items() if k in missing}
 
         def loaded(plan: Plan, worker: Backend, *warnings: str) -> Loaded:
             others = {name: why for name, why in launch.failures.items() if name != plan.summary}
@@ -137,7 +136,7 @@ class Launcher:
     def _smaller(self, advice: Advice, failed: Plan) -> list[Plan]:
         """Plans again, with less memory than the estimate that proved too low."""
         placement, hardware = failed.placement, advice.hardware
-        limits = {use.gpu.id: use.total for use in placement.gpus if use.gpu}
+        limits = placement.mib_by_gpu
         gpus = tuple(
             replace(gpu, free_mib=int(limits[gpu.id] * SHARE_AFTER_OVERFLOW))
             if gpu.id in limits

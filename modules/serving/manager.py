@@ -71,7 +71,7 @@ class ModelManager:
         hardware, status = self._launcher.probe(), self.status
         if status.state != "ready" or not status.loaded:
             return hardware
-        held = {use.gpu.id: use.total for use in status.loaded.plan.placement.gpus if use.gpu}
+        held = status.loaded.plan.placement.mib_by_gpu
         gpus = tuple(
             replace(gpu, free_mib=min(gpu.vram_mib, gpu.free_mib + held.get(gpu.id, 0)))
             for gpu in hardware.gpus

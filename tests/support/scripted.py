@@ -33,7 +33,7 @@ class ScriptedEngine:
         )
         usual = {"context": 4096, "slots": 4, "batch_limit": 64, "can_batch": True}
         info = usual | {"can_rewind": True} | info
-        self.info = EngineInfo(vocabulary=vocabulary, device="CPU", cache_type="f16", **info)
+        self.info = EngineInfo(vocabulary=vocabulary, cache_type="f16", **info)
         self.caches = defaultdict(list)
         self.forwards = []
 

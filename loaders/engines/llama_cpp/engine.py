@@ -70,7 +70,6 @@ class LlamaEngine:
             can_batch=True,
             can_rewind=not stateful and not self._window,
             vocabulary=self._tokenizer.vocabulary,
-            device="GPU" if on_gpu else "CPU",
             cache_type=request.cache_type,
         )
 

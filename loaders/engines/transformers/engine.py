@@ -44,7 +44,6 @@ class TransformersEngine:
             can_batch=False,
             can_rewind=can_rewind,
             vocabulary=tokenizer.vocabulary,
-            device="GPU" if request.gpu_layers else "CPU",
             cache_type=request.cache_type,
         )
 
