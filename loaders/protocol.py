@@ -67,6 +67,8 @@ class Repack:
 
     source: str
     target: str
+    exact: bool = True  # as the plan promised: refuse rather than round a layer's weights
+    quantise: str | None = None  # 8bit or 4bit, for an unquantised model
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,8 @@ class Fit:
     cache_types: tuple[str, ...] = ("f16",)
     defaults: Mapping[str, Any] = field(default_factory=dict)  # for the loader's own settings
     objection: str | None = None  # why it is rejected, unless the user names this loader
-    is_built: bool = True  # the engine can carry this out today
+    repack_size: float = 0  # in bytes
+    needs_extra: bool = False  # see EngineSpec.extra
 
 
 @dataclass(frozen=True)
@@ -46,23 +47,51 @@ class Compile:
 
 
 @dataclass(frozen=True)
+class Torch:
+    """A flavour of torch. It is installed once, and shared by every loader that pins it."""
+
+    flavour: str
+    size_mib: int = field(repr=False)  # on disk
+    index: str | None = None
+    newest: str = ""  # the flavour's last release, taken if the pinned one is later
+
+
+@dataclass(frozen=True)
 class Build:
-    """One way to install a loader's pins."""
+    """One way to install a loader's pins. Its repr goes into the environment's name."""
 
     name: str
+    size_mib: int = field(default=0, repr=False)  # on disk, without torch
     index: str | None = None  # the makers' own wheel index
     compile: Compile | None = None
+    torch: Torch | None = None
+    variables: tuple[tuple[str, str], ...] = ()  # for pip, and the packages that it builds
+
+
+@dataclass(frozen=True)
+class Extra:
+    """Pins that not every machine can build. The loader is installed without them if need be."""
+
+    packages: tuple[str, ...]
+    advice: str  # what building them takes
 
 
 @dataclass(frozen=True)
 class EngineSpec:
-    """How a loader's engine is installed, from requirements/<id>.txt, and started."""
+    """How a loader's engine is installed, from requirements/<id>.txt, and started.
+
+    The tests are Python code. It runs in the environment, and may import `loaders`.
+    """
 
     module: str  # has `open_engine`
     packages: tuple[str, ...]  # those whose versions decide its results
-    builds: Callable[[Hardware], list[Build]]  # best first; the first that works is kept
-    smoke_test: str  # Python code that fails if a build cannot run on this machine
-    gpu_test: str  # Python code that fails if a build cannot use the one GPU that it sees
+    # Best first; the first that works is kept. None: the user supplies an installation, whose
+    # folder goes on the worker's path.
+    builds: Callable[[Hardware], list[Build] | Misfit] | None
+    smoke_test: str  # fails if a build cannot run on this machine
+    gpu_test: str  # fails if a build cannot use the one GPU that it sees
+    extra: Extra | None = None
+    installs_itself: bool = False  # when a load needs it, without being asked for
     has_run_on_gpu: bool = False
 
 

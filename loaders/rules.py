@@ -1,6 +1,7 @@
 """Rules and settings that several loaders' specs share. Standard library only."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from loaders.facts import ModelFacts
 from loaders.hardware import Hardware
@@ -10,6 +11,13 @@ from loaders.settings import Setting, listed
 FLASH_ATTENTION = Setting(
     str, "Faster attention in less memory, on GPUs that suit it.", choices=("on", "off")
 )
+QUANTISE = Setting(
+    str,
+    "Rounds an unquantised model's weights: smaller and faster, and a little worse.",
+    aliases=("quantize",),
+    choices=("8bit", "4bit"),
+)
+LORA = Setting(str, "The path of a LoRA adapter: a GGUF file, or a PEFT folder.")
 GET_GGUF = "No other loader reads this format. A GGUF version of the model would run on llama.cpp."
 SERVER_REASON = (
     "It serves many users at once, but starts slowly and takes most of the GPU's memory."
@@ -31,6 +39,14 @@ def odd_packing(model: ModelFacts) -> Misfit | None:
         return Misfit(
             f"It cannot read the {model.packing} packing. Get a plain {model.format} version."
         )
+    return None
+
+
+def wrong_adapter(chosen: Mapping[str, Any], kind: str) -> Misfit | None:
+    """`kind` is GGUF or PEFT. The app has made sure that the path is one or the other."""
+    given = "GGUF" if chosen.get("lora", "").lower().endswith(".gguf") else "PEFT"
+    if "lora" in chosen and given != kind:
+        return Misfit(f"It takes {kind} adapters, and this one is {given}.")
     return None
 
 

@@ -6,6 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from loaders.errors import LoadstoneError
+
+
+def refuse_to_wait() -> None:
+    raise LoadstoneError("It is being worked on. Wait for that to end, or cancel it.", "busy")
+
 
 @contextmanager
 def locked(path: Path, while_waiting: Callable[[], None]) -> Iterator[None]:

@@ -11,7 +11,6 @@ from loaders.registry import find_loaders
 from modules.chat.conversations import Conversations
 from modules.chat.presets import DEFAULT_PRESET, load_preset
 from modules.chat.store import ChatStore
-from modules.environments.loaders import LoaderEnvironments
 from modules.library.catalog import Library
 from modules.library.downloads import Downloads
 from modules.library.inspection import Model
@@ -38,8 +37,8 @@ class Services:
         self.database = Database(data / "loadstone.db")
         self.store = ChatStore(self.database)
         self.own_models = OwnModels(data)
-        self._repacks = RepackCache(data / "repacked")
         self._preferences = Records(self.database, "preference")
+        self.repacks = RepackCache(data / "repacked", self._preferences)
         self._fixed_folders = [self.own_models.folder, ROOT / "models", *model_folders]
 
     @property
@@ -56,20 +55,18 @@ class Services:
         return Downloads(own.download, own.discard_partial, Records(self.database, "download"))
 
     @cached_property
-    def environments(self) -> LoaderEnvironments:
-        return LoaderEnvironments(self.specs, probe_hardware(), cache_folder())
+    def installations(self) -> Installations:
+        return Installations(self.specs, probe_hardware(), cache_folder())
 
     @cached_property
     def advisor(self) -> Advisor:
-        installations = Installations(self.specs, self.environments)
-        verdicts = Verdicts(Records(self.database, "verdict"), self.environments)
-        return Advisor(self.specs, installations, Records(self.database, "load_settings"), verdicts)
+        verdicts = Verdicts(Records(self.database, "verdict"), self.installations.shelves)
+        saved = Records(self.database, "load_settings")
+        return Advisor(self.specs, self.installations, saved, verdicts, self.repacks)
 
     @cached_property
     def manager(self) -> ModelManager:
-        return ModelManager(
-            Launcher(self.advisor, probe_hardware, self.environments, self._repacks)
-        )
+        return ModelManager(Launcher(self.advisor, probe_hardware))
 
     @cached_property
     def conversations(self) -> Conversations:
@@ -108,13 +105,19 @@ class Services:
             self.manager.unload()
         source = path.resolve()
         self.own_models.delete(path)
-        self._repacks.remove(source)
+        self.repacks.remove(source)
         self.advisor.forget(path)
         if (self._preferences.get("last_model") or {}).get("path") == str(path):
             self._preferences.delete("last_model")
         for download in self.downloads.all():
             if download.path == path:
                 self.downloads.cancel(download.address)
+
+    def remove_loader(self, name: str, *, keep_current: bool = False) -> None:
+        shelf, loaded = self.installations.shelf(name), self.manager.status.loaded
+        if loaded and loaded.plan.loader.id == shelf.spec.id:
+            raise LoadstoneError(f"{loaded.model.name} runs on it. Unload that first.", "busy")
+        shelf.remove(keep_current=keep_current)
 
     def load_path(self, path: Path) -> None:
         self.load(self.library.at(path))

@@ -12,12 +12,16 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the real installs")
+    parser.addoption("--gpu", action="store_true", help="run only the tests that need a GPU")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--long"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("long")])
-        items[:] = [item for item in items if not item.get_closest_marker("long")]
+    def is_wanted(item):
+        is_too_long = item.get_closest_marker("long") and not config.getoption("--long")
+        return not is_too_long and bool(item.get_closest_marker("gpu")) == config.getoption("--gpu")
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture(scope="session")

@@ -2,8 +2,9 @@
 
 python tests/run.py             the tests that CI runs
 python tests/run.py --long      also the real installs from nothing
+python tests/run.py --gpu       only the tests that need a GPU
 python tests/run.py --lint      ruff, mypy and the import rules
-python tests/run.py --bench X   the benchmark X: speed, memory, cache or library
+python tests/run.py --bench X   the benchmark in tests/benchmarks/X.py
 """
 
 import os
@@ -17,8 +18,9 @@ sys.path.insert(0, str(ROOT))
 
 from loaders.errors import LoadstoneError  # noqa: E402
 from loaders.registry import find_loaders  # noqa: E402
-from modules.environments.bootstrap import enter, own_environment  # noqa: E402
-from modules.environments.loaders import LoaderEnvironments  # noqa: E402
+from modules.environments.bootstrap import enter, own_recipe  # noqa: E402
+from modules.environments.environment import Environment  # noqa: E402
+from modules.environments.shelf import Shelf  # noqa: E402
 from modules.paths import cache_folder  # noqa: E402
 from modules.progress import TerminalProgress  # noqa: E402
 
@@ -30,24 +32,28 @@ LINTERS = (
 )
 
 
-def borrow_product_environments():
-    """The tests import the very packages that the app and the workers run on."""
+def set_up_product_environments():
+    """The tests import the very packages that the app and the usual workers run on."""
     from modules.planning.probe import probe_hardware  # needs the development environment
 
-    app = own_environment("app")
-    loaders = LoaderEnvironments(find_loaders(), probe_hardware(), cache_folder())
+    specs, hardware = [spec for spec in find_loaders() if spec.engine], probe_hardware()
     with TerminalProgress() as progress:
-        app.install(progress)
-        loaders.install_all(progress, progress.say)
-    packages = Path(sysconfig.get_path("purelib"))
-    inner = packages.relative_to(sys.prefix)
-    folders = [environment.folder / inner for environment in (app, *loaders.by_loader.values())]
-    (packages / "loadstone.pth").write_text("".join(f"{folder}\n" for folder in folders))
+        borrowed = [own_recipe("app").install(progress)]
+        for shelf in (Shelf(spec, hardware, cache_folder()) for spec in specs):
+            if shelf.recipes and (shelf.is_outdated or not shelf.current):
+                shelf.upgrade(progress)
+            if shelf.engine.installs_itself:
+                borrowed.append(shelf.current)
+    borrowed += [
+        Environment(e.folder.with_name(e.record.torch)) for e in borrowed if e.record.torch
+    ]
+    links = Path(sysconfig.get_path("purelib"), "loadstone.pth")
+    links.write_text("".join(f"{environment.packages}\n" for environment in borrowed))
 
 
 def main(arguments):
     enter("dev", __file__)
-    borrow_product_environments()
+    set_up_product_environments()
     os.chdir(ROOT)
     if "--lint" in arguments:
         tools = Path(sys.executable).parent
@@ -56,7 +62,9 @@ def main(arguments):
         arguments.remove("--bench")
         name, *rest = arguments or ["speed"]
         return subprocess.call([sys.executable, "-m", f"tests.benchmarks.{name}", *rest])
-    return subprocess.call([sys.executable, "-m", "pytest", *arguments])
+    # A file's tests share their models, so each file stays in one process.
+    parallel = [] if arguments else ["--numprocesses=2", "--dist=loadfile"]
+    return subprocess.call([sys.executable, "-m", "pytest", *parallel, *arguments])
 
 
 if __name__ == "__main__":

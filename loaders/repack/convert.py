@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loaders.model_folder import damaged, read_json
+from loaders.protocol import Repack
 from loaders.repack.checkpoint import STORAGE, StoredTensor, read_checkpoint, refusal
 from loaders.repack.llama import Llama, TensorRule, interleave_rotary
 from loaders.repack.tokenizer import write_tokenizer
@@ -22,7 +23,8 @@ ARCHITECTURES = {"llama": Llama, "mistral": Llama}
 STAGE = "Repacking as GGUF"
 
 
-def repack(source: str, target: str, report: Report) -> None:
+def repack(request: Repack, report: Report) -> None:
+    source, target = request.source, request.target
     report(STAGE, 0.0)
     folder = Path(source)
     config = read_json(folder / "config.json")

@@ -37,10 +37,10 @@ class Service:
         emit = functools.partial(self._emit, request_id)
         try:
             match request:
-                case protocol.Repack(source, target):
+                case protocol.Repack():
                     from loaders.repack.convert import repack  # only some environments have gguf
 
-                    repack(source, target, _reporter(emit))
+                    repack(request, _reporter(emit))
                     emit(protocol.Repacked())
                 case protocol.Load(engine):
                     emit(protocol.Progress("Starting the loader"))

@@ -11,6 +11,7 @@ from typing import Any
 
 from loaders.hardware import Hardware
 from loaders.registry import LoaderSpec
+from modules.cli.loaders import describe, line
 from modules.library.catalog import Broken
 from modules.planning.gpus import vendors_on_the_bus
 from modules.planning.machine_file import describe_machine
@@ -30,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace, services: Services) -> None:
     hardware = probe_hardware()
-    installed = services.advisor.installations.on(hardware)
+    installed = services.installations.on(hardware)
     loaders = [_loader(spec, installed[spec.id], hardware, services) for spec in services.specs]
     versions = {"python": platform.python_version(), "gradio": importlib.metadata.version("gradio")}
     advice = list(_advice(hardware, installed, services))
@@ -41,9 +42,7 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
     sections = {
         "Machine": list(_machine(hardware)),
         "App": [_spelled(versions), f"Data in {services.data}"],
-        "Loaders": [
-            f"{each['loader']:<13}{each['status']} {_spelled(each['versions'])}" for each in loaders
-        ],
+        "Loaders": list(map(line, loaders)),
         "To fix": advice or ["Nothing."],
     }
     for title, lines in sections.items():
@@ -65,21 +64,11 @@ def _machine(hardware: Hardware) -> Iterator[str]:
 def _loader(
     spec: LoaderSpec, installation: Installation, hardware: Hardware, services: Services
 ) -> dict[str, Any]:
-    environment = services.environments.by_loader.get(spec.id)
-    build = environment.build if environment else None
-    usable = [
-        gpu.name for gpu in hardware.gpus if build and gpu.id not in installation.unusable_gpus
-    ]
+    described = describe(spec, services.installations)
+    gpus = hardware.gpus if described["installed"] else ()
+    usable = [gpu.name for gpu in gpus if gpu.id not in installation.unusable_gpus]
     uses = f" It can use: {', '.join(usable)}." if usable else ""
-    return {
-        "loader": spec.id,
-        "build": build,
-        "status": services.environments.status(spec) + uses,
-        "usable_gpus": usable,
-        "versions": environment.versions(spec.engine.packages)
-        if environment and spec.engine
-        else {},
-    }
+    return described | {"status": described["status"] + uses, "usable_gpus": usable}
 
 
 def _advice(
@@ -90,16 +79,16 @@ def _advice(
         yield f"There is an {vendor.upper()} GPU that Loadstone cannot see. Check {driver}."
     if 0 < hardware.cuda_version < 13 and any(g.compute_capability >= 10 for g in hardware.gpus):
         yield "Update NVIDIA's driver: the builds for this GPU need one that runs CUDA 13."
-    for loader, environment in services.environments.by_loader.items():
-        if not environment.build:
-            remedy = environment.obstacle() or "The next load installs it."
-            yield f"{loader} is not installed. {remedy}"
+    for loader, shelf in services.installations.shelves.items():
+        again = f"`loadstone loaders upgrade {loader}` tries again."
+        if shelf.is_due:
+            yield f"{loader} is not installed. {shelf.obstacle or 'The next start installs it.'}"
+        if lacks := installed[loader].lacks:
+            yield f"{lacks} {again}"
         for gpu in hardware.gpus:
             if cause := installed[loader].unusable_gpus.get(gpu.id):
-                yield (
-                    f"{loader} cannot use the {gpu.name}: {cause} Mend the driver or the network, "
-                    f"and delete {environment.folder} to install it again."
-                )
+                mend = "Mend the driver or the network;"
+                yield f"{loader} cannot use the {gpu.name}: {cause} {mend} {again}"
     if (free := shutil.disk_usage(_existing(services.data)).free) < LOW_DISK:
         yield f"The data folder's disk has only {format_size(free)} free."
     for entry in services.library.scan():

@@ -56,6 +56,9 @@ def add_load_flags(parser: argparse.ArgumentParser) -> None:
         flags, cache_type = (f"--cache-{bits}bit", f"--cache_{bits}bit"), f"q{bits}"
         options = {"dest": "cache_type", "action": "store_const", "const": cache_type}
         section.add_argument(*flags, help=f"The same as --cache-type {cache_type}.", **options)
+        flags, size = (f"--load-in-{bits}bit", f"--load_in_{bits}bit"), f"{bits}bit"
+        options = {"dest": "quantise", "action": "store_const", "const": size}
+        section.add_argument(*flags, help=argparse.SUPPRESS, **options)
 
 
 def load_options(arguments: argparse.Namespace, specs: Sequence[LoaderSpec]) -> Options:

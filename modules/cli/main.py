@@ -9,7 +9,7 @@ import traceback
 from types import ModuleType
 
 from loaders.errors import LoadstoneError
-from modules.cli import doctor, download, listing, plan, run, serve
+from modules.cli import doctor, download, listing, loaders, plan, repacks, run, serve
 from modules.cli.flags import add_common_flags
 from modules.paths import data_folder
 from modules.services import Services
@@ -19,6 +19,8 @@ COMMANDS: dict[str, ModuleType] = {
     "download": download,
     "list": listing,
     "plan": plan,
+    "loaders": loaders,
+    "repacks": repacks,
     "doctor": doctor,
 }
 

@@ -37,13 +37,9 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
     if other_machine:
         ranking = rank_plans(model.facts, other_machine, options, services.specs)
     else:
-        is_new = services.environments.is_new
-        advice = services.advisor.advise(model, options, probe_hardware(), once_set_up=is_new)
+        advice = services.advisor.advise(model, options, probe_hardware())
         ranking = advice.ranking
-        for note in [
-            *advice.notes,
-            *["No loader is installed yet; the first load does it."] * is_new,
-        ]:
+        for note in advice.notes:
             print(note, file=sys.stderr)
     facts = model.facts
     if arguments.json:

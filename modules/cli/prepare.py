@@ -9,10 +9,9 @@ from modules.serving.launcher import Loaded
 
 
 def prepare(services: Services, wanted: str, options: Options, progress: TerminalProgress) -> Model:
-    """Finds the model first, so that a wrong one fails before minutes of installing."""
+    """A model that cannot be loaded fails here, before anything slow has begun."""
     model = services.find_model(wanted, progress)
-    services.advisor.advise(model, options, probe_hardware(), once_set_up=True).loadable()
-    services.environments.install_all(progress, progress.say)
+    services.advisor.advise(model, options, probe_hardware()).loadable()
     return model
 
 

@@ -51,6 +51,7 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
             _stream(loaded, Generate(messages, sampling, template))
     finally:
         services.manager.unload()
+        services.installations.installs.close()
 
 
 def _stream(loaded: Loaded, request: Generate) -> None:

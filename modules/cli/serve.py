@@ -10,6 +10,7 @@ import tempfile
 import threading
 import webbrowser
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from loaders.errors import LoadstoneError
 from modules.cli.flags import add_load_flags, load_options
@@ -43,6 +44,7 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
         finally:
             conversations.close()
             manager.unload()
+            services.installations.installs.close()
             services.database.close()
 
 
@@ -54,11 +56,13 @@ def _serve(
         tempfile.TemporaryDirectory(prefix="loadstone-") as scratch,
     ):
         loading, interrupted = None, _note_interrupts()
+        installs = services.installations.installs
         if arguments.model is None:
-            services.environments.install_all(progress, progress.say)
+            installs.start_usual(progress.say)
             services.load_last_model(options)
         else:
             model = prepare(services, arguments.model, options, progress)
+            installs.start_usual(progress.say)
             loading = ThreadPoolExecutor(1).submit(services.manager.load, model, options, progress)
 
         from modules.cli.webserver import WebServer  # takes seconds, while the model loads
@@ -67,16 +71,16 @@ def _serve(
             raise KeyboardInterrupt
         ready = threading.Event()
         with WebServer(listener, services, ready.is_set, scratch) as server:
-            try:
-                if loading:
-                    progress.say(describe(loading.result()))
-            except Cancelled:
-                pass  # on the Models tab
-            ready.set()
             address = f"http://{HOST}:{listener.getsockname()[1]}"
-            progress.say(f"Loadstone is running at {address} (Ctrl+C stops it).")
+            if loading and not loading.done():  # which may be minutes, with an install or a repack
+                progress.say(f"The page is at {address}, and shows the loading.")
             if not arguments.no_browser:
                 _open_browser(address)
+            with suppress(Cancelled):  # on the Models tab
+                if loading:
+                    progress.say(describe(loading.result()))
+            ready.set()
+            progress.say(f"Loadstone is running at {address} (Ctrl+C stops it).")
             server.wait()
 
 

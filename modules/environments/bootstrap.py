@@ -7,27 +7,28 @@ import sys
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
-from modules.environments.environment import Environment
+from modules.environments.recipe import Recipe, read_pins
 from modules.paths import ROOT, cache_folder
 from modules.progress import TerminalProgress
 
 
-def own_environment(name: str) -> Environment:
-    return Environment(ROOT / "requirements" / f"{name}.txt", cache_folder())
+def own_recipe(name: str) -> Recipe:
+    return Recipe(name, read_pins(ROOT / "requirements" / f"{name}.txt"), cache_folder())
 
 
 def enter(name: str, script: str) -> None:
     """Returns if this is that environment. Otherwise installs it and runs `script` there."""
-    environment = own_environment(name)
+    recipe = own_recipe(name)
+    environment = recipe.environment
     if Path(sys.prefix).resolve() == environment.folder.resolve():
         return
     try:
         with TerminalProgress() as progress:
-            if not environment.build:
+            if not environment.record:
                 progress.say(f"Installing into {environment.folder}. This happens once.")
-            environment.install(progress)
+            recipe.install(progress)
     except (LoadstoneError, OSError) as error:
-        sys.exit(f"Error: {error} Check the network and the disk; the same command resumes.")
+        sys.exit(f"Error: {error} Check the network and the disk, and try again.")
     except KeyboardInterrupt:
         sys.exit("Set-up was interrupted. The same command resumes it.")
     command = [str(environment.python), "-I", script, *sys.argv[1:]]

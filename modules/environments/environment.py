@@ -1,137 +1,96 @@
-"""One virtual environment, named by a hash of all that goes into it.
+"""One environment on disk. It counts as installed once it has a record, which is written last."""
 
-Changed pins therefore mean a new folder, and an older commit finds its own still there. A folder
-counts as installed only once its smoke test has passed.
-"""
-
+import dataclasses
 import hashlib
-import importlib.metadata
+import json
 import os
 import shutil
-import sys
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from loaders.errors import LoadstoneError
-from loaders.protocol import Progress
-from loaders.registry import Build, Compile
-from modules.environments.compiler import check_can_compile, compile_wheel
-from modules.environments.pip import Runner
-from modules.locks import locked
-from modules.progress import Report
+from modules.paths import ROOT
 
 
+@dataclass(frozen=True)
+class Record:
+    build: str
+    time: float
+    interpreter: str = ""  # the Python that it was made from
+    cpu_features: list[str] = field(default_factory=list)  # that its compiled code may use
+    versions: dict[str, str] = field(default_factory=dict)
+    torch: str = ""  # the name of the environment that lends it
+    lacks: str = ""  # why its extra packages are missing
+    python: str = ""  # with `source`, a user's own installation
+    source: str = ""
+
+
+@dataclass(frozen=True)
 class Environment:
-    def __init__(
-        self,
-        pins: Path,
-        cache: Path,
-        builds: Sequence[Build] = (Build("default"),),
-        smoke_test: str = "pass",
-        cpu_features: Sequence[str] = (),
-    ) -> None:
-        self.name = pins.stem
-        lines = (
-            line.partition("#")[0].strip() for line in pins.read_text("utf-8-sig").splitlines()
-        )
-        self._pins = [line for line in lines if line]
-        self._cache, self._builds, self._smoke_test = cache, builds, smoke_test
-        self._cpu_features = cpu_features
-        interpreter = sys.version_info[:2], os.path.realpath(sys.base_prefix)
-        key = _digest(self._pins, interpreter, builds, cpu_features)
-        self.folder = cache / "environments" / f"{self.name}-{key}"
-        self.python = self.folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    folder: Path
 
     @property
-    def build(self) -> str | None:
-        """The name of the build that is installed, if one is."""
-        return _read(self.folder / "installed.txt") if self.python.exists() else None
-
-    def versions(self, packages: Sequence[str]) -> dict[str, str]:
-        folders = [*self.folder.glob("lib/*/site-packages"), self.folder / "Lib/site-packages"]
-        found = importlib.metadata.distributions(path=[str(folder) for folder in folders])
-        named = {each.name.replace("_", "-"): each.version for each in found}
-        return {name: named[name] for name in packages if name in named}
-
-    def obstacle(self) -> str | None:
-        """What is known, without the network, to stand in the way of compiling it."""
+    def record(self) -> Record | None:
         try:
-            if recipe := next((b.compile for b in reversed(self._builds) if b.compile), None):
-                check_can_compile(recipe, self._wheel_folder(recipe))
-        except LoadstoneError as error:
-            return str(error)
-        return None
+            values = json.loads((self.folder / "installed.json").read_bytes())
+            # The cache is shared with later versions, which may record more.
+            record = Record(**{k: v for k, v in values.items() if k in Record.__annotations__})
+        except (OSError, ValueError, TypeError, AttributeError):
+            return None
+        has_torch = not record.torch or Environment(self.folder.with_name(record.torch)).record
+        return record if has_torch and Path(record.python or self._own_python).exists() else None
 
-    def install(self, report: Report) -> list[str]:
-        """Installs the first build that works, and returns why any better one did not."""
-        if self.build:
-            return []
-        problems: list[str] = []
-        waiting = Progress(f"Waiting for another Loadstone to set up {self.name}")
-        with locked(Path(f"{self.folder}.lock"), lambda: report(waiting)):
-            for build in self._builds:
-                try:
-                    if not self.build:
-                        self._install(
-                            build, Runner(self.python, Path(f"{self.folder}.log"), report)
-                        )
-                    return problems
-                except LoadstoneError as error:
-                    if error.code != "install_failed":
-                        raise
-                    problems.append(str(error))
-        raise LoadstoneError(" ".join(dict.fromkeys(problems)), "install_failed")
+    @property
+    def python(self) -> Path:
+        record = self.record
+        return Path(record.python) if record and record.python else self._own_python
 
-    def _install(self, build: Build, runner: Runner) -> None:
-        stage, pins, options = f"Setting up {self.name}", list(self._pins), []
-        if build.index:
-            _check_reachable(build.index)
-            options = ["--extra-index-url", build.index, "--only-binary", ":all:"]
-        if recipe := build.compile:
-            pins.remove(self._pin_of(recipe))
-            check_can_compile(recipe, self._wheel_folder(recipe))
-        self._create_or_resume(build, stage, runner)
-        (self.folder / "pins.txt").write_text("\n".join(pins), encoding="utf-8")
-        runner.pip(stage, "install", "--requirement", self.folder / "pins.txt", *options)
-        if recipe:
-            wheel = compile_wheel(recipe, self._pin_of(recipe), self._wheel_folder(recipe), runner)
-            runner.pip(stage, "install", "--no-index", wheel)
-        runner.run(f"Checking {self.name}", self.python, "-I", "-c", self._smoke_test)
-        (self.folder / "started.txt").replace(self.folder / "installed.txt")
+    @property
+    def packages(self) -> Path:
+        return next(self.folder.glob("lib/*/site-packages"), self.folder / "Lib/site-packages")
 
-    def _pin_of(self, recipe: Compile) -> str:
-        return next(pin for pin in self._pins if pin.startswith(f"{recipe.package}=="))
+    @property
+    def log(self) -> Path:
+        """Beside the folder, so that it outlives a failed install."""
+        return Path(f"{self.folder}.log")
 
-    def _wheel_folder(self, recipe: Compile) -> Path:
-        return self._cache / "wheels" / _digest(self._pin_of(recipe), recipe, self._cpu_features)
+    @property
+    def _own_python(self) -> Path:
+        return self.folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
-    def _create_or_resume(self, build: Build, stage: str, runner: Runner) -> None:
-        started = self.folder / "started.txt"
-        if _read(started) == build.name and self.python.exists():
-            # pip writes INSTALLER last, and would take a package cut short before that for whole.
-            for package in list(self.folder.rglob("site-packages/*.dist-info")):
-                if not (package / "INSTALLER").exists():
-                    shutil.rmtree(package)
-            return
+    def command(self, code: str, record: Record | None = None) -> list[str]:
+        """Runs `code` with `loaders` on the path. -I keeps the app's packages off it."""
+        record = record or self.record
+        paths = [str(ROOT), *([record.source] if record and record.source else [])]
+        python = record.python if record and record.python else str(self._own_python)
+        start = "import sys; sys.path[:0] = sys.argv[1:]; del sys.argv[1:]\n"
+        return [python, "-I", "-X", "utf8", "-c", start + code, *paths]
+
+    def variables(self, python: Path | None = None) -> dict[str, str]:
+        """Kernels that compile on first use find their tools, and go when the environment goes."""
+        programs = (python or self.python).parent
+        return {
+            "PATH": f"{programs}{os.pathsep}{os.environ.get('PATH', '')}",
+            "TORCH_EXTENSIONS_DIR": str(self.folder / "kernels"),
+        }
+
+    def finish(self, record: Record) -> None:
+        write_json(self.folder / "installed.json", dataclasses.asdict(record))
+
+    def delete(self) -> None:
+        """The record goes first, so that what is left of a cut deletion never counts."""
+        for marker in ("installed.json", "started"):
+            (self.folder / marker).unlink(missing_ok=True)
         shutil.rmtree(self.folder, ignore_errors=True)
-        runner.run(stage, sys.executable, "-I", "-m", "venv", self.folder)
-        started.write_text(build.name, encoding="utf-8")
 
 
-def _check_reachable(index: str) -> None:
-    """pip would spend minutes retrying an index that is not there."""
-    import urllib.request  # slow to import, and needed only while installing
-
-    try:
-        urllib.request.urlopen(f"{index}/", timeout=5).close()
-    except OSError as error:
-        message = f"The prebuilt packages at {index} cannot be reached."
-        raise LoadstoneError(message, "install_failed") from error
+def write_json(path: Path, value: Any) -> None:
+    """Whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = Path(f"{path}.partial")
+    partial.write_text(json.dumps(value, indent=1), encoding="utf-8")
+    partial.replace(path)
 
 
-def _read(path: Path) -> str | None:
-    return path.read_text(encoding="utf-8") if path.is_file() else None
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+def digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]

@@ -1,70 +1,153 @@
 """Runs an environment's Python and pip, with the output kept in a log."""
 
 import os
+import queue
 import re
 import subprocess
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Progress
+from loaders.registry import Build
+from modules.environments.environment import Environment
 from modules.progress import Report
 
+PULSE_SECONDS = 0.25  # a silent step still reports, and so can be cancelled
+FETCHING_SHARE = 0.6  # of an install's bar; pip says nothing while it unpacks
 _COMPILED = re.compile(r"\s*\[(\d+)/(\d+)\]")
-_FETCHED = re.compile(r"(?:Collecting|Requirement already satisfied:) ([\w.-]+)")
+_FETCHED = re.compile(r"(?:Collecting|Processing|Ignoring|Requirement already satisfied:) ")
+_DOWNLOAD = re.compile(r"\s*Downloading (?:\S*/)?([\w.]+)\S* \((.*)\)")
 _CAUSE = re.compile(r"\berror\b:|ensurepip is not|No space left", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Runner:
-    python: Path
-    log: Path
+    environment: Environment
     report: Report
+    build: Build
+    python: Path | None = None  # if not the environment's own
 
-    def pip(self, stage: str, *arguments: str | Path) -> None:
-        options = ("--disable-pip-version-check", "--no-input")
-        self.run(stage, self.python, "-I", "-m", "pip", *options, *arguments)
+    def install(
+        self,
+        stage: str,
+        pins: Sequence[str],
+        *options: str,
+        constraints: Sequence[str] | None = None,
+    ) -> None:
+        """Without `constraints`, nothing is installed but the pins."""
+        wanted, held = (self.environment.folder / name for name in ("pins.txt", "constraints.txt"))
+        wanted.write_text("\n".join(pins), encoding="utf-8")
+        if constraints is None:
+            self.pip(stage, "install", "--no-deps", "-r", wanted, *options, steps=len(pins))
+        else:
+            held.write_text("\n".join(constraints), encoding="utf-8")
+            self.pip(stage, "install", "-r", wanted, "-c", held, *options)
 
-    def run(self, stage: str, *command: str | Path) -> None:
-        self.report(Progress(stage))
+    def pip(self, stage: str, *arguments: str | Path, steps: int = 0) -> None:
+        options = ("-I", "-u", "-m", "pip", "--disable-pip-version-check", "--no-input")
+        self.run(stage, self.environment.python, *options, *arguments, steps=steps)
+
+    def run(self, stage: str, *command: str | Path, steps: int = 0) -> str:
+        """Returns the output."""
+        self.report(progress := Progress(stage))
+        lines, fetched = [], 0
+        with self.environment.log.open("a", encoding="utf-8") as log, self._start(command) as child:
+            print("$", *command, file=log, flush=True)
+            try:
+                for line in _lines(child):
+                    if line:
+                        print(line, end="", file=log, flush=True)
+                        lines.append(line)
+                        fetched += bool(_FETCHED.match(line))
+                    progress = _advanced(progress, line, fetched / steps if steps else None)
+                    self.report(progress)
+            except BaseException:
+                _stop(child)
+                raise
+        if child.returncode:
+            causes = [line.strip() for line in lines if _CAUSE.search(line) or "Error: " in line]
+            cause = causes[0][:300].rstrip(".") if causes else f"exit status {child.returncode}"
+            # A signal from outside says nothing about whether the step can work.
+            code = "install_interrupted" if -child.returncode in (1, 2, 9, 15) else "install_failed"
+            message = f"{stage} failed: {cause} (the log is {self.environment.log})."
+            raise LoadstoneError(message, code)
+        return "".join(lines)
+
+    def _start(self, command: Sequence[str | Path]) -> "subprocess.Popen[str]":
         variables = {
             "CMAKE_BUILD_PARALLEL_LEVEL": str(min(os.cpu_count() or 1, 16)),
             **os.environ,
-            "PATH": f"{self.python.parent}{os.pathsep}{os.environ.get('PATH', '')}",
+            **self.environment.variables(self.python),
+            **dict(self.build.variables),
             "PIP_USER": "0",
         }
-        causes = []
-        with (
-            self.log.open("a", encoding="utf-8") as log,
-            subprocess.Popen(
-                command,
-                env=variables,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                encoding="utf-8",
-                errors="replace",
-            ) as process,
-        ):
-            print("$", *command, file=log)
-            for line in process.stdout or ():
-                print(line, end="", file=log, flush=True)
-                if _CAUSE.search(line) or "Error: " in line:
-                    causes.append(line.strip()[:300])
-                if progress := _progress(stage, line):
-                    self.report(progress)
-        if process.returncode:
-            cause = causes[0] if causes else f"exit status {process.returncode}"
-            # A signal says nothing about whether the step can work.
-            code = "install_failed" if process.returncode > 0 else "install_interrupted"
-            raise LoadstoneError(f"{stage} failed: {cause} (the log is {self.log}).", code)
+        return subprocess.Popen(
+            command,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        )
 
 
-def _progress(stage: str, line: str) -> Progress | None:
+def check_reachable(index: str) -> None:
+    """pip would spend minutes retrying an index that is not there."""
+    import urllib.request  # slow to import, and needed only while installing
+
+    try:
+        urllib.request.urlopen(f"{index}/", timeout=5).close()
+    except OSError as error:
+        message = f"The prebuilt packages at {index} cannot be reached."
+        raise LoadstoneError(message, "install_failed") from error
+
+
+def _lines(child: "subprocess.Popen[str]") -> Iterator[str]:
+    """Its output, with an empty line for each pause."""
+    arrived: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+
+    def read() -> None:
+        with suppress(ValueError):  # the pipe was closed
+            for line in child.stdout or ():
+                arrived.put(line)
+        arrived.put(None)
+
+    threading.Thread(target=read, daemon=True).start()
+    while True:
+        try:
+            if (line := arrived.get(timeout=PULSE_SECONDS)) is None:
+                return
+        except queue.Empty:
+            line = ""
+        yield line
+
+
+def _stop(child: "subprocess.Popen[str]") -> None:
+    """Also ends the compilers that it started."""
+    with suppress(ImportError):  # before the app is installed, Ctrl+C reaches them itself
+        import psutil
+
+        with suppress(psutil.Error):
+            parent = psutil.Process(child.pid)
+            for process in (parent, *parent.children(recursive=True)):
+                with suppress(psutil.Error):
+                    process.kill()
+    child.kill()
+
+
+def _advanced(progress: Progress, line: str, fetched: float | None) -> Progress:
+    stage, share = progress.stage, fetched and min(fetched, 1) * FETCHING_SHARE
     if compiled := _COMPILED.match(line):
         return Progress(stage, int(compiled[1]) / int(compiled[2]))
-    if fetched := _FETCHED.match(line):
-        return Progress(stage, detail=f"(fetching {fetched[1]})")
+    if download := _DOWNLOAD.match(line):
+        return Progress(stage, share, f"fetching {download[1]}, {download[2]}")
+    if _FETCHED.match(line):
+        return Progress(stage, share, "fetching")
     if line.startswith("Installing collected"):
-        return Progress(stage, detail="(unpacking)")
-    return None
+        return Progress(stage, share, "unpacking")
+    return progress

@@ -1,5 +1,6 @@
 """The load settings: those that every loader takes, and each loader's own."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -42,6 +43,8 @@ def parse_options(values: Mapping[str, Any], specs: Sequence[LoaderSpec]) -> dic
     options = parsed(load_settings(specs), values)
     if "loader" in options:
         options["loader"] = find_loader(specs, options["loader"]).id
+    if "lora" in options:  # it may be saved, and used from another folder
+        options["lora"] = os.path.abspath(os.path.expanduser(options["lora"].strip("\"'")))
     return options
 
 

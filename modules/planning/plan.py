@@ -4,15 +4,18 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from loaders.memory import MIB
 from loaders.registry import LoaderSpec
 from modules.planning.fitting import Attempt, Fitter
 from modules.planning.placement import Placement
+from modules.progress import format_size
 
 
 @dataclass(frozen=True)
 class Plan:
     loader: LoaderSpec
     repack: str | None
+    repack_size: float  # in bytes
     ctx_size: int
     cache_type: str
     threads: int
@@ -57,6 +60,7 @@ class Plan:
         return {
             "loader": self.loader.id,
             "repack": self.repack,
+            "repack_mib": round(self.repack_size / MIB),
             "ctx_size": self.ctx_size,
             "cache_type": self.cache_type,
             "fits": self.fits,
@@ -77,7 +81,9 @@ class Plan:
 def make_plan(fitter: Fitter, attempt: Attempt, notes: list[str]) -> Plan:
     model, setup, placement = fitter.model, attempt.setup, attempt.placement
     given_up = _given_up(fitter, attempt)
-    reasons = [*attempt.target.fit.reasons, *given_up.values(), *notes]
+    fit = attempt.target.fit
+    sizes = [f"The repack takes about {format_size(fit.repack_size)} of disk."] * bool(fit.repack)
+    reasons = [*fit.reasons, *sizes, *given_up.values(), *notes]
     if model.trained_context and setup.ctx_size > model.trained_context:
         reasons.append(
             f"The model was trained on {model.trained_context} tokens, and may ramble beyond."
@@ -87,14 +93,15 @@ def make_plan(fitter: Fitter, attempt: Attempt, notes: list[str]) -> Plan:
     experts = {"cpu_experts": placement.cpu_experts} if placement.cpu_experts else {}
     return Plan(
         loader=fitter.spec,
-        repack=attempt.target.fit.repack,
+        repack=fit.repack,
+        repack_size=fit.repack_size,
         ctx_size=setup.ctx_size,
         cache_type=setup.cache_type,
         threads=fitter.options.get("threads", fitter.hardware.cpu_cores),
         settings={**setup.settings, **experts},
         placement=placement,
         largest_context=fitter.largest_context(attempt),
-        cache_types=attempt.target.fit.cache_types,
+        cache_types=fit.cache_types,
         given_up=given_up,
         reasons=tuple(reasons),
     )

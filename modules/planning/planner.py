@@ -1,5 +1,6 @@
 """Ranks the ways to run a model on a machine, each with its reason. A pure function."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,9 +12,10 @@ from loaders.settings import listed
 from modules.planning.fitting import Attempt, Fitter, Target
 from modules.planning.options import COMMON, Options
 from modules.planning.plan import Plan, make_plan
+from modules.progress import format_size
 
 SMALLEST_SECOND_GPU_MIB = 3072  # below it, one that only drives a screen
-NOT_BUILT = "This version of Loadstone can plan this, but cannot run it yet."
+ONLY_PLANNED = "This version can plan for it, but not run it."
 NOT_RUN_ON_GPU = "This loader has not yet been run on a GPU by Loadstone's tests."
 
 
@@ -23,12 +25,16 @@ class Installation:
 
     problem: str | None = None  # why it cannot be used at all
     unusable_gpus: Mapping[str, str] = field(default_factory=dict)  # a GPU's id, and why
+    is_offered: bool = False  # the only problem is that the user has not asked for it
+    lacks: str = ""  # why its extra packages are missing
+    note: str = ""
 
 
 @dataclass(frozen=True)
 class Ranking:
     plans: tuple[Plan, ...]  # best first
     rejected: dict[str, str]  # a loader's id and why, those that came closest first
+    offered: Plan | None = None  # better than any of `plans`, once its loader is installed
 
     @property
     def main_objection(self) -> str:
@@ -41,6 +47,7 @@ def rank_plans(
     options: Options,
     specs: Sequence[LoaderSpec],
     installed: Mapping[str, Installation] | None = None,
+    repack_budget: float = math.inf,
 ) -> Ranking:
     """Without `installed`, it plans as if every loader were."""
     gpus = _allowed_gpus(hardware, options)
@@ -48,7 +55,7 @@ def rank_plans(
     for spec in specs:
         if options.get("loader", spec.id) == spec.id:
             fitter = Fitter(spec, model, hardware, options)
-            result = _plan(fitter, gpus, None if installed is None else installed[spec.id])
+            result = _plan(fitter, gpus, installed[spec.id] if installed else None, repack_budget)
             if isinstance(result, Misfit):
                 rejected[spec.id] = result
                 continue
@@ -57,13 +64,34 @@ def rank_plans(
             scored.append((-plan.placement.missing_mib, rank * worth, plan))
     scored.sort(key=lambda entry: entry[:2], reverse=True)
     closest = sorted(rejected, key=lambda loader: rejected[loader].is_about_format)
-    return Ranking(tuple(plan for *_, plan in scored), {k: rejected[k].reason for k in closest})
+    ranking = Ranking(tuple(plan for *_, plan in scored), {k: rejected[k].reason for k in closest})
+    return _as_installed(ranking, installed) if installed else ranking
+
+
+def _as_installed(ranking: Ranking, installed: Mapping[str, Installation]) -> Ranking:
+    """A loader that is one click away is no reason to settle for rounded weights."""
+    plans, rejected, offered = [], {}, None
+    for plan in ranking.plans:
+        loader, installation = plan.loader.id, installed[plan.loader.id]
+        if installation.problem:
+            rejected[loader] = installation.problem
+            if installation.is_offered and plan.fits and not plans:
+                offered = offered or plan
+        elif offered and plan.repack == "approximate" and "quantise" not in plan.settings:
+            rejected[loader] = (
+                f"Its repack would be approximate, and {offered.loader.id} would run the weights "
+                "as they are. Name this loader to use it anyway."
+            )
+        else:
+            plans.append(plan)
+    return Ranking(tuple(plans), rejected | ranking.rejected, offered)
 
 
 def _plan(
-    fitter: Fitter, gpus: tuple[Gpu, ...], installation: Installation | None
+    fitter: Fitter, gpus: tuple[Gpu, ...], installation: Installation | None, repack_budget: float
 ) -> tuple[Plan, int] | Misfit:
-    spec, unusable = fitter.spec, installation.unusable_gpus if installation else {}
+    spec, here = fitter.spec, installation or Installation(note=fitter.spec.needs)
+    unusable = here.unusable_gpus
     notes = [
         f"Its build cannot use the {g.name}: {unusable[g.id]}" for g in gpus if g.id in unusable
     ]
@@ -71,16 +99,17 @@ def _plan(
     if isinstance(attempt, Misfit):
         return attempt if attempt.is_about_format else Misfit(" ".join([*notes, attempt.reason]))
     fit = attempt.target.fit
-    is_built = fit.is_built and spec.engine
-    if installation and (installation.problem or not is_built):
-        return Misfit(f"{installation.problem if is_built else NOT_BUILT} {spec.needs}".strip())
-    if fit.objection:
-        notes.append(fit.objection)
-    if not installation and spec.needs:
-        notes.append(spec.needs)
-    if not is_built:
-        notes.append(NOT_BUILT)
-    elif attempt.target.gpus and spec.engine and not spec.engine.has_run_on_gpu:
+    if fit.needs_extra and here.lacks:
+        return Misfit(f"{here.lacks} `loadstone loaders upgrade {spec.id}` tries again.")
+    if fit.repack_size > repack_budget:
+        return Misfit(
+            f"Its repack would take {format_size(fit.repack_size)}, and the budget for repacks is "
+            f"{format_size(repack_budget)}. `loadstone repacks --budget GIB` changes that."
+        )
+    notes += filter(None, (fit.objection, here.note))
+    if not spec.engine:
+        notes.append(ONLY_PLANNED)
+    elif attempt.target.gpus and not spec.engine.has_run_on_gpu:
         notes.append(NOT_RUN_ON_GPU)
     return make_plan(fitter, attempt, notes), fit.rank
 

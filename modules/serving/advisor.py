@@ -8,11 +8,13 @@ from loaders.errors import LoadstoneError
 from loaders.facts import ModelFacts
 from loaders.hardware import Hardware
 from loaders.registry import LoaderSpec
+from modules.library.adapters import adapter_at
 from modules.library.inspection import Model
 from modules.planning.options import Options, parse_options, without_loader
 from modules.planning.plan import Plan
-from modules.planning.planner import Installation, Ranking, rank_plans
+from modules.planning.planner import Ranking, rank_plans
 from modules.serving.installations import Installations
+from modules.serving.repack_cache import RepackCache
 from modules.serving.verdicts import Verdicts
 from modules.storage.records import Records
 
@@ -57,27 +59,22 @@ class Advisor:
     installations: Installations
     saved_settings: Records
     verdicts: Verdicts
+    repacks: RepackCache
 
-    def rank(
-        self, facts: ModelFacts, hardware: Hardware, options: Options, *, once_set_up: bool = False
-    ) -> Ranking:
-        """`once_set_up` counts on the loaders that the first load installs."""
-        if once_set_up:
-            installed = {spec.id: Installation() for spec in self.specs}
-        else:
-            installed = self.installations.on(hardware)
-        return rank_plans(facts, hardware, options, self.specs, installed)
+    def rank(self, facts: ModelFacts, hardware: Hardware, options: Options) -> Ranking:
+        installed = self.installations.on(hardware)
+        return rank_plans(facts, hardware, options, self.specs, installed, self.repacks.budget)
 
-    def advise(
-        self, model: Model, given: Options, hardware: Hardware, *, once_set_up: bool = False
-    ) -> Advice:
+    def advise(self, model: Model, given: Options, hardware: Hardware) -> Advice:
         """A None in `given` leaves that setting to the planner, whatever is saved."""
 
         def advice(saved: Options, *notes: str) -> Advice:
             options = {
                 name: value for name, value in {**saved, **given}.items() if value is not None
             }
-            ranking = self.rank(model.facts, hardware, options, once_set_up=once_set_up)
+            if "lora" in options:
+                options["lora"] = str(adapter_at(options["lora"]))
+            ranking = self.rank(model.facts, hardware, options)
             return Advice(
                 model, hardware, options, saved, self.with_verdicts(model, ranking), notes
             )

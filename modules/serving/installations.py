@@ -1,57 +1,97 @@
-"""Which loaders are installed here, and which GPUs each one's build can really use."""
+"""What this machine has of each loader, as the planner and the user need to know it."""
 
-import hashlib
 import os
 import subprocess
 from collections.abc import Sequence
+from pathlib import Path
 
+from loaders.errors import LoadstoneError
 from loaders.hardware import Gpu, Hardware
 from loaders.registry import LoaderSpec
-from modules.environments.environment import Environment
-from modules.environments.loaders import LoaderEnvironments
+from modules.environments.environment import Environment, digest
+from modules.environments.installs import Installs
+from modules.environments.shelf import Shelf
 from modules.planning.gpus import variables_showing
-from modules.planning.planner import Installation
+from modules.planning.options import find_loader
+from modules.planning.planner import ONLY_PLANNED, Installation
+from modules.progress import format_size
 
 GPU_TEST_SECONDS = 120
 
 
 class Installations:
-    def __init__(self, specs: Sequence[LoaderSpec], environments: LoaderEnvironments) -> None:
-        self._specs, self._environments = specs, environments
-        self._failures: dict[tuple[str, str], str] = {}
+    def __init__(self, specs: Sequence[LoaderSpec], hardware: Hardware, cache: Path) -> None:
+        self._specs = specs
+        self.shelves = {spec.id: Shelf(spec, hardware, cache) for spec in specs if spec.engine}
+        self.installs = Installs(self.shelves)
+        self._gpu_failures: dict[tuple[Environment, str], str] = {}
+
+    def shelf(self, name: str) -> Shelf:
+        loader = find_loader(self._specs, name).id
+        if loader not in self.shelves:
+            raise LoadstoneError(f"There is nothing to install for {loader}. {ONLY_PLANNED}")
+        return self.shelves[loader]
 
     def on(self, hardware: Hardware) -> dict[str, Installation]:
-        missing = self._environments.missing()
-        return {
-            spec.id: Installation(missing[spec.id])
-            if spec.id in missing
-            else Installation(unusable_gpus=self._unusable_gpus(spec, hardware))
-            for spec in self._specs
-        }
+        return {spec.id: self._installation(spec.id, hardware) for spec in self._specs}
 
-    def _unusable_gpus(self, spec: LoaderSpec, hardware: Hardware) -> dict[str, str]:
-        """A pass is kept on disk. A failure may be a busy card, so a restart forgets it."""
+    def status(self, spec: LoaderSpec) -> str:
         if not spec.engine:
-            return {}
-        environment, unusable = self._environments.by_loader[spec.id], {}
-        for gpu in hardware.gpus:
-            key = hashlib.sha256(repr((gpu.id, gpu.name, hardware.cuda_version)).encode())
-            passed = environment.folder / f"uses-gpu-{key.hexdigest()[:12]}"
-            if passed.exists():
-                continue
-            known = self._failures.get((spec.id, gpu.id))
-            if failure := known or _gpu_failure(environment, spec.engine.gpu_test, gpu):
-                unusable[gpu.id] = self._failures[spec.id, gpu.id] = failure
-            else:
-                passed.touch()
-        return unusable
+            return ONLY_PLANNED
+        shelf = self.shelves[spec.id]
+        if record := shelf.current and shelf.current.record:
+            lines = [f"Installed: {record.build}.", _outdated(shelf), record.lacks]
+        else:
+            lines = ["Not installed.", shelf.obstacle or f"About {format_size(shelf.size)}."]
+        lines.append("" if spec.engine.has_run_on_gpu else "Not yet run on a GPU.")
+        return " ".join(filter(None, lines))
+
+    def _installation(self, loader: str, hardware: Hardware) -> Installation:
+        if not (shelf := self.shelves.get(loader)):
+            return Installation(ONLY_PLANNED)
+        if not (environment := shelf.current) or not (record := environment.record):
+            return self._missing(loader, shelf)
+        failures = {g.id: self._gpu_failure(shelf, environment, g, hardware) for g in hardware.gpus}
+        unusable = {gpu: failure for gpu, failure in failures.items() if failure}
+        return Installation(unusable_gpus=unusable, note=_outdated(shelf), lacks=record.lacks)
+
+    def _missing(self, loader: str, shelf: Shelf) -> Installation:
+        latest = self.installs.latest(loader)
+        if cause := (latest and latest.problem) or shelf.obstacle:
+            return Installation(f"It is not installed. {cause}")
+        size = format_size(shelf.size)
+        if shelf.is_due or self.installs.running(loader):
+            return Installation(note=f"It is installed first, which takes about {size} of disk.")
+        how = f"`loadstone loaders install {loader}` or the Models tab installs it, about {size}."
+        return Installation(f"It is not installed. {how}", is_offered=True)
+
+    def _gpu_failure(
+        self, shelf: Shelf, environment: Environment, gpu: Gpu, hardware: Hardware
+    ) -> str | None:
+        """A pass is kept on disk. A failure may be a busy card, so a restart forgets it."""
+        passed = environment.folder / f"uses-gpu-{digest(gpu.id, gpu.name, hardware.cuda_version)}"
+        if passed.exists():
+            return None
+        known = self._gpu_failures.get((environment, gpu.id))
+        if failure := known or _test_gpu(environment, shelf.engine.gpu_test, gpu):
+            self._gpu_failures[environment, gpu.id] = failure
+        else:
+            passed.touch()
+        return failure
 
 
-def _gpu_failure(environment: Environment, test: str, gpu: Gpu) -> str | None:
+def _outdated(shelf: Shelf) -> str:
+    if not shelf.is_outdated:
+        return ""
+    how = f"`loadstone loaders upgrade {shelf.spec.id}` moves to them"
+    return f"Its environment is not from this version's pins; {how}."
+
+
+def _test_gpu(environment: Environment, test: str, gpu: Gpu) -> str | None:
     try:
         result = subprocess.run(
-            [environment.python, "-I", "-c", test],
-            env=os.environ | variables_showing((gpu,)),
+            environment.command(test),
+            env=os.environ | environment.variables() | variables_showing((gpu,)),
             capture_output=True,
             encoding="utf-8",
             errors="replace",

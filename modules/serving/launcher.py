@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from loaders.errors import LoadstoneError
 from loaders.hardware import Hardware
 from loaders.protocol import Load, Progress
-from modules.environments.loaders import LoaderEnvironments
 from modules.library.inspection import Model
 from modules.planning.gpus import variables_showing
 from modules.planning.options import Options
@@ -14,12 +13,12 @@ from modules.planning.plan import Plan
 from modules.progress import Cancelled, Report
 from modules.serving.advisor import Advice, Advisor, refusal
 from modules.serving.backend import Backend
-from modules.serving.repack_cache import RepackCache
 from modules.serving.verdicts import FAULTS
 from modules.serving.worker import WorkerBackend
 
 MOST_TRIES = 3
 SHARE_AFTER_OVERFLOW = 0.85  # of what a plan that ran out of memory was thought to need
+STILL_INSTALLING = "It is still being installed. Load the model again when that is done."
 NEAR_RANDOM = (
     "This model's output is close to random on every plan that was tried. "
     "Its weights may be damaged or untrained."
@@ -59,8 +58,6 @@ class Launch:
 class Launcher:
     advisor: Advisor
     probe: Callable[[], Hardware]
-    environments: LoaderEnvironments
-    repacks: RepackCache
 
     def start(
         self,
@@ -72,17 +69,20 @@ class Launcher:
     ) -> Loaded:
         advice = self.advisor.advise(model, given, self.probe())
         plans, near_random = self._worth_trying(advice, launch)
-        missing = self.environments.missing()
-        passed_over = {k: v for k, v in advice.ranking.rejected.items() if k in missing}
+        tries = 0
 
         def loaded(plan: Plan, worker: Backend, *warnings: str) -> Loaded:
             others = {name: why for name, why in launch.failures.items() if name != plan.summary}
-            return Loaded(model, given, plan, worker, others | passed_over, advice.notes, warnings)
+            passed_over = others | self._missing(advice)
+            return Loaded(model, given, plan, worker, passed_over, advice.notes, warnings)
 
-        for tries in range(1, MOST_TRIES + 1):
-            if not plans:
-                break
+        while plans and tries < MOST_TRIES:
             plan = plans.pop(0)
+            if not self.advisor.installations.shelves[plan.loader.id].current:
+                # Only once it is there is it known which GPUs its build can use.
+                advice, plans = self._after_install(plan, advice, given, launch, report)
+                continue
+            tries += 1
             try:
                 worker = self._open(model, plan, launch, report, on_crash)
                 if (verdict := self._check(model, plan, worker, report)) == "sound":
@@ -106,13 +106,40 @@ class Launcher:
                     self.advisor.verdicts.set(model, plan, "crashed")
                 launch.failures[plan.summary] = str(error)
         if not near_random:
-            raise refusal(model, launch.failures | passed_over, "load_failed")
+            raise refusal(model, launch.failures | self._missing(advice), "load_failed")
         worker = self._open(model, near_random[0], launch, report, on_crash)
         return loaded(near_random[0], worker, NEAR_RANDOM)
 
+    def _after_install(
+        self, plan: Plan, advice: Advice, given: Options, launch: Launch, report: Report
+    ) -> tuple[Advice, list[Plan]]:
+        if launch.worker:
+            launch.worker.close()
+        self.advisor.installations.installs.wait_for(plan.loader.id, report)
+        advice = self.advisor.advise(advice.model, given, self.probe())
+        plans = self._worth_trying(advice, launch)[0] if advice.ranking.plans else []
+        return advice, [each for each in plans if each.summary not in launch.failures]
+
+    def _missing(self, advice: Advice) -> dict[str, str]:
+        """The loaders that the user might have expected, but which are not installed."""
+        offered, shelves = advice.ranking.offered, self.advisor.installations.shelves
+        expected = [name for name, shelf in shelves.items() if shelf.is_due]
+        expected += [offered.loader.id] if offered else []
+        return {name: why for name, why in advice.ranking.rejected.items() if name in expected}
+
+    def _without_waiting(self, plans: list[Plan], launch: Launch) -> list[Plan]:
+        """While the best loader is being installed, one that gives the same weights stands in."""
+        installations, best = self.advisor.installations, plans[0]
+        is_ready = (p for p in plans if installations.shelves[p.loader.id].current)
+        ready = [plan for plan in is_ready if plan.repack != "approximate"]
+        if ready and best not in ready and installations.installs.running(best.loader.id):
+            launch.failures[best.summary] = STILL_INSTALLING
+            return ready
+        return plans
+
     def _worth_trying(self, advice: Advice, launch: Launch) -> tuple[list[Plan], list[Plan]]:
         """The plans to try, and those already known to give near-random output."""
-        plans, options = advice.loadable(), advice.options
+        plans, options = self._without_waiting(advice.loadable(), launch), advice.options
         if (
             any(plan.placement.gpus for plan in plans)
             and not {"gpu_layers", "gpu_split"} & options.keys()
@@ -164,14 +191,16 @@ class Launcher:
             report(
                 Progress(f"Trying {plan.summary}, after {failed}", detail=why.partition("\n")[0])
             )
-        assert plan.loader.engine
-        python, uses = self.environments.by_loader[plan.loader.id].python, plan.placement.gpus
+        shelf, uses = self.advisor.installations.shelves[plan.loader.id], plan.placement.gpus
+        if not (environment := shelf.current):
+            raise LoadstoneError("It has been removed.")
         variables = variables_showing(tuple(use.gpu for use in uses if use.gpu))
-        launch.worker = worker = WorkerBackend(python, variables, on_crash)
+        launch.worker = worker = WorkerBackend(environment, variables, on_crash)
         launch.check()
-        path = self.repacks.gguf_for(model, worker.repack, report) if plan.repack else model.path
+        repacks = self.advisor.repacks
+        path = repacks.gguf_for(model, plan, worker.repack, report) if plan.repack else model.path
         request = Load(
-            plan.loader.engine.module,
+            shelf.engine.module,
             str(path),
             plan.ctx_size,
             plan.threads,

@@ -1,54 +1,143 @@
-"""Keeps one GGUF copy of each repacked folder, remade when the folder or the converter changes."""
+"""Keeps GGUF copies of repacked folders, within a budget.
 
-import hashlib
+A copy is remade when its folder or the converter changes. It has a note beside it, which says
+what it is a copy of, and whose time is that of its last use.
+"""
+
+import json
+import os
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Progress, Repack
+from loaders.settings import Setting
+from modules.environments.environment import digest, write_json
 from modules.library.gguf_header import read_gguf_header
 from modules.library.inspection import Model, fingerprint
-from modules.locks import locked
+from modules.locks import locked, refuse_to_wait
+from modules.planning.plan import Plan
 from modules.progress import Report, format_size
+from modules.storage.records import Records
 
-CONVERTER_VERSION = 1  # raise it when loaders/repack writes anything differently
+CONVERTER_VERSION = 2  # raise it when loaders/repack writes anything differently
+GIB = 2**30
+DEFAULT_BUDGET = 100 * GIB  # holds a 70B model at 8 bits
+BUDGET = Setting(float, "The most GiB that repacks may take. 0 turns repacking off.", 0, 2**20)
+
+
+@dataclass(frozen=True)
+class Copy:
+    path: Path
+    model: str
+    source: str
+    kind: str  # exact, approximate, 8bit or 4bit
+    size: int
+    last_used: float
+
+    @property
+    def is_orphaned(self) -> bool:
+        """It is not deleted for that alone: the model may be on a drive that is unplugged."""
+        return not os.path.isdir(self.source)
 
 
 class RepackCache:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, preferences: Records) -> None:
+        self.folder, self._preferences = folder, preferences
+
+    @property
+    def budget(self) -> int:
+        chosen = self._preferences.get("repack_budget")
+        return DEFAULT_BUDGET if chosen is None else int(chosen)
+
+    def set_budget(self, gib: object) -> None:
+        self._preferences.set("repack_budget", round(BUDGET.parse("The budget", gib) * GIB))
+        self._make_room(0)
+
+    def copies(self) -> list[Copy]:
+        """The one used last comes first."""
+        found = filter(None, map(_copy_at, self.folder.glob("*.gguf")))
+        return sorted(found, key=lambda copy: -copy.last_used)
 
     def gguf_for(
-        self, model: Model, write: Callable[[Repack, Report], None], report: Report
+        self, model: Model, plan: Plan, write: Callable[[Repack, Report], None], report: Report
     ) -> Path:
-        source = model.path.resolve()
-        stem = _stem(source)
-        target = self._folder / f"{stem}-{fingerprint(model)}-{CONVERTER_VERSION}.gguf"
+        source, quantise = model.path.resolve(), plan.settings.get("quantise")
+        stem, kind = digest(str(source)), quantise or plan.repack
+        target = self.folder / f"{stem}-{kind}-{fingerprint(model)}-{CONVERTER_VERSION}.gguf"
         waiting = Progress("Waiting for another Loadstone to repack this model")
-        with locked(self._folder / f"{stem}.lock", lambda: report(waiting)):
+        with locked(self.folder / f"{stem}.lock", lambda: report(waiting)):
             if not _is_whole(target):
-                self.remove(source)
-                self._check_space(model.size)
+                self._delete(f"{stem}-{kind}-*")
+                self._make_room(plan.repack_size, held=stem)
+                self._check_space(plan.repack_size)
                 partial = target.with_suffix(".partial")
                 try:
-                    write(Repack(str(source), str(partial)), report)
+                    write(Repack(str(source), str(partial), kind == "exact", quantise), report)
                     partial.replace(target)
                 finally:
                     partial.unlink(missing_ok=True)
+            note = {"model": model.name, "source": str(source), "kind": kind}
+            with suppress(OSError):  # a full disk does not stop a copy from being used
+                write_json(target.with_suffix(".json"), note)
         return target
 
     def remove(self, source: Path) -> None:
-        for copy in self._folder.glob(f"{_stem(source)}-*"):
-            copy.unlink()
+        self._delete(f"{digest(str(source))}-*")
 
-    def _check_space(self, needed: int) -> None:
-        if needed > (free := shutil.disk_usage(self._folder).free):
+    def discard(self, path: Path, held: str = "") -> bool:
+        """Unless it is being written, or Windows has it open. `held` is a lock that we have."""
+        stem = path.name.partition("-")[0]
+        with suppress(LoadstoneError, PermissionError):
+            if stem == held:
+                self._delete(f"{path.stem}.*")
+            else:
+                with locked(self.folder / f"{stem}.lock", refuse_to_wait):
+                    self._delete(f"{path.stem}.*")
+            return True
+        return False
+
+    def clear(self) -> None:
+        for path in (*self.folder.glob("*.partial"), *self.folder.glob("*.gguf")):
+            self.discard(path)
+
+    def _make_room(self, needed: float, held: str = "") -> None:
+        for abandoned in self.folder.glob("*.partial"):
+            self.discard(abandoned, held)
+        copies = sorted(self.copies(), key=lambda copy: (not copy.is_orphaned, copy.last_used))
+        excess = needed + sum(copy.size for copy in copies) - self.budget
+        for copy in copies:
+            if excess > 0 and self.discard(copy.path, held):
+                excess -= copy.size
+
+    def _delete(self, pattern: str) -> None:
+        for path in sorted(self.folder.glob(pattern)):
+            path.unlink(missing_ok=True)
+
+    def _check_space(self, needed: float) -> None:
+        if needed > (free := shutil.disk_usage(self.folder).free):
             raise LoadstoneError(
-                f"Its GGUF copy needs {format_size(needed)}, and {self._folder} has "
-                f"{format_size(free)} free.",
+                f"Its GGUF copy needs {format_size(needed)}, and {self.folder} has "
+                f"{format_size(free)} free. `loadstone repacks clear` deletes the other copies.",
                 "repack_refused",
             )
+
+
+def _copy_at(path: Path) -> Copy | None:
+    note = path.with_suffix(".json")
+    try:
+        size = path.stat().st_size
+    except OSError:
+        return None  # another Loadstone has just deleted it
+    try:
+        return Copy(
+            path, **json.loads(note.read_bytes()), size=size, last_used=note.stat().st_mtime
+        )
+    except (OSError, ValueError, TypeError):
+        return Copy(path, path.name, "", "unknown", size, 0)
 
 
 def _is_whole(gguf: Path) -> bool:
@@ -57,7 +146,3 @@ def _is_whole(gguf: Path) -> bool:
     except (LoadstoneError, FileNotFoundError):
         return False
     return True
-
-
-def _stem(source: Path) -> str:
-    return hashlib.sha256(ascii(str(source)).encode()).hexdigest()[:16]

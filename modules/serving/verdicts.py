@@ -4,9 +4,10 @@ A change to any of the three is checked afresh.
 """
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from modules.environments.loaders import LoaderEnvironments
+from modules.environments.shelf import Shelf
 from modules.library.inspection import Model, fingerprint
 from modules.planning.plan import Plan
 from modules.serving.repack_cache import CONVERTER_VERSION
@@ -22,7 +23,7 @@ FAULTS = {
 @dataclass(frozen=True)
 class Verdicts:
     records: Records
-    environments: LoaderEnvironments
+    shelves: Mapping[str, Shelf]
 
     def get(self, model: Model, plan: Plan) -> str | None:
         """sound, a key of FAULTS, or None."""
@@ -40,7 +41,8 @@ class Verdicts:
         return text and f"{text} That was on an earlier load; naming the loader tries it again."
 
     def _key(self, model: Model, plan: Plan) -> str:
-        environment = self.environments.by_loader[plan.loader.id].folder.name
+        current = self.shelves[plan.loader.id].current
+        environment = current and current.folder.name
         how = plan.repack and CONVERTER_VERSION, plan.cache_type, plan.settings, plan.where
         return hashlib.sha256(ascii((fingerprint(model), environment, how)).encode()).hexdigest()
 

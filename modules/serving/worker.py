@@ -9,21 +9,19 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import IO, cast
 
 import psutil
 
 from loaders import protocol
 from loaders.protocol import Capabilities, Failure, Final
-from modules.paths import ROOT
+from modules.environments.environment import Environment
 from modules.progress import Report
 from modules.serving.backend import Events
 
 LOG_TAIL_LINES = 12
 KILLED, HUNG_UP = -9, -1  # Windows has no names for these signals
-# -I keeps the app's packages and the working folder off the worker's path.
-_START = "import sys; sys.path.insert(0, sys.argv[1]); import loaders.runtime.worker as w; w.main()"
+_START = "import loaders.runtime.worker as worker; worker.main()"
 _QUIET = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 log = logging.getLogger("loadstone.worker")
@@ -34,17 +32,17 @@ class WorkerBackend:
 
     def __init__(
         self,
-        python: Path,
+        environment: Environment,
         variables: dict[str, str],
         on_crash: Callable[["WorkerBackend", str], None],
     ) -> None:
         self._on_crash = on_crash
         self._process = subprocess.Popen(
-            [python, "-I", "-X", "utf8", "-c", _START, ROOT],
+            environment.command(_START),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=_QUIET | dict(os.environ) | variables,
+            env=_QUIET | dict(os.environ) | environment.variables() | variables,
         )
         self._input = cast(IO[bytes], self._process.stdin)
         self._lock = threading.Lock()  # over _pending and _ending

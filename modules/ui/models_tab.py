@@ -72,6 +72,6 @@ class ModelsTab:
         parts = [
             draw.library(entries, services.own_models.owns),
             draw.folders(library.folders, services.added_folders, library.offers()),
-            draw.loaders(services.specs, services.environments.status),
+            draw.loaders(services.specs, services.installations.status),
         ]
         return content(parts, fresh=True)

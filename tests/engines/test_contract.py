@@ -1,30 +1,22 @@
-"""What every engine must do. A new engine adds a row to CASES."""
+"""What every engine must do. A new engine adds a file to `cases/`."""
+
+import importlib
+import pkgutil
 
 import numpy as np
 import pytest
 
 from loaders.registry import find_loaders
 from loaders.runtime.engine import Run
-from tests.support.engines import open_engine, repacked
-from tests.support.product import SMALL, real_model
+from tests.engines import cases
+from tests.support.engines import open_engine
 from tests.support.scripted import Bench
-from tests.support.tiny import TEXTS, tiny_model
+from tests.support.tiny import TEXTS
 
-# The loader, a real model or a tiny one's settings, whether it can rewind, and the cache type.
-HYBRID = {"kind": "lfm2", "layer_types": ["conv", "full_attention"]}
-BOTH_IN_A_LAYER = {"kind": "falcon_h1", "mamba_d_ssm": 64, "mamba_n_heads": 4, "mamba_d_state": 8}
 CASES = {
-    "llama.cpp": ("llama.cpp", SMALL, True, "f16"),
-    "llama.cpp-q8": ("llama.cpp", SMALL, True, "q8"),
-    "transformers": ("transformers", SMALL, True, "f16"),
-    "transformers-q8": ("transformers", {}, True, "q8"),
-    "transformers-q4": ("transformers", {}, True, "q4"),
-    "gpt-2": ("transformers", "distilbert/distilgpt2", True, "f16"),
-    "sliding-window": ("transformers", {"kind": "mistral", "sliding_window": 8}, False, "f16"),
-    "sliding-window-q8": ("transformers", {"kind": "mistral", "sliding_window": 8}, False, "q8"),
-    "recurrent": ("transformers", {"kind": "mamba"}, False, "f16"),
-    "hybrid-q8": ("transformers", HYBRID, False, "q8"),
-    "parallel-hybrid-q8": ("transformers", BOTH_IN_A_LAYER, False, "q8"),
+    name: case
+    for module in pkgutil.iter_modules(cases.__path__)
+    for name, case in importlib.import_module(f"{cases.__name__}.{module.name}").CASES.items()
 }
 STORY = (
     "The lighthouse keeper climbed the stairs each evening, lit the lamp, and wrote the weather "
@@ -32,19 +24,16 @@ STORY = (
 )
 
 
-@pytest.fixture(scope="module", params=CASES)
+@pytest.fixture(
+    scope="module", params=[pytest.param(c, id=name, marks=c.marks) for name, c in CASES.items()]
+)
 def case(request):
-    return CASES[request.param]
+    return request.param
 
 
 @pytest.fixture(scope="module")
 def loaded(case, tmp_path_factory):
-    loader, model, _, cache_type = case
-    scratch = tmp_path_factory.mktemp("contract")
-    path = real_model(model) if isinstance(model, str) else tiny_model(scratch / "tiny", **model)
-    return open_engine(
-        loader, repacked(path, scratch) if loader == "llama.cpp" else path, cache_type=cache_type
-    )
+    return open_engine(case.loader, case.make(tmp_path_factory.mktemp("contract")), **case.load)
 
 
 @pytest.fixture
@@ -75,7 +64,7 @@ def assert_alike(engine, rows, expected):
 
 
 def test_every_loader_has_a_case():
-    assert {loader for loader, *_ in CASES.values()} == {
+    assert {case.loader for case in CASES.values()} == {
         spec.id for spec in find_loaders() if spec.engine
     }
 
@@ -107,7 +96,7 @@ def test_a_batch_matches_fresh_runs(engine, tokens):
 def test_a_rewound_slot_matches_a_fresh_run(engine, tokens, length, case):
     engine.forward([Run(0, tokens[:30], 0), Run(1, tokens[:10], 0)])
     kept, wanted = engine.rewind(0, length), min(length, 30)
-    assert engine.info.can_rewind == case[2]
+    assert engine.info.can_rewind == case.can_rewind
     assert kept == wanted if engine.info.can_rewind or length >= 30 else kept <= wanted
     changed = tokens[:wanted] + tokens[:6]
     rows, neighbour = engine.forward([Run(0, changed[kept:], 6), Run(1, tokens[10:12], 2)])

@@ -117,7 +117,8 @@ def test_the_weights_are_the_same_bits_and_the_folder_is_untouched(tmp_path):
 
 def test_repacking_imports_no_torch(tiny_llama, tmp_path):
     code = (
-        "import sys; from loaders.repack.convert import repack; repack(*sys.argv[1:], print);"
+        "import sys; from loaders.repack.convert import Repack, repack;"
+        "repack(Repack(*sys.argv[1:]), print);"
         "assert not {'torch', 'transformers'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, tiny_llama, tmp_path / "a"], check=True, cwd=ROOT)

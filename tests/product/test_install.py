@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from modules.environments.bootstrap import own_environment
+from modules.environments.bootstrap import own_recipe
 from modules.paths import ROOT
 from tests.support.product import SMALL, Server, loadstone, reply_from, wait_until
 
@@ -37,9 +37,7 @@ def test_the_wheel_does_the_same_job_from_another_folder(small_model, tmp_path):
     programs = new_environment(tmp_path / "env")
     subprocess.run([programs / "pip", "install", "--no-deps", "--no-index", wheel], check=True)
     packages = next((tmp_path / "env").rglob("site-packages"))
-    (packages / "app.pth").write_text(
-        str(next(own_environment("app").folder.rglob("site-packages")))
-    )
+    (packages / "app.pth").write_text(str(own_recipe("app").environment.packages))
     (tmp_path / "modules.py").write_text("raise SystemExit('the working folder was imported')")
     installed = {"command": [programs / "loadstone"], "cwd": tmp_path, "data": tmp_path / "data"}
     with Server("--model", small_model, **installed) as server:

@@ -12,6 +12,7 @@ from loaders.registry import Build, Compile, EngineSpec, Fit, LoaderSpec, Misfit
 from loaders.settings import Setting
 
 WHEELS = "https://abetlen.github.io/llama-cpp-python/whl"
+CPU_BUILD_MIB, GPU_BUILD_MIB = 250, 1500
 REPACKED_FORMATS = ("safetensors", "gptq", "awq", "exl2", "hqq", "aqlm")
 REPACKED_ARCHITECTURES = """
     llama mistral mixtral qwen2 qwen3 qwen3_moe gemma2 gemma3 gemma3_text phi3
@@ -55,13 +56,8 @@ def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> 
         repack,
         block_cache_types(model.shape),
         defaults={"flash_attention": flash},
-        is_built=not repack or _is_repack_built(model),
+        repack_size=model.weights.total if repack else 0,
     )
-
-
-def _is_repack_built(model: ModelFacts) -> bool:
-    is_plain = model.format == "safetensors" and not any(each.window for each in model.shape.layers)
-    return is_plain and model.architecture in ("llama", "mistral")
 
 
 def _unreadable(model: ModelFacts) -> Misfit | None:
@@ -133,7 +129,8 @@ def _gpu_builds(hardware: Hardware) -> list[Build]:
 
 
 def _prebuilt(flavour: str) -> Build:
-    return Build(f"prebuilt {flavour}", index=f"{WHEELS}/{flavour}")
+    size = CPU_BUILD_MIB if flavour in ("cpu", "metal") else GPU_BUILD_MIB
+    return Build(f"prebuilt {flavour}", size, index=f"{WHEELS}/{flavour}")
 
 
 def _compiled(flavour: str, *definitions: str, tools: tuple[str, ...] = ()) -> Build:
@@ -143,7 +140,7 @@ def _compiled(flavour: str, *definitions: str, tools: tuple[str, ...] = ()) -> B
         overrides=CMAKE_OVERRIDES,
         tools=tools,
     )
-    return Build(f"compiled {flavour}", compile=recipe)
+    return Build(f"compiled {flavour}", GPU_BUILD_MIB if tools else CPU_BUILD_MIB, compile=recipe)
 
 
 SPEC = LoaderSpec(
@@ -157,6 +154,7 @@ SPEC = LoaderSpec(
         smoke_test="import gguf, llama_cpp; llama_cpp.llama_backend_init()",
         gpu_test="import llama_cpp as l; l.llama_backend_init(); "
         "assert l.llama_supports_gpu_offload(), 'the build finds no GPU'",
+        installs_itself=True,
     ),
     settings={
         "flash_attention": rules.FLASH_ATTENTION,

@@ -9,18 +9,13 @@ from loaders.engines.transformers.memory import footprint
 from loaders.facts import DTYPE_BYTES, UNQUANTISED, ModelFacts
 from loaders.hardware import Hardware
 from loaders.memory import block_cache_types
-from loaders.registry import Build, EngineSpec, Fit, LoaderSpec, Misfit
+from loaders.registry import EngineSpec, Extra, Fit, LoaderSpec, Misfit
 from loaders.settings import Setting
+from loaders.torch_builds import GPU_TEST, torch_builds
 
-WHEELS = "https://download.pytorch.org/whl"
 # Given a quantisation that it does not know, Transformers warns and runs on random weights.
 QUANTISED = ("gptq", "awq", "aqlm", "bitsandbytes", "compressed-tensors", "fp8")
 FIXED_POSITIONS = ("gpt2", "gpt_neo", "gpt_bigcode", "opt")  # a learned table, which just ends
-GPU_TEST = """
-import torch
-device = "mps" if torch.backends.mps.is_available() else "cuda"
-assert (torch.ones(8, 8, device=device) @ torch.ones(8, device=device)).sum().item() == 64
-"""
 
 
 def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> Fit | Misfit:
@@ -48,7 +43,6 @@ def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> 
         tuple(reasons),
         cache_types=block_cache_types(model.shape),
         defaults={"dtype": dtype},
-        is_built=model.format in UNQUANTISED,
     )
 
 
@@ -85,27 +79,6 @@ def _best_dtype(model: ModelFacts, hardware: Hardware) -> str:
     return model.dtype
 
 
-def builds(hardware: Hardware) -> list[Build]:
-    default = Build("default torch")  # CUDA 13 on Linux, the CPU on Windows, MPS on macOS
-    flavour = _torch_flavour(hardware)
-    if flavour is None:
-        return [default]
-    return [Build(f"torch {flavour}", index=f"{WHEELS}/{flavour}"), default]
-
-
-def _torch_flavour(hardware: Hardware) -> str | None:
-    if hardware.gpu_vendor == "nvidia":
-        oldest = min(gpu.compute_capability for gpu in hardware.gpus)
-        # CUDA 13 has no kernels below Turing, and cu126 has none for Blackwell.
-        has_blackwell = any(gpu.compute_capability >= 10 for gpu in hardware.gpus)
-        return (
-            "cu130" if has_blackwell or (oldest >= 7.5 and hardware.cuda_version >= 13) else "cu126"
-        )
-    if hardware.os != "linux":
-        return None
-    return "rocm7.2" if hardware.gpu_vendor == "amd" else "cpu"
-
-
 SPEC = LoaderSpec(
     id="transformers",
     assess=assess,
@@ -113,9 +86,14 @@ SPEC = LoaderSpec(
     engine=EngineSpec(
         module="loaders.engines.transformers.engine",
         packages=("torch", "transformers"),
-        builds=builds,
+        builds=lambda hardware: torch_builds(hardware, size_mib=1200),
         smoke_test="import accelerate, torch, transformers; torch.ones(2).sum()",
         gpu_test=GPU_TEST,
+        extra=Extra(
+            ("gptqmodel", "pypcre", "defuser"),
+            "GPTQModel needs a C compiler, and either git or PCRE2's headers.",
+        ),
+        installs_itself=True,
     ),
     settings={"dtype": Setting(str, "The type that it computes in.", choices=tuple(DTYPE_BYTES))},
     offload_worth=0.2,  # layers in RAM are copied to the GPU for every token

@@ -1,0 +1,35 @@
+"""List the cached GGUF repacks, clear them, or set their budget."""
+
+import argparse
+import json
+
+from modules.progress import format_size
+from modules.services import Services
+from modules.serving.repack_cache import BUDGET
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("action", nargs="?", choices=("clear",), help="Delete them all.")
+    parser.add_argument("--budget", metavar="GIB", help=BUDGET.help)
+    parser.add_argument("--json", action="store_true", help="Print JSON.")
+
+
+def execute(arguments: argparse.Namespace, services: Services) -> None:
+    cache = services.repacks
+    if arguments.budget is not None:
+        cache.set_budget(arguments.budget)
+    if arguments.action:
+        cache.clear()
+    copies = cache.copies()
+    if arguments.json:
+        rows = [
+            {"model": c.model, "kind": c.kind, "path": str(c.path), "size_bytes": c.size}
+            for c in copies
+        ]
+        print(json.dumps({"budget_bytes": cache.budget, "repacks": rows}))
+        return
+    for copy in copies:
+        gone = " (the model is gone)" if copy.is_orphaned else ""
+        print(f"{format_size(copy.size):>9}  {copy.kind:<12}{copy.model}{gone}")
+    used = format_size(sum(copy.size for copy in copies))
+    print(f"{used} of {format_size(cache.budget)} is used, in {cache.folder}.")

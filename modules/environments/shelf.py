@@ -1,0 +1,225 @@
+"""One loader's environments, and which of them is in use.
+
+That is the one which the user rolled back to, else the one from this version's pins, else the
+newest. So new pins change nothing until `upgrade`, and an older commit finds its own again.
+"""
+
+import json
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from loaders.errors import LoadstoneError
+from loaders.hardware import Hardware
+from loaders.protocol import Progress
+from loaders.registry import Build, LoaderSpec, Misfit
+from modules.environments.environment import Environment, Record, digest, write_json
+from modules.environments.pip import Runner
+from modules.environments.recipe import INTERPRETER, Recipe, read_pins, smoke_test
+from modules.locks import locked, refuse_to_wait
+from modules.paths import ROOT
+from modules.progress import Report, format_size
+
+_NEEDS_PYTHON = "import sys; assert sys.version_info >= (3, 10), 'it needs Python 3.10 or later'"
+
+
+class Shelf:
+    def __init__(
+        self, spec: LoaderSpec, hardware: Hardware, cache: Path, pins: Path = ROOT / "requirements"
+    ) -> None:
+        assert spec.engine
+        self.spec, self.engine = spec, spec.engine
+        self._hardware, self._cache, self._pins = hardware, cache, pins
+        self._folder = cache / "environments"
+        how = f"`loadstone loaders install {spec.id} --folder FOLDER --python PYTHON` points to it."
+        own = Misfit(f"{spec.needs} {how}")
+        self._builds = self.engine.builds(hardware) if self.engine.builds else own
+
+    @cached_property
+    def recipes(self) -> list[Recipe]:
+        """From this version's pins, best first."""
+        if isinstance(self._builds, Misfit):
+            return []
+        name, engine = self.spec.id, self.engine
+        pins = read_pins(self._pins / f"{name}.txt")
+        details = engine.smoke_test, engine.packages, engine.extra, self._hardware.cpu_features
+        return [Recipe(name, pins, self._cache, build, *details) for build in self._builds]
+
+    @property
+    def installed(self) -> dict[Environment, Record]:
+        """Those that can run here, oldest first. A cache may be shared with other machines."""
+        features = set(self._hardware.cpu_features)
+        found = [
+            (environment, record)
+            for environment in self._on_disk(self.spec.id)
+            if (record := environment.record)
+            and (record.python or record.interpreter == INTERPRETER)
+            and features.issuperset(record.cpu_features)
+        ]
+        return dict(sorted(found, key=lambda pair: pair[1].time))
+
+    @property
+    def current(self) -> Environment | None:
+        installed, held = list(self.installed), self._choices.get(self._version)
+        chosen = [each for each in installed if each.folder.name == held]
+        pinned = [recipe.environment for recipe in self.recipes if recipe.environment in installed]
+        return next(iter(chosen or pinned or reversed(installed)), None)
+
+    @property
+    def previous(self) -> Environment | None:
+        installed, current = list(self.installed), self.current
+        earlier = installed[: installed.index(current)] if current else []
+        return earlier[-1] if earlier else None
+
+    @property
+    def is_outdated(self) -> bool:
+        pinned = [recipe.environment for recipe in self.recipes]
+        return bool(pinned) and self.current not in (None, *pinned)
+
+    @property
+    def is_due(self) -> bool:
+        """It is installed without being asked for, unless the user has removed it."""
+        return self.engine.installs_itself and not (self.current or self._choices.get("removed"))
+
+    @property
+    def obstacle(self) -> str | None:
+        """What is known, without the network, to stand in the way of installing it."""
+        if isinstance(self._builds, Misfit):
+            return self._builds.reason
+        try:
+            if all(recipe.build.compile for recipe in self.recipes):
+                self.recipes[-1].check_possible()
+        except LoadstoneError as error:
+            return str(error)
+        return None
+
+    @property
+    def size(self) -> int:
+        """About how many bytes an install, or an upgrade, would add."""
+        return next((recipe.size_mib for recipe in self._preferred()), 0) * 2**20
+
+    @property
+    def log(self) -> Path | None:
+        """The one that was written last, its torch's included."""
+        recipes = [*self.recipes, *(recipe.torch for recipe in self.recipes if recipe.torch)]
+        logs = [*self._folder.glob(f"{self.spec.id}-*.log"), *(r.environment.log for r in recipes)]
+        return max(filter(Path.exists, logs), key=lambda log: log.stat().st_mtime, default=None)
+
+    def install(self, report: Report) -> list[str]:
+        """Does nothing if it has an environment. Returns why any better build was not taken."""
+        if self.current:
+            return []
+        with self._turn(report):
+            return [] if self.current else self._switch_to_first(self._preferred(), report)
+
+    def upgrade(self, report: Report) -> list[str]:
+        """To the best build of this version's pins that works. The old one stays."""
+        with self._turn(report):
+            # A better torch is worth fetching only for a GPU.
+            recipes = self.recipes if self._hardware.gpus else self._preferred()
+            return self._switch_to_first(recipes, report)
+
+    def adopt(self, source: Path, python: Path, report: Report) -> None:
+        """Uses the user's own installation, which is never changed."""
+        if self.engine.builds:
+            message = f"Loadstone installs {self.spec.id} itself, so it takes no folder."
+            raise LoadstoneError(message, "invalid_request")
+        if not source.is_dir():
+            raise LoadstoneError(f"There is no folder {source}.", "invalid_request")
+        record = Record("your own", time.time(), python=str(python), source=str(source))
+        environment = Environment(self._folder / f"{self.spec.id}-{digest(source, python)}")
+        runner, engine = Runner(environment, report, Build(record.build), python), self.engine
+        with self._turn(report):
+            code = f"{_NEEDS_PYTHON}\n{engine.smoke_test}"
+            record.versions.update(smoke_test(runner, self.spec.id, code, engine.packages, record))
+            environment.finish(record)
+            self._choose(None)
+
+    def roll_back(self) -> None:
+        with self._turn():
+            if not (previous := self.previous):
+                raise LoadstoneError(f"{self.spec.id} has no earlier environment to go back to.")
+            self._choose(previous)
+
+    def remove(self, *, keep_current: bool = False) -> None:
+        """Also what an interrupted install left, and any torch that no loader then uses."""
+        with self._turn():
+            kept = self.current if keep_current else None
+            for environment in self._on_disk(self.spec.id):
+                if environment != kept:
+                    environment.delete()
+                    environment.log.unlink(missing_ok=True)
+            if not keep_current:
+                write_json(self._choices_file, {"removed": True})
+            self._remove_unused_torch()
+
+    def _preferred(self) -> list[Recipe]:
+        """A torch that another loader has brought is shared, rather than fetch a second."""
+        return sorted(self.recipes, key=lambda r: not (r.torch and r.torch.environment.record))
+
+    def _switch_to_first(self, recipes: list[Recipe], report: Report) -> list[str]:
+        problems = [self._builds.reason] if isinstance(self._builds, Misfit) else []
+        for recipe in recipes:
+            try:
+                self._check_space(recipe)
+                recipe.complete(report)
+                environment = recipe.install(report)
+            except LoadstoneError as error:
+                if error.code != "install_failed":
+                    raise
+                problems.append(str(error))
+            else:
+                self._choose(environment)
+                return list(dict.fromkeys(problems))
+        raise LoadstoneError(" ".join(dict.fromkeys(problems)), "install_failed")
+
+    def _check_space(self, recipe: Recipe) -> None:
+        needed, free = recipe.size_mib * 2**20, shutil.disk_usage(self._folder).free
+        if needed > free:
+            sizes = f"about {format_size(needed)}, and {self._folder} has {format_size(free)} free"
+            raise LoadstoneError(f"Its {recipe.build.name} build needs {sizes}.", "install_failed")
+
+    def _remove_unused_torch(self) -> None:
+        """By the links, since an install in progress has no record yet."""
+        with suppress(LoadstoneError), locked(self._folder / "torch.lock", refuse_to_wait):
+            links = (each.packages / "torch.pth" for each in self._on_disk(r"[\w.]+"))
+            used = "".join(link.read_text("utf-8") for link in links if link.exists())
+            for torch in self._on_disk("torch"):
+                if torch.folder.name not in used:
+                    torch.delete()
+
+    def _on_disk(self, name: str) -> list[Environment]:
+        folders = self._folder.iterdir() if self._folder.is_dir() else ()
+        return [Environment(f) for f in folders if re.fullmatch(rf"{name}-[0-9a-f]{{12}}", f.name)]
+
+    @contextmanager
+    def _turn(self, report: Report | None = None) -> Iterator[None]:
+        waiting = Progress(f"Waiting for another install of {self.spec.id}")
+        wait = (lambda: report(waiting)) if report else refuse_to_wait
+        with locked(self._folder / f"{self.spec.id}.lock", wait):
+            yield
+
+    @property
+    def _version(self) -> str:
+        """A choice holds for these pins, so each checkout has its own."""
+        return digest([recipe.environment.folder.name for recipe in self.recipes])
+
+    @property
+    def _choices_file(self) -> Path:
+        return self._folder / f"{self.spec.id}.json"
+
+    @property
+    def _choices(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self._choices_file.read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return {}
+
+    def _choose(self, environment: Environment | None) -> None:
+        choice = {self._version: environment and environment.folder.name, "removed": False}
+        write_json(self._choices_file, self._choices | choice)
