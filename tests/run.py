@@ -44,9 +44,8 @@ def set_up_product_environments():
                 shelf.upgrade(progress)
             if shelf.engine.installs_itself:
                 borrowed.append(shelf.current)
-    borrowed += [
-        Environment(e.folder.with_name(e.record.torch)) for e in borrowed if e.record.torch
-    ]
+    torches = {environment.record.torch for environment in borrowed} - {""}
+    borrowed += [Environment(cache_folder() / "environments" / name) for name in torches]
     links = Path(sysconfig.get_path("purelib"), "loadstone.pth")
     links.write_text("".join(f"{environment.packages}\n" for environment in borrowed))
 

@@ -89,11 +89,10 @@ def _act(arguments: argparse.Namespace, shelf: Shelf, progress: TerminalProgress
         if shelf.size and not (before and (is_install or not shelf.is_outdated)):
             progress.say(f"Installing {name} takes about {format_size(shelf.size)} of disk.")
         try:
-            progress.say(
-                " ".join(shelf.install(progress) if is_install else shelf.upgrade(progress))
-            )
+            passed_over = shelf.install(progress) if is_install else shelf.upgrade(progress)
         except LoadstoneError as error:
             raise LoadstoneError(f"Nothing about {name} has changed. {error}") from error
+        progress.say(" ".join(passed_over))
         if shelf.current == before:
             progress.say(f"{name} is already {'installed' if is_install else 'up to date'}.")
         elif before:

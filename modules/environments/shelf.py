@@ -103,12 +103,16 @@ class Shelf:
         """About how many bytes an install, or an upgrade, would add."""
         return next((recipe.size_mib for recipe in self._preferred()), 0) * 2**20
 
-    @property
-    def log(self) -> Path | None:
-        """The one that was written last, its torch's included."""
-        recipes = [*self.recipes, *(recipe.torch for recipe in self.recipes if recipe.torch)]
-        logs = [*self._folder.glob(f"{self.spec.id}-*.log"), *(r.environment.log for r in recipes)]
-        return max(filter(Path.exists, logs), key=lambda log: log.stat().st_mtime, default=None)
+    def log_tail(self, size: int) -> str:
+        """The end of the log that was written last, which may be its torch's."""
+        logs = list(self._folder.glob(f"{self.spec.id}-*.log"))
+        torches = (recipe.torch.environment for recipe in self.recipes if recipe.torch)
+        logs += [torch.log for torch in torches if not torch.record and torch.log.exists()]
+        with suppress(OSError, ValueError):  # there is none, or it has just been removed
+            with max(logs, key=lambda log: log.stat().st_mtime).open("rb") as file:
+                file.seek(max(0, file.seek(0, 2) - size))
+                return file.read().decode(errors="replace")
+        return ""
 
     def install(self, report: Report) -> list[str]:
         """Does nothing if it has an environment. Returns why any better build was not taken."""

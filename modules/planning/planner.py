@@ -122,7 +122,7 @@ def _best_attempt(fitter: Fitter, gpus: tuple[Gpu, ...], notes: list[str]) -> At
         verdicts = [(group, _assess(fitter, group)) for group in groups]
         misfits = [verdict for _, verdict in verdicts if isinstance(verdict, Misfit)]
         targets = [Target(group, fit) for group, fit in verdicts if isinstance(fit, Fit)]
-        return fitter.best(targets) if targets else misfits[0]
+        return _as_placed(fitter, fitter.best(targets)) if targets else misfits[0]
 
     wants_gpu = options.get("gpu_layers") or "gpu_split" in options
     if not gpus:
@@ -138,6 +138,20 @@ def _best_attempt(fitter: Fitter, gpus: tuple[Gpu, ...], notes: list[str]) -> At
     cause = on_gpus.reason if isinstance(on_gpus, Misfit) else "The GPU has too little memory."
     notes.append(f"{cause} So it runs on the CPU.")
     return on_cpu
+
+
+def _as_placed(fitter: Fitter, attempt: Attempt) -> Attempt | Misfit:
+    """Some kernels cannot have layers on the CPU, so the spec is asked again if any went there."""
+    gpus, on_cpu = attempt.target.gpus, attempt.placement.ram.layers
+    if not (gpus and on_cpu) or "gpu_layers" in fitter.options:
+        return attempt
+    options = {**fitter.options, "gpu_layers": max(1, len(fitter.model.shape.layers) - on_cpu)}
+    fit = _assess(replace(fitter, options=options), gpus)
+    if isinstance(fit, Misfit):
+        return Misfit(f"The GPU has room for only some of its layers. {fit.reason}")
+    chosen = {name: value for name, value in attempt.setup.settings.items() if name in options}
+    setup = replace(attempt.setup, settings={**fit.defaults, **chosen})
+    return replace(attempt, target=Target(gpus, fit), setup=setup)
 
 
 def _assess(fitter: Fitter, gpus: tuple[Gpu, ...]) -> Fit | Misfit:

@@ -62,7 +62,7 @@ class Installations:
         size = format_size(shelf.size)
         if shelf.is_due or self.installs.running(loader):
             return Installation(note=f"It is installed first, which takes about {size} of disk.")
-        how = f"`loadstone loaders install {loader}` or the Models tab installs it, about {size}."
+        how = f"`loadstone loaders install {loader}` or the Loaders tab installs it, about {size}."
         return Installation(f"It is not installed. {how}", is_offered=True)
 
     def _gpu_failure(

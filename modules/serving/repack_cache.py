@@ -133,9 +133,8 @@ def _copy_at(path: Path) -> Copy | None:
     except OSError:
         return None  # another Loadstone has just deleted it
     try:
-        return Copy(
-            path, **json.loads(note.read_bytes()), size=size, last_used=note.stat().st_mtime
-        )
+        noted = json.loads(note.read_bytes())
+        return Copy(path, **noted, size=size, last_used=note.stat().st_mtime)
     except (OSError, ValueError, TypeError):
         return Copy(path, path.name, "", "unknown", size, 0)
 

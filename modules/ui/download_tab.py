@@ -68,6 +68,8 @@ class DownloadTab:
         if offer.facts is None:
             return "bad", offer.problem
         ranking = self._services.advisor.rank(offer.facts, hardware, {})
+        if ranking.offered and not ranking.plans:
+            return "tight", f"Runs here once {ranking.offered.loader.id} is installed."
         if not ranking.plans:
             return "bad", f"Will not run here. {ranking.main_objection}"
         best = ranking.plans[0]

@@ -42,9 +42,12 @@ class ModelsTab:
             if event.action in ("load", "select"):
                 if not (model := library.named(event.subject)):
                     raise library.not_found(event.subject)
-                if event.action == "load":
-                    services.load(model)
-                return gr.skip(), self._settings.open(model) | {"reveal": event.action == "select"}
+                reveal = True  # if the load is refused, the settings say what would help
+                with errors_shown():
+                    if event.action == "load":
+                        services.load(model)
+                        reveal = False
+                return gr.skip(), self._settings.open(model) | {"reveal": reveal}
             if event.action == "delete" and (path := library.paths().get(event.subject)):
                 services.delete_model(path)
                 return self._open()
@@ -72,6 +75,5 @@ class ModelsTab:
         parts = [
             draw.library(entries, services.own_models.owns),
             draw.folders(library.folders, services.added_folders, library.offers()),
-            draw.loaders(services.specs, services.installations.status),
         ]
         return content(parts, fresh=True)

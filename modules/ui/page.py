@@ -9,6 +9,7 @@ from fastapi import FastAPI
 from modules.services import Services
 from modules.ui.chat_tab import ChatTab
 from modules.ui.download_tab import DownloadTab
+from modules.ui.loaders_tab import LoadersTab
 from modules.ui.markdown import code_styles
 from modules.ui.models_tab import ModelsTab
 from modules.ui.panel import FOLDER, QUIET, content, macros, panel
@@ -62,20 +63,25 @@ def _build(services: Services) -> gr.Blocks:
                 models = ModelsTab(services)
             with gr.Tab("Download") as download_tab:
                 download = DownloadTab(services)
+            with gr.Tab("Loaders") as loaders_tab:
+                loaders = LoadersTab(services)
         chat.connect(page)
         models.connect(models_tab)
         download.connect(download_tab)
+        loaders.connect(loaders_tab)
 
-        def refresh(place: str) -> tuple[Any, ...]:
+        def refresh(place: str, tab: str) -> tuple[Any, ...]:
             pill = content([macros("models").pill(services.manager.status)])
-            return pill, *chat.refresh(place), models.refresh(), download.refresh()
+            shelves = loaders.refresh() if tab == loaders_tab.label else gr.skip()  # reads the disk
+            return pill, *chat.refresh(place), models.refresh(), download.refresh(), shelves
 
+        chat_parts = [chat.transcript, chat.chats, chat.notice]
         gr.on(
             [page.load, gr.Timer(REFRESH_SECONDS).tick],
             refresh,
-            chat.place,
-            [status, chat.transcript, chat.chats, chat.notice, models.current, download.queue],
-            js="() => loadstone.place()",
+            [chat.place, gr.Textbox(visible=False)],
+            [status, *chat_parts, models.current, download.queue, loaders.loaders],
+            js="() => [loadstone.place(), loadstone.tab()]",
             queue=False,
             **QUIET | {"trigger_mode": "once"},
         )

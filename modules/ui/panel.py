@@ -6,6 +6,7 @@ message for each token. A panel's template is fixed, and only the parts that cha
 
 import functools
 import html
+import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from typing import Any
 
 import gradio as gr
 import jinja2
+from markupsafe import Markup
 
 from loaders.errors import LoadstoneError
 from modules.progress import format_size
@@ -58,7 +60,13 @@ def macros(name: str) -> Any:
         lstrip_blocks=True,
     )
     environment.filters.update(markdown=render_markdown, size=format_size, grouped="{:,}".format)
+    environment.filters.update(code=_with_code)
     return environment.get_template(f"{name}.html").module
+
+
+def _with_code(text: str) -> Markup:
+    """Our messages put commands in backquotes."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", html.escape(text)))
 
 
 @contextmanager

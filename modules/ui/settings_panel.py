@@ -20,7 +20,12 @@ from modules.services import Services
 from modules.serving.advisor import Advice
 from modules.ui.panel import Content, content, errors_shown, macros, panel
 
-LABELS = {"ctx_size": "Context size", "dtype": "Compute type", "cpu_experts": "Experts on the CPU"}
+LABELS = {
+    "ctx_size": "Context size",
+    "dtype": "Compute type",
+    "cpu_experts": "Experts on the CPU",
+    "lora": "LoRA adapter",
+}
 GPU_ONLY = ("gpu_layers", "gpu_split", "cpu_experts")
 
 
@@ -63,6 +68,9 @@ class SettingsPanel:
         if action == "reset":
             advisor.forget(model.path)
             return self._draw(model, {}, fresh=True)
+        if action == "install":
+            installations = self._services.installations
+            installations.installs.start(installations.shelf(subject).spec.id)
         if action == "set":
             name, _, value = subject.partition("=")
             form[name] = value
@@ -104,7 +112,9 @@ class SettingsPanel:
         ranking = advisor.with_verdicts(
             model, advisor.rank(model.facts, hardware, without_loader(advice.options))
         )
-        settings = draw.settings(advice, plan, self._controls(advice, plan))
+        settings = draw.settings(
+            advice, plan, self._controls(advice, plan), advisor.installations.shelves
+        )
         return content([draw.mistake(""), settings, draw.plans(ranking, plan)], fresh=fresh)
 
     def _controls(self, advice: Advice, plan: Plan | None) -> list[Control]:

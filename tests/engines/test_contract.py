@@ -83,6 +83,8 @@ def test_chunks_match_a_fresh_run(engine, tokens, size):
 
 
 def test_a_batch_matches_fresh_runs(engine, tokens):
+    if engine.info.slots < 3:
+        pytest.skip("it serves one reply at a time")
     other = tokens[::-1]
     _, none = engine.forward([Run(0, tokens[:20], 1), Run(2, other[:7], 0)])
     rows = engine.forward([Run(2, other[7:], 3), Run(1, tokens[:9], 1), Run(0, tokens[20:21], 1)])
@@ -94,19 +96,22 @@ def test_a_batch_matches_fresh_runs(engine, tokens):
 
 @pytest.mark.parametrize("length", [0, 4, 23, 30, 99])
 def test_a_rewound_slot_matches_a_fresh_run(engine, tokens, length, case):
-    engine.forward([Run(0, tokens[:30], 0), Run(1, tokens[:10], 0)])
+    others = range(1, min(2, engine.info.slots))
+    engine.forward([Run(0, tokens[:30], 0), *(Run(slot, tokens[:10], 0) for slot in others)])
     kept, wanted = engine.rewind(0, length), min(length, 30)
     assert engine.info.can_rewind == case.can_rewind
     assert kept == wanted if engine.info.can_rewind or length >= 30 else kept <= wanted
     changed = tokens[:wanted] + tokens[:6]
-    rows, neighbour = engine.forward([Run(0, changed[kept:], 6), Run(1, tokens[10:12], 2)])
+    runs = [Run(0, changed[kept:], 6), *(Run(slot, tokens[10:12], 2) for slot in others)]
+    rows, *neighbours = engine.forward(runs)
     assert_alike(engine, rows, fresh(engine, changed)[-6:])
-    assert_alike(engine, neighbour, fresh(engine, tokens)[10:12])
+    for neighbour in neighbours:
+        assert_alike(engine, neighbour, fresh(engine, tokens)[10:12])
 
 
 def test_one_slot_can_fill_the_context(engine, tokens):
     size = engine.info.context
-    (rows,) = engine.forward([Run(3, (tokens * size)[:size], 1)])
+    (rows,) = engine.forward([Run(engine.info.slots // 2, (tokens * size)[:size], 1)])
     assert np.isfinite(rows).all()
 
 

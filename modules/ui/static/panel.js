@@ -74,18 +74,23 @@ window.loadstone = (() => {
     typing = setTimeout(() => send("edit"), TYPING_PAUSE_MS);
   }
 
+  function openTab(name) {
+    const tabs = [...document.querySelectorAll("#tabs [role=tab]")];
+    tabs.find((tab) => tab.textContent.trim() === name)?.click();
+  }
+
   function onClick(event, send) {
     const button = event.target.closest("[data-action]");
     if (!button) return;
     const { action, subject = "", confirm: question } = button.dataset;
     if (action === "tab") {
-      const tabs = [...document.querySelectorAll("#tabs [role=tab]")];
-      tabs.find((tab) => tab.textContent.trim() === subject)?.click();
+      openTab(subject);
     } else if (action === "copy") {
       navigator.clipboard.writeText(subject);
     } else if (!question || confirm(question)) {
       clearTimeout(typing);
       send(action, subject);
+      if (action === "install") openTab("Loaders"); // which shows the progress
       if (action === "open") {
         place = { chat: subject }; // now, or a quick message would land in the chat that we left
         document.querySelector("#composer textarea")?.focus();
@@ -127,5 +132,7 @@ window.loadstone = (() => {
     draw();
   }
 
-  return { mountPanel, place: () => JSON.stringify(place) };
+  const tab = () => document.querySelector("#tabs [role=tab][aria-selected=true]")?.textContent.trim();
+
+  return { mountPanel, tab, place: () => JSON.stringify(place) };
 })();
