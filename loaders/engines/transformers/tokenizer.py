@@ -1,12 +1,13 @@
-"""A model folder's tokenizer, with the bytes behind each token."""
+"""A model folder's tokenizer, with the bytes behind each token.
+
+Several loaders use it. Transformers is needed only for a folder that has no tokenizer.json.
+"""
 
 import json
 import re
 from pathlib import Path
 
 import tokenizers
-import transformers
-from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from loaders.errors import LoadstoneError
 from loaders.model_folder import read_json
@@ -33,7 +34,7 @@ class Tokenizer:
         )
         self._added = {token["id"]: token["content"] for token in description["added_tokens"]}
         self._byte_level = '"ByteLevel"' in json.dumps(description.get("decoder"))
-        self._byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
+        self._byte_of = _byte_alphabet()
         self._anchor = self.encode("a")[-1:]
 
     def encode(self, text: str, *, controls: bool = True) -> list[int]:
@@ -53,10 +54,19 @@ class Tokenizer:
         return str(self._backend.decode([*self._anchor, token])[len(before) :]).encode()
 
 
+def _byte_alphabet() -> dict[str, int]:
+    """GPT-2's: a visible byte is its own character, and the others take those from 256 on."""
+    visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    others = [byte for byte in range(256) if byte not in visible]
+    return {chr(b): b for b in visible} | {chr(256 + i): b for i, b in enumerate(others)}
+
+
 def _convert(folder: Path) -> str:
     """Builds a tokenizer.json from older files, such as vocab.json or tokenizer.model."""
-    problem = f"{folder} has no tokenizer.json, and no other tokenizer that Transformers can read."
+    problem = f"{folder} has no tokenizer.json, and no other tokenizer that this loader can read."
     try:
+        import transformers
+
         converted = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         backend = converted.backend_tokenizer
     except Exception as error:
