@@ -104,6 +104,6 @@ def _run(install: Install, work: Callable[[Report], list[str]]) -> None:
     except Exception as error:
         if not isinstance(error, (LoadstoneError, OSError)):
             logging.exception("The install failed")
-        install.problem = str(error)
+        install.problem = str(error) or repr(error)
     finally:
         install.ended.set()

@@ -10,7 +10,7 @@ import re
 import shutil
 import sys
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -46,12 +46,14 @@ class Recipe:
     packages: tuple[str, ...] = ()  # whose versions are recorded
     extra: Extra | None = None
     cpu_features: tuple[str, ...] = ()
+    insists: bool = False  # on the extra packages: a second try, beside one that lacks them
     # Torch alone pins its own GPU libraries. Its other needs are held to these.
     constraints: tuple[str, ...] | None = None
 
     @cached_property
     def environment(self) -> Environment:
         key = digest(self.pins, INTERPRETER, self.build, self._compiled_for)
+        key = digest(key) if self.insists else key
         return Environment(self.cache / "environments" / f"{self.name}-{key}")
 
     @cached_property
@@ -90,14 +92,6 @@ class Recipe:
                         environment.delete()
                     raise
         return environment
-
-    def complete(self, report: Report) -> None:
-        """Tries again to add the extra packages to an environment that lacks them."""
-        if (record := self.environment.record) and record.lacks:
-            runner = Runner(self.environment, report, self.build)
-            lacks = self._add_extra(runner)
-            versions = smoke_test(runner, self.name, self.smoke_test, self.packages)
-            self.environment.finish(replace(record, lacks=lacks, versions=versions))
 
     def _fill(self, runner: Runner) -> Record:
         build, stage = self.build, f"Setting up {self.name}"
@@ -150,6 +144,8 @@ class Recipe:
         except LoadstoneError as error:
             if error.code != "install_failed":
                 raise
+            if self.insists:
+                raise LoadstoneError(f"{error} {self.extra.advice}", error.code) from error
             return f"{error} {self.extra.advice}"
         return ""
 

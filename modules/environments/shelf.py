@@ -1,7 +1,7 @@
 """One loader's environments, and which of them is in use.
 
-That is the one which the user rolled back to, else the one from this version's pins, else the
-newest. So new pins change nothing until `upgrade`, and an older commit finds its own again.
+That is the one last chosen under this version's pins, else one made from them, else the one last
+in use. So new pins change nothing until `upgrade`, and an older commit finds its own again.
 """
 
 import json
@@ -10,9 +10,9 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.hardware import Hardware
@@ -25,6 +25,7 @@ from modules.locks import locked, refuse_to_wait
 from modules.paths import ROOT
 from modules.progress import Report, format_size
 
+_REMOVED = "removed"
 _NEEDS_PYTHON = "import sys; assert sys.version_info >= (3, 10), 'it needs Python 3.10 or later'"
 
 
@@ -65,26 +66,26 @@ class Shelf:
 
     @property
     def current(self) -> Environment | None:
-        installed, held = list(self.installed), self._choices.get(self._version)
-        chosen = [each for each in installed if each.folder.name == held]
-        pinned = [recipe.environment for recipe in self.recipes if recipe.environment in installed]
-        return next(iter(chosen or pinned or reversed(installed)), None)
+        choices = self._choices
+        pinned = [environment.folder.name for environment in self._pinned]
+        return self._first_installed([choices.get(self._version), *pinned, choices.get("last")])
 
     @property
     def previous(self) -> Environment | None:
-        installed, current = list(self.installed), self.current
-        earlier = installed[: installed.index(current)] if current else []
-        return earlier[-1] if earlier else None
+        """The one that the current one replaced."""
+        current = self.current
+        name = self._choices.get(f"before {current.folder.name}") if current else None
+        return next((each for each in self.installed if each.folder.name == name), None)
 
     @property
     def is_outdated(self) -> bool:
-        pinned = [recipe.environment for recipe in self.recipes]
-        return bool(pinned) and self.current not in (None, *pinned)
+        return bool(self.recipes) and self.current not in (None, *self._pinned)
 
     @property
     def is_due(self) -> bool:
         """It is installed without being asked for, unless the user has removed it."""
-        return self.engine.installs_itself and not (self.current or self._choices.get("removed"))
+        is_wanted = self.engine.installs_itself and self._choices.get("last") != _REMOVED
+        return is_wanted and not self.current
 
     @property
     def obstacle(self) -> str | None:
@@ -101,7 +102,9 @@ class Shelf:
     @property
     def size(self) -> int:
         """About how many bytes an install, or an upgrade, would add."""
-        return next((recipe.size_mib for recipe in self._preferred()), 0) * 2**20
+        if not self.recipes or any(environment.record for environment in self._pinned):
+            return 0
+        return self._preferred()[0].size_mib * 2**20
 
     def log_tail(self, size: int) -> str:
         """The end of the log that was written last, which may be its torch's."""
@@ -109,7 +112,8 @@ class Shelf:
         torches = (recipe.torch.environment for recipe in self.recipes if recipe.torch)
         logs += [torch.log for torch in torches if not torch.record and torch.log.exists()]
         with suppress(OSError, ValueError):  # there is none, or it has just been removed
-            with max(logs, key=lambda log: log.stat().st_mtime).open("rb") as file:
+            latest = max(logs, key=lambda log: log.stat().st_mtime)
+            with latest.open("rb") as file:
                 file.seek(max(0, file.seek(0, 2) - size))
                 return file.read().decode(errors="replace")
         return ""
@@ -141,8 +145,9 @@ class Shelf:
         with self._turn(report):
             code = f"{_NEEDS_PYTHON}\n{engine.smoke_test}"
             record.versions.update(smoke_test(runner, self.spec.id, code, engine.packages, record))
+            before = self.current
             environment.finish(record)
-            self._choose(None)
+            self._choose(environment, replacing=before)
 
     def roll_back(self) -> None:
         with self._turn():
@@ -159,8 +164,18 @@ class Shelf:
                     environment.delete()
                     environment.log.unlink(missing_ok=True)
             if not keep_current:
-                write_json(self._choices_file, {"removed": True})
+                write_json(self._choices_file, {"last": _REMOVED})
             self._remove_unused_torch()
+
+    @cached_property
+    def _pinned(self) -> list[Environment]:
+        variants = (replace(r, insists=insists) for r in self.recipes for insists in (True, False))
+        return [recipe.environment for recipe in variants]
+
+    def _first_installed(self, names: list[str | None]) -> Environment | None:
+        """Failing those, the newest."""
+        installed = {environment.folder.name: environment for environment in self.installed}
+        return next((installed[n] for n in (*names, *reversed(installed)) if n in installed), None)
 
     def _preferred(self) -> list[Recipe]:
         """A torch that another loader has brought is shared, rather than fetch a second."""
@@ -168,17 +183,19 @@ class Shelf:
 
     def _switch_to_first(self, recipes: list[Recipe], report: Report) -> list[str]:
         problems = [self._builds.reason] if isinstance(self._builds, Misfit) else []
+        before = self.current
         for recipe in recipes:
+            if (record := recipe.environment.record) and record.lacks:
+                recipe = replace(recipe, insists=True)
             try:
                 self._check_space(recipe)
-                recipe.complete(report)
                 environment = recipe.install(report)
             except LoadstoneError as error:
                 if error.code != "install_failed":
                     raise
                 problems.append(str(error))
             else:
-                self._choose(environment)
+                self._choose(environment, replacing=before)
                 return list(dict.fromkeys(problems))
         raise LoadstoneError(" ".join(dict.fromkeys(problems)), "install_failed")
 
@@ -211,19 +228,23 @@ class Shelf:
     @property
     def _version(self) -> str:
         """A choice holds for these pins, so each checkout has its own."""
-        return digest([recipe.environment.folder.name for recipe in self.recipes])
+        return digest([environment.folder.name for environment in self._pinned])
 
     @property
     def _choices_file(self) -> Path:
         return self._folder / f"{self.spec.id}.json"
 
     @property
-    def _choices(self) -> dict[str, Any]:
+    def _choices(self) -> dict[str, str]:
         try:
-            return dict(json.loads(self._choices_file.read_bytes()))
-        except (OSError, ValueError, TypeError):
+            choices = json.loads(self._choices_file.read_bytes())
+            return {name: value for name, value in choices.items() if isinstance(value, str)}
+        except (OSError, ValueError, AttributeError):
             return {}
 
-    def _choose(self, environment: Environment | None) -> None:
-        choice = {self._version: environment and environment.folder.name, "removed": False}
-        write_json(self._choices_file, self._choices | choice)
+    def _choose(self, environment: Environment, replacing: Environment | None = None) -> None:
+        name = environment.folder.name
+        choices = self._choices | {self._version: name, "last": name}
+        if replacing and replacing != environment:
+            choices[f"before {name}"] = replacing.folder.name
+        write_json(self._choices_file, choices)

@@ -56,9 +56,11 @@ class Installations:
         return Installation(unusable_gpus=unusable, note=_outdated(shelf), lacks=record.lacks)
 
     def _missing(self, loader: str, shelf: Shelf) -> Installation:
-        latest = self.installs.latest(loader)
-        if cause := (latest and latest.problem) or shelf.obstacle:
-            return Installation(f"It is not installed. {cause}")
+        if obstacle := shelf.obstacle:
+            return Installation(f"It is not installed. {obstacle}")
+        if (latest := self.installs.latest(loader)) and latest.problem:
+            again = f"`loadstone loaders install {loader}` or the Loaders tab tries again."
+            return Installation(f"It could not be installed. {latest.problem} {again}")
         size = format_size(shelf.size)
         if shelf.is_due or self.installs.running(loader):
             return Installation(note=f"It is installed first, which takes about {size} of disk.")
@@ -83,8 +85,8 @@ class Installations:
 def _outdated(shelf: Shelf) -> str:
     if not shelf.is_outdated:
         return ""
-    how = f"`loadstone loaders upgrade {shelf.spec.id}` moves to them"
-    return f"Its environment is not from this version's pins; {how}."
+    how = f"`loadstone loaders upgrade {shelf.spec.id}` moves to that"
+    return f"This version has another environment for it on this machine; {how}."
 
 
 def _test_gpu(environment: Environment, test: str, gpu: Gpu) -> str | None:

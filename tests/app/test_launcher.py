@@ -214,9 +214,8 @@ def test_a_saved_choice_that_no_longer_works_is_explained(services, folder, save
 
 
 def test_a_saved_loader_that_is_not_installed_is_explained(services, folder, monkeypatch):
-    monkeypatch.setattr(
-        services.environments, "missing", lambda: {"llama.cpp": "It is not installed."}
-    )
+    monkeypatch.setattr(services.installations.shelves["llama.cpp"], "_folder", folder / "empty")
+    services.installations.shelves["llama.cpp"].remove()
     model = services.library.at(folder)
     services.advisor.save(model, {"loader": "llama.cpp"})
     advice = services.advisor.advise(model, {}, machine())

@@ -123,16 +123,15 @@ def test_a_containers_limits_count(tmp_path, monkeypatch, files):
         (machine(cpu_features=("avx",)), "compiled native", "torch cpu"),
         (machine("Tesla P40", cuda_version=13.0), "prebuilt cu124", "torch cu126"),
         (machine("RTX 5090", cuda_version=13.0), "prebuilt cu130", "torch cu130"),
-        (machine("RTX 5090", cuda_version=12.8), "compiled cuda", "torch cu130"),
+        (machine("RTX 5090", cuda_version=12.8), "compiled cuda", "torch cu128"),
         (machine("RX 7900"), "prebuilt rocm72", "torch rocm7.2"),
-        (machine("M2", os="macos"), "prebuilt metal", "default torch"),
+        (machine("M2", os="macos"), "prebuilt metal", "torch default"),
     ],
 )
 def test_the_first_build_suits_the_machine(hardware, llama_cpp, torch):
-    first = {
-        spec.id: spec.engine.builds(hardware)[0].name for spec in find_loaders() if spec.engine
-    }
-    assert first == {"llama.cpp": llama_cpp, "transformers": torch}
+    engines = {spec.id: spec.engine for spec in find_loaders()}
+    first = [engines[name].builds(hardware)[0].name for name in ("llama.cpp", "transformers")]
+    assert first == [llama_cpp, torch]
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="a Mac's GPU cannot be hidden")

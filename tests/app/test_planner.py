@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from loaders.errors import LoadstoneError
 from loaders.registry import find_loaders
-from modules.planning.planner import NOT_BUILT, NOT_RUN_ON_GPU, Installation, rank_plans
+from modules.planning.planner import NOT_RUN_ON_GPU, ONLY_PLANNED, Installation, rank_plans
 from tests.support.models import (
     AQLM,
     AWQ,
@@ -29,7 +29,8 @@ SPECS = find_loaders()
 
 def rank(config, quantisation, hardware, installed=None, **options):
     if installed is not None:
-        installed = {spec.id: installed.get(spec.id, Installation()) for spec in SPECS}
+        usual = {spec.id: Installation(None if spec.engine else ONLY_PLANNED) for spec in SPECS}
+        installed = usual | installed
     return rank_plans(described(config, quantisation), hardware, options, SPECS, installed)
 
 
@@ -86,10 +87,12 @@ def test_a_16_bit_model_runs_on_a_p40_and_never_in_bf16(dtype):
 
 @pytest.mark.parametrize("card", ["MI50", "MI100", "MI210"])
 def test_instinct_cards_prefer_llama_cpp_and_exllama_says_what_it_needs(card):
-    once_set_up = order(rank(LLAMA_13B, GPTQ, machine(card)))
-    assert once_set_up[:2] == ["llama.cpp", "exllama"]
-    assert "exllamav2" in once_set_up
-    assert "your own installation" in rank(LLAMA_13B, GPTQ, machine(card), {}).rejected["exllama"]
+    loaders = order(rank(LLAMA_13B, GPTQ, machine(card)))
+    assert loaders[:2] == ["llama.cpp", "exllama"]
+    assert "exllamav2" in loaders
+    assert "your own installation" in str(
+        best(LLAMA_13B, GPTQ, machine(card), loader="exllama").reasons
+    )
 
 
 @pytest.mark.parametrize(
@@ -197,7 +200,10 @@ def test_a_build_that_cannot_use_the_gpu_gives_way_to_one_that_can():
 def test_what_is_not_installed_or_not_built_is_rejected_on_this_machine():
     ranking = rank(LLAMA_8B, None, machine("RTX 3090"), {"llama.cpp": Installation("No compiler.")})
     assert order(ranking) == ["transformers"]
-    assert (ranking.rejected["llama.cpp"], ranking.rejected["vllm"]) == ("No compiler.", NOT_BUILT)
+    assert (ranking.rejected["llama.cpp"], ranking.rejected["vllm"]) == (
+        "No compiler.",
+        ONLY_PLANNED,
+    )
 
 
 def test_the_user_can_force_a_slow_plan_but_not_an_impossible_one():
@@ -300,3 +306,25 @@ def test_a_model_that_needs_its_own_code_has_no_plan():
         "never run"
         in rank(LLAMA_8B | {"model_type": "chatglm"}, None, machine()).rejected["transformers"]
     )
+
+
+def test_an_approximate_repack_is_not_taken_while_a_native_loader_is_one_click_away():
+    absent = Installation("It is not installed.", is_offered=True)
+    waiting = rank(LLAMA_13B, EXL2, machine("RTX 3090"), {"exllamav2": absent})
+    assert (waiting.plans, waiting.offered.loader.id) == ((), "exllamav2")
+    assert "approximate" in waiting.rejected["llama.cpp"]
+    for hardware, installation, options in (
+        (machine("RTX 3090"), absent, {"loader": "llama.cpp"}),
+        (machine("RTX 3090"), Installation("It could not be installed."), {}),
+        (machine("Tesla P40"), absent, {}),
+        (machine(), absent, {}),
+    ):
+        plan = best(LLAMA_13B, EXL2, hardware, {"exllamav2": installation}, **options)
+        assert (plan.loader.id, plan.repack) == ("llama.cpp", "approximate")
+    assert best(LLAMA_13B, GPTQ, machine("RTX 3090"), {"exllamav2": absent}).repack == "exact"
+
+
+def test_a_loader_without_its_extra_packages_is_rejected_only_where_they_are_needed():
+    lacking = {"transformers": Installation(lacks="There was no compiler.")}
+    assert "no compiler" in rank(LLAMA_8B, GPTQ, machine(), lacking).rejected["transformers"]
+    assert "transformers" in order(rank(LLAMA_8B, None, machine(), lacking))

@@ -1,0 +1,68 @@
+"""The environments that the tests run on hold what the pins say."""
+
+import importlib.metadata
+import subprocess
+import sys
+import tomllib
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from loaders.registry import find_loaders
+from modules.environments.bootstrap import own_recipe
+from modules.environments.environment import Environment
+from modules.paths import ROOT
+from requirements.update import GPU_RUNTIME
+from tests.support.engines import environment_of, shelf_of
+
+MANAGED = [spec.id for spec in find_loaders() if spec.engine and shelf_of(spec.id).recipes]
+
+
+def pins_of(name):
+    lines = (ROOT / f"requirements/{name}.txt").read_text().splitlines()
+    wanted = [Requirement(line) for line in lines if not line.startswith("#")]
+    applying = (pin for pin in wanted if not pin.marker or pin.marker.evaluate())
+    return {canonicalize_name(pin.name): str(pin.specifier).removeprefix("==") for pin in applying}
+
+
+@pytest.mark.parametrize("name", ["app", "dev", *MANAGED])
+def test_an_environment_holds_exactly_its_pins(name):
+    environment = environment_of(name) if name in MANAGED else own_recipe(name).environment
+    installed = versions_in(environment)
+    pins = pins_of(name)
+    if torch := environment.record.torch:
+        lent = versions_in(Environment(environment.folder.with_name(torch)))
+        assert "torch" not in installed
+        installed = {package: lent[package] for package in pins if package in lent} | installed
+    for seeded in {"pip", "setuptools"} - set(pins):
+        installed.pop(seeded, None)
+    assert installed == pins
+
+
+def versions_in(environment):
+    return {
+        canonicalize_name(each.name): each.version.partition("+")[0]
+        for each in importlib.metadata.distributions(path=[str(environment.packages)])
+        if not GPU_RUNTIME.match(each.name)
+    }
+
+
+@pytest.mark.parametrize("name", MANAGED)
+def test_the_stated_size_is_near_the_real_one(name):
+    environment = environment_of(name)
+    (build,) = (r.build for r in shelf_of(name).recipes if r.environment == environment)
+    size = sum(path.lstat().st_size for path in environment.folder.rglob("*")) / 2**20
+    assert 0.7 < build.size_mib / size < 1.4
+
+
+def test_the_packages_dependencies_agree_with_the_pins():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    pins = pins_of("app")
+    for wanted in map(Requirement, project["dependencies"]):
+        assert pins[canonicalize_name(wanted.name)] in wanted.specifier
+
+
+def test_set_up_needs_nothing_but_the_standard_library():
+    code = "import modules.environments.bootstrap, modules.environments.shelf"
+    subprocess.run([sys.executable, "-S", "-c", code], check=True, cwd=ROOT)

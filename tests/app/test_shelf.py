@@ -1,0 +1,192 @@
+"""Install, upgrade, rollback and remove, with real virtual environments and real pip."""
+
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from loaders.errors import LoadstoneError
+from loaders.registry import Build, Compile, Extra, Torch
+from modules.environments.installs import Installs
+from modules.environments.shelf import Shelf
+from tests.support.models import machine
+from tests.support.product import wait_until
+from tests.support.wheels import sample_spec, version_in, write_wheel
+
+
+@pytest.fixture
+def pinned(tmp_path, monkeypatch):
+    """The shelf that a Loadstone with these pins sees. The cache's path is an awkward one."""
+    for name in ("PIP_CONSTRAINT", "PIP_EXTRA_INDEX_URL"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    for version in ("1", "2", "3"):
+        write_wheel(tmp_path, "sample", version)
+
+    def shelf(*pins, hardware=None, **options):
+        spec = sample_spec(**options)
+        text = "\r\n".join(["# as PowerShell saves it", *pins])
+        (tmp_path / f"{spec.id}.txt").write_text(text, encoding="utf-16", newline="")
+        shelf = Shelf(spec, hardware or machine(), tmp_path / "café cache", tmp_path)
+        assert shelf.recipes or not spec.engine.builds
+        return shelf
+
+    return shelf
+
+
+def quietly(_):
+    pass
+
+
+def folders(shelf):
+    return sorted(path.name for path in shelf._folder.iterdir() if path.is_dir())
+
+
+def test_an_upgrade_is_built_beside_the_old_and_rolled_back_offline(pinned, tmp_path):
+    pinned("sample==1").install(quietly)
+    new = pinned("sample==2")
+    assert (version_in(new.current), new.is_outdated, new.previous) == ("1", True, None)
+    with pytest.raises(LoadstoneError, match="no earlier environment"):
+        new.roll_back()
+
+    meanwhile = set()
+    new.upgrade(lambda _: meanwhile.add(new.current.record.versions["sample"]))
+    assert (meanwhile, version_in(new.current), new.is_outdated) == ({"1"}, "2", False)
+    assert version_in(pinned("sample==1").current) == "1"  # an older commit finds its own
+
+    for version in ("1", "2"):
+        (tmp_path / f"sample-{version}-py3-none-any.whl").unlink()
+    new.roll_back()
+    assert version_in(pinned("sample==2").current) == "1"
+    new.upgrade(lambda progress: pytest.fail(f"nothing is left to do: {progress}"))
+    assert version_in(new.current) == "2"
+
+    # A rollback outlasts the next version's pins, and the next rollback returns to it.
+    new.roll_back()
+    newer = pinned("sample==3")
+    assert version_in(newer.current) == "1"
+    newer.upgrade(quietly)
+    newer.roll_back()
+    assert version_in(newer.current) == "1"
+
+    newer.remove(keep_current=True)
+    assert (folders(newer), version_in(newer.current)) == ([newer.current.folder.name], "1")
+
+
+def test_an_upgrade_that_fails_or_is_interrupted_changes_nothing(pinned, tmp_path):
+    old = pinned("sample==1")
+    old.install(quietly)
+    before = old.current, folders(old)
+    write_wheel(tmp_path, "sample", "4", "raise OSError('no such kernel')")
+    for pin, cause in (("sample==9", "sample==9"), ("sample==4", "Checking .* no such kernel")):
+        shelf = pinned(pin)
+        with pytest.raises(LoadstoneError, match=f"{cause}.*the log is"):
+            shelf.upgrade(quietly)
+        assert (shelf.current, folders(shelf)) == before
+    assert "no such kernel" in shelf.log_tail(100)
+
+    def interrupt(progress):
+        if progress.stage.startswith("Checking"):
+            raise KeyboardInterrupt
+
+    shelf = pinned("sample==2")
+    with pytest.raises(KeyboardInterrupt):
+        shelf.upgrade(interrupt)
+    assert shelf.current == before[0]
+    # It resumes, and mends a package that was half written.
+    partial = shelf.recipes[0].environment
+    (partial.packages / "sample.py").unlink()
+    (partial.packages / "sample-2.dist-info/INSTALLER").unlink()
+    (partial.folder / "kept").touch()
+    shelf.upgrade(quietly)
+    assert version_in(shelf.current) == "2"
+    assert (partial.folder / "kept").exists()
+
+
+def test_a_build_that_cannot_be_made_gives_way_to_the_next(pinned, hub, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    builds = (
+        Build("prebuilt", index=f"{hub.url}/o/wheels/tree"),
+        Build("compiled", compile=Compile("sample", ())),
+        Build("huge", size_mib=2**40),
+        Build("plain"),
+    )
+    shelf = pinned("sample==1", builds=builds)
+    unreachable, no_compiler, no_room = shelf.install(quietly)
+    assert "cannot be reached" in unreachable
+    assert "no C++ compiler. Install" in no_compiler
+    assert "huge build needs about" in no_room
+    assert shelf.current.record.build == "plain"
+
+
+def test_loaders_share_a_torch_until_the_last_is_removed(pinned, tmp_path):
+    write_wheel(tmp_path, "torch", "2.9.0")
+    write_wheel(tmp_path, "torch", "2.13.0")
+    torch, better = Torch("cpu", 900), Torch("better", 5000)
+
+    def loader(name, *torches):
+        builds = [Build(each.flavour, 10, torch=each) for each in torches]
+        return pinned("sample==1", "torch==2.13.0", name=name, builds=builds, installs_itself=True)
+
+    first, second = loader("first", torch), loader("second", better, torch)
+    assert (first.size, second.size) == (910 * 2**20, 5010 * 2**20)
+    first.install(quietly)
+    assert second.size == 10 * 2**20
+    second.install(quietly)
+    assert first.current.record.torch == second.current.record.torch
+    assert not (second.current.packages / "torch.py").exists()
+
+    first.remove()
+    assert (first.current, first.is_due) == (None, False)
+    assert version_in(second.current, "torch") == "2.13.0"
+    second.remove()
+    assert folders(second) == []
+
+    # A flavour that has ended holds torch at its last release, and never moves it forward.
+    held, free = (loader("third", Torch("old", 1, newest=last)) for last in ("2.9.0", "2.14.1"))
+    assert held.recipes[0].torch.pins == ("torch==2.9.0",)
+    assert free.recipes[0].torch.pins == ("torch==2.13.0",)
+
+
+def test_extra_packages_may_be_missing_and_an_upgrade_adds_them(pinned, tmp_path):
+    shelf = pinned("sample==1", "kernels==1", extra=Extra(("kernels",), "It needs a compiler."))
+    shelf.install(quietly)
+    without = shelf.current
+    assert "It needs a compiler." in without.record.lacks
+    write_wheel(tmp_path, "kernels", "1")
+    shelf.upgrade(quietly)
+    assert (version_in(shelf.current, "kernels"), shelf.current.record.lacks) == ("1", "")
+    assert (shelf.previous, shelf.is_outdated) == (without, False)
+
+
+def test_a_users_own_installation_is_checked_used_and_never_changed(pinned, tmp_path):
+    shelf, theirs = pinned(builds=None), tmp_path / "their copy"
+    theirs.mkdir()
+    assert "--folder FOLDER --python PYTHON" in shelf.obstacle
+    with pytest.raises(LoadstoneError, match="No module named 'sample'"):
+        shelf.adopt(theirs, Path(sys.executable), quietly)
+    assert shelf.current is None
+    (theirs / "sample.py").write_text("VERSION = 'theirs'")
+    shelf.adopt(theirs, Path(sys.executable), quietly)
+    assert version_in(shelf.current) == "theirs"
+    shelf.remove()
+    assert (shelf.current, (theirs / "sample.py").exists()) == (None, True)
+
+
+def test_cancelling_a_silent_install_ends_all_that_it_started(pinned, tmp_path):
+    started = tmp_path / "started.txt"
+    sleeper = f"import os,time; open({str(started)!r}, 'w').write(str(os.getpid()));time.sleep(99)"
+    stuck = f"import subprocess; subprocess.run([sys.executable, '-c', {sleeper!r}])"
+    shelf = pinned("sample==1", smoke_test=stuck)
+    installs = Installs({"sample": shelf})
+    install = installs.start("sample")
+    child = psutil.Process(int(wait_until(lambda: started.exists() and started.read_text())))
+    assert installs.start("sample") is install
+    with pytest.raises(LoadstoneError, match="being worked on"):
+        shelf.remove()
+    installs.cancel("sample")
+    assert install.ended.wait(60)
+    wait_until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+    assert (install.problem, shelf.current) == ("", None)
