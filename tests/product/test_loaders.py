@@ -10,6 +10,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
+from loaders.engines.llama_cpp.spec import WHEELS
 from modules.paths import ROOT
 from tests.support.engines import environment_of
 from tests.support.page import button, turn
@@ -26,7 +27,7 @@ SPEC = LoaderSpec("sample", REMOTE.assess, REMOTE.footprint, engine)
 
 
 @pytest.fixture
-def product(tmp_path):
+def product(tmp_path, hub):
     """Transformers is installed, and llama.cpp is not."""
     root, environments = tmp_path / "product", tmp_path / "cache/environments"
     for part in ("loaders", "modules", "presets", "requirements"):
@@ -35,6 +36,8 @@ def product(tmp_path):
     (root / "loaders/engines/sample").mkdir()
     (root / "loaders/engines/sample/__init__.py").touch()
     (root / "loaders/engines/sample/spec.py").write_text(SPEC)
+    spec = root / "loaders/engines/llama_cpp/spec.py"
+    spec.write_text(spec.read_text().replace(WHEELS, f"{hub.url}/o/wheels/tree"))  # an absent index
     pin(root, 1)
     for version in "12":
         write_wheel(tmp_path, "sample", version)
