@@ -56,7 +56,8 @@ class Runner:
         self.report(progress := Progress(stage))
         lines, fetched = [], 0
         with self.environment.log.open("a", encoding="utf-8") as log, self._start(command) as child:
-            print("$", *command, file=log, flush=True)
+            shown = ("CODE" if "\n" in str(word) else word for word in command)
+            print(f"\n# {stage}\n$", *shown, file=log, flush=True)
             try:
                 for line in _lines(child):
                     if line:
