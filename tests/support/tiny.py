@@ -7,7 +7,7 @@ import torch
 import transformers
 from tokenizers import Regex, decoders, normalizers, pre_tokenizers, processors
 
-from loaders.repack.tokenizer import LLAMA_3_SPLIT
+from loaders.repack import splitting
 from loaders.runtime import selfcheck
 from tests.support.scripted import CHATML, CONTROLS
 
@@ -67,16 +67,24 @@ def tiny_tokenizer(style):
 
 
 def _byte_level(style):
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ignore_merges=style == "llama-3"))
+    model = tokenizers.models.BPE(ignore_merges=style in ("llama-3", "tekken"))
+    tokenizer = tokenizers.Tokenizer(model)
     words = pre_tokenizers.ByteLevel(add_prefix_space=False)
     bytes_only = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    split = pre_tokenizers.Split
     steps = {
         "gpt-2": [words],
         "smollm": [pre_tokenizers.Digits(individual_digits=True), words],
-        "llama-3": [pre_tokenizers.Split(Regex(LLAMA_3_SPLIT), "isolated"), bytes_only],
+        "llama-3": [split(Regex(splitting.LLAMA_3_SPLIT), "isolated"), bytes_only],
+        "qwen-2": [split(Regex(splitting.QWEN_2_SPLIT), "isolated"), bytes_only],
+        "tekken": [split(Regex(splitting.TEKKEN_SPLIT), "isolated"), bytes_only],
+        "phi-4": [split(Regex(splitting.LLAMA_3_SPLIT), "removed", invert=True), bytes_only],
+        "gpt-4o": [split(Regex(splitting.GPT_4O_SPLIT), "removed", invert=True), bytes_only],
         "unknown": [pre_tokenizers.Punctuation(), words],
     }
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps[style])
+    if style == "qwen-2":
+        tokenizer.normalizer = normalizers.NFC()
     tokenizer.decoder = decoders.ByteLevel()
     _train(tokenizer, TEXTS, special_tokens=list(CONTROLS), initial_alphabet=words.alphabet())
     return tokenizer
@@ -96,8 +104,12 @@ def _sentencepiece(style):
     if style == "spm-legacy":
         steps = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
         tokenizer.normalizer = normalizers.Sequence(steps)
+    elif style == "spm-gemma":
+        tokenizer.normalizer = normalizers.Replace(" ", "▁")
+        tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
     else:
-        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+        scheme = "always" if style == "spm-always" else "first"
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
     tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
     steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
     tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1)])

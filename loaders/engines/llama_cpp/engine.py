@@ -3,16 +3,19 @@
 import ctypes
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import llama_cpp as llama
 import numpy as np
 
+from loaders.engines.llama_cpp.metadata import read_key
 from loaders.engines.llama_cpp.placement import place_layers
 from loaders.engines.llama_cpp.tokenizer import Tokenizer
 from loaders.errors import LoadstoneError
 from loaders.memory import BATCH_LIMIT, SLOTS
 from loaders.protocol import Load
+from loaders.repack.notes import CONTEXT_LIMIT_KEY
 from loaders.runtime.engine import EngineInfo, Logits, Report, Run
 from loaders.runtime.failures import OUT_OF_MEMORY
 
@@ -52,11 +55,20 @@ class LlamaEngine:
         if on_gpu and not llama.llama_supports_gpu_offload():
             raise LoadstoneError("This build of llama.cpp finds no GPU.", "engine_error")
         model = self._load_model(request, report)
+        if limit := read_key(model, CONTEXT_LIMIT_KEY):
+            request = replace(request, ctx_size=min(request.ctx_size, int(limit)))
+        # A context makes room in its graph for the adapters that the model has by then.
+        lora = request.settings.get("lora")
+        adapter = self._load_adapter(model, lora) if lora else None
         self._window = llama.llama_model_n_swa(model)
         self._tokenizer = Tokenizer(model)
         self.encode, self.token_bytes = self._tokenizer.encode, self._tokenizer.token_bytes
         report("Allocating the cache", None)
         self._context = self._open_context(model, request, on_gpu)
+        if adapter:
+            adapters = (llama.llama_adapter_lora_p_ctypes * 1)(adapter)
+            if llama.llama_set_adapters_lora(self._context, adapters, 1, (ctypes.c_float * 1)(1)):
+                raise self._log.failure(f"apply the LoRA adapter {lora}")
         self._memory: Any = llama.llama_get_memory(self._context)
         if not self._memory:
             raise LoadstoneError("This is not a model that writes text.", "model_unsupported")
@@ -130,6 +142,16 @@ class LlamaEngine:
         if llama.llama_model_has_encoder(model):
             raise LoadstoneError("Encoder models cannot chat.", "model_unsupported")
         return model
+
+    def _load_adapter(self, model: Any, path: str) -> Any:
+        adapter = llama.llama_adapter_lora_init(model, path.encode())
+        if not adapter:
+            failure = self._log.failure(f"apply the LoRA adapter {path}")
+            raise LoadstoneError(f"{failure}. Use one that was made for this model.", failure.code)
+        if llama.llama_adapter_get_alora_n_invocation_tokens(adapter):
+            message = f"{path} is an activated LoRA, which is not supported. Use a plain one."
+            raise LoadstoneError(message, "model_unsupported")
+        return adapter
 
     def _open_context(self, model: Any, request: Load, on_gpu: bool) -> Any:
         params = llama.llama_context_default_params()

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from loaders import rules
-from loaders.engines.llama_cpp.memory import footprint, repacks_exactly
+from loaders.engines.llama_cpp import repacking
+from loaders.engines.llama_cpp.memory import footprint
 from loaders.facts import ModelFacts
 from loaders.hardware import Hardware
 from loaders.memory import block_cache_types
@@ -13,10 +14,6 @@ from loaders.settings import Setting
 
 WHEELS = "https://abetlen.github.io/llama-cpp-python/whl"
 CPU_BUILD_MIB, GPU_BUILD_MIB = 250, 1500
-REPACKED_FORMATS = ("safetensors", "gptq", "awq", "exl2", "hqq", "aqlm")
-REPACKED_ARCHITECTURES = """
-    llama mistral mixtral qwen2 qwen3 qwen3_moe gemma2 gemma3 gemma3_text phi3
-""".split()
 
 CMAKE_OVERRIDES = """
 # The binding forces this library on, past any -D. Nothing here calls it.
@@ -32,18 +29,26 @@ if(PROJECT_NAME STREQUAL "llama_cpp" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU"
 endif()
 """
 
+SMOKE_TEST = """
+import llama_cpp, loaders.engines.llama_cpp.engine, loaders.repack.convert
+llama_cpp.llama_backend_init()
+assert llama_cpp.llama_print_system_info()
+"""
+
 
 def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> Fit | Misfit:
-    if misfit := _unreadable(model):
+    if misfit := repacking.obstacle(model, chosen) or rules.wrong_adapter(chosen, "GGUF"):
         return misfit
     if hardware.gpu_vendor == "intel":
         return Misfit("Loadstone has no build of it for Intel GPUs.")
     if old := hardware.nvidia_below(5.0):
         return Misfit(f"It needs compute capability 5.0, and the {old.name} has {old.arch}.")
-    repack = None
+    quantise, repack, size = chosen.get("quantise"), None, 0.0
+    rank, reasons = _rank(model, hardware, quantise)
     if model.format != "gguf":
-        repack = "exact" if repacks_exactly(model) else "approximate"
-    rank, reasons = _rank(model, hardware, repack)
+        repack = "exact" if repacking.is_exact(model) and not quantise else "approximate"
+        size = repacking.file_size(model, quantise)
+        reasons += repacking.explain(model, quantise)
     if slow := hardware.slow_fp16_gpu:
         kernels = "fp16 kernels and no AWQ kernel" if model.format == "awq" else "fp16 kernels"
         reasons.append(f"It needs no {kernels}, which the {slow.name} runs slowly or not at all.")
@@ -56,45 +61,25 @@ def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> 
         repack,
         block_cache_types(model.shape),
         defaults={"flash_attention": flash},
-        repack_size=model.weights.total if repack else 0,
+        repack_size=size,
     )
 
 
-def _unreadable(model: ModelFacts) -> Misfit | None:
+def _rank(model: ModelFacts, hardware: Hardware, quantise: str | None) -> tuple[int, list[str]]:
     if model.format == "gguf":
-        return None
-    if model.format not in REPACKED_FORMATS:
-        obstacle = f"the {model.format} format"
-    elif model.architecture not in REPACKED_ARCHITECTURES:
-        obstacle = f"the {model.architecture} architecture"
-    elif model.is_pickled:
-        obstacle = "pickled weights"
-    else:
-        return rules.odd_packing(model)
-    return Misfit(
-        f"It reads GGUF, and {obstacle} cannot be repacked as GGUF.",
-        is_about_format=model.format not in REPACKED_FORMATS,
-    )
-
-
-def _rank(model: ModelFacts, hardware: Hardware, repack: str | None) -> tuple[int, list[str]]:
-    if repack is None:
         return 100, ["GGUF is llama.cpp's own format."]
     # On these GPUs the other loaders' kernels are slow, wrong or missing.
     odd = (g for g in hardware.gpus if g.has_slow_fp16 or g.is_instinct or g.vendor == "apple")
     best_on = next(odd, None)
-    if repack == "approximate":
+    reason = "It runs a cached GGUF repack"
+    if not repacking.is_exact(model):
         has_sound_loader = model.format in ("aqlm", "hqq") or not best_on
-        reason = (
-            "It runs a cached GGUF repack with 8-bit weights: close to the original, but larger."
-        )
-        return 25 if has_sound_loader else 90, [reason]
-    reason = "It runs a cached GGUF repack of the same weights"
+        return 25 if has_sound_loader else 90, [f"{reason}."]
     if not hardware.gpus:
         return 80, [f"{reason}, which is the fastest way on a CPU."]
     if best_on:
         return 90, [f"{reason}, which is the best way on the {best_on.name}."]
-    return 65 if model.quantisation else 55, [f"{reason}."]
+    return 65 if model.quantisation or quantise else 55, [f"{reason}."]
 
 
 def builds(hardware: Hardware) -> list[Build]:
@@ -151,13 +136,15 @@ SPEC = LoaderSpec(
         module="loaders.engines.llama_cpp.engine",
         packages=("llama-cpp-python",),
         builds=builds,
-        smoke_test="import gguf, llama_cpp; llama_cpp.llama_backend_init()",
+        smoke_test=SMOKE_TEST,
         gpu_test="import llama_cpp as l; l.llama_backend_init(); "
         "assert l.llama_supports_gpu_offload(), 'the build finds no GPU'",
         installs_itself=True,
     ),
     settings={
         "flash_attention": rules.FLASH_ATTENTION,
+        "lora": rules.LORA,
+        "quantise": rules.QUANTISE,
         "cpu_experts": Setting(
             int, "Layers of a mixture whose experts stay on the CPU.", 0, 10_000, ("n_cpu_moe",)
         ),

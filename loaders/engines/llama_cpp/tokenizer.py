@@ -5,7 +5,9 @@ from typing import Any
 
 import llama_cpp as llama
 
-from loaders.repack.keys import END_TOKENS_KEY, SPACE_FIRST_KEY
+from loaders.engines.llama_cpp.added_tokens import AddedTokens
+from loaders.engines.llama_cpp.metadata import read_key
+from loaders.repack.notes import TOKENIZER_KEY, TokenizerNotes
 from loaders.runtime.engine import Vocabulary
 
 _HIDDEN = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_UNKNOWN
@@ -16,13 +18,20 @@ class Tokenizer:
         self._model = model
         self._vocab: Any = llama.llama_model_get_vocab(model)
         self.size = llama.llama_vocab_n_tokens(self._vocab)
-        self.vocabulary = self._read_vocabulary()
-        self._space_first = self._metadata(SPACE_FIRST_KEY) == "true"
+        written = read_key(model, TOKENIZER_KEY)
+        notes = TokenizerNotes.loads(written) if written else None
+        self._added = AddedTokens(notes) if notes else None
+        self.vocabulary = self._read_vocabulary(notes)
 
     def encode(self, text: str, *, controls: bool = True) -> list[int]:
-        if self._space_first and text:
-            openers = (" ", *self.vocabulary.control_tokens) if controls else " "
-            text = text if text.startswith(openers) else f" {text}"
+        if not self._added:
+            return self._tokenize(text, controls=controls)
+        tokens = []
+        for piece in self._added.split(text, controls=controls):
+            tokens += [piece] if isinstance(piece, int) else self._tokenize(piece, controls=False)
+        return tokens
+
+    def _tokenize(self, text: str, *, controls: bool) -> list[int]:
         data = text.encode()
         room = len(data) + 8
         while True:
@@ -43,27 +52,25 @@ class Tokenizer:
                 return buffer.raw[:count]
             room = -count
 
-    def _read_vocabulary(self) -> Vocabulary:
+    def _read_vocabulary(self, notes: TokenizerNotes | None) -> Vocabulary:
         vocab, ids = self._vocab, range(self.size)
         template = llama.llama_model_chat_template(self._model, None)
-        if (listed := self._metadata(END_TOKENS_KEY)) is not None:
-            end_tokens = frozenset(map(int, listed.split()))
+        if notes:
+            controls = {token.text: token.id for token in notes.added if token.is_control}
+            ends, bos_token = notes.end_tokens, notes.bos_token
         else:
-            end_tokens = frozenset(id_ for id_ in ids if llama.llama_vocab_is_eog(vocab, id_))
-        controls = [id_ for id_ in ids if llama.llama_vocab_get_attr(vocab, id_) & _HIDDEN]
+            hidden = (id_ for id_ in ids if llama.llama_vocab_get_attr(vocab, id_) & _HIDDEN)
+            controls = {self._text(id_): id_ for id_ in hidden}
+            ends = [id_ for id_ in ids if llama.llama_vocab_is_eog(vocab, id_)]
+            bos_token = self._text(llama.llama_vocab_bos(vocab))
         return Vocabulary(
             template=template.decode(errors="replace") if template else None,
-            control_tokens={self._text(id_): id_ for id_ in controls},
-            end_tokens=end_tokens,
-            bos_token=self._text(llama.llama_vocab_bos(vocab)),
+            control_tokens=controls,
+            end_tokens=frozenset(ends),
+            bos_token=bos_token,
             eos_token=self._text(llama.llama_vocab_eos(vocab)),
             adds_bos=llama.llama_vocab_get_add_bos(vocab),
         )
 
     def _text(self, token: int) -> str:
         return self.token_bytes(token).decode(errors="replace") if token >= 0 else ""
-
-    def _metadata(self, key: str) -> str | None:
-        buffer: Any = ctypes.create_string_buffer(4096)
-        found = llama.llama_model_meta_val_str(self._model, key.encode(), buffer, len(buffer)) >= 0
-        return buffer.value.decode() if found else None
