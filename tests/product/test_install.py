@@ -1,6 +1,8 @@
 """Installs as a user would. CI borrows this machine's environments; `--long` starts with none."""
 
+import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -12,6 +14,7 @@ import pytest
 
 from modules.environments.bootstrap import own_recipe
 from modules.paths import ROOT
+from tests.support.hqq_models import hqq_model
 from tests.support.product import SMALL, Server, loadstone, reply_from, wait_until
 
 FRANCE = ("What is the capital of France?", "--preset", "Precise", "--max-tokens", 9, "--seed", 1)
@@ -60,13 +63,13 @@ def clone(tmp_path):
 
 
 @pytest.mark.long
-def test_a_new_machine_with_no_compiler_and_then_with_one(clone, tmp_path):
+def test_a_new_machine_with_no_compiler_and_then_with_one(clone, small_model, tmp_path):
     cache = {"LOADSTONE_CACHE": str(tmp_path / "cache")}
     machine = {"command": (PYTHON, clone / "server.py"), "data": tmp_path / "data"}
 
-    def kill_when(reached):
+    def kill_when(reached, *arguments):
         log = tmp_path / "killed.log"
-        command = [*machine["command"], "run", SMALL, "Hi", "--data-dir", machine["data"]]
+        command = [*machine["command"], *arguments, "--data-dir", machine["data"]]
         with log.open("wb") as errors:
             process = subprocess.Popen(
                 command, stderr=errors, env=os.environ | cache, process_group=0
@@ -76,7 +79,10 @@ def test_a_new_machine_with_no_compiler_and_then_with_one(clone, tmp_path):
         os.killpg(process.pid, signal.SIGKILL)
         process.wait()
 
-    kill_when(lambda: any(tmp_path.glob("cache/environments/app-*/lib/*/site-packages/numpy")))
+    def found(pattern):
+        return len(list(tmp_path.glob(f"cache/{pattern}")))
+
+    kill_when(lambda: found("environments/app-*/lib/*/site-packages/numpy"), "run", SMALL, "Hi")
     with Server("--model", SMALL, env=cache | {"CXX": "no-such-compiler"}, **machine) as server:
         assert "Paris" in server.chat(FRANCE[0], max_tokens=9).text
         if "prebuilt cpu" in server.log:
@@ -84,9 +90,33 @@ def test_a_new_machine_with_no_compiler_and_then_with_one(clone, tmp_path):
         assert "There is no C++ compiler. Install" in server.log
         assert "with transformers" in server.log
 
-    kill_when(lambda: len(list(tmp_path.glob("cache/wheels/*/work/objects/**/*.o"))) > 20)
+    # It answers during the compile, which is stopped, killed, and resumed each time.
+    objects = "wheels/*/work/objects/**/*.o"
+    with Server("--model", SMALL, env=cache, **machine) as server:
+        wait_until(lambda: found(objects) > 5, 1800)
+        assert "Paris" in server.chat(FRANCE[0], max_tokens=9).text
+        assert not found("wheels/*/*.whl")
+    compiled = found(objects)
+    kill_when(lambda: found(objects) > compiled + 5, "run", SMALL, "Hi")
     assert reply_from(SMALL, *FRANCE, env=cache, **machine)["receipt"]["loader"] == "llama.cpp"
     assert "Paris" in reply_from(SMALL, *FRANCE, env=cache | NO_NETWORK, **machine)["text"]
+
+    def hqq(action, env=cache):
+        """Returns the environment that is then in use."""
+        result = loadstone("loaders", action, "hqq", "--json", env=env, **machine)
+        assert result.returncode == 0, result.stderr
+        assert "Paris" in reply_from(hqq_model(small_model), *FRANCE, env=env, **machine)["text"]
+        return json.loads(result.stdout)["loaders"][0]["environment"]
+
+    first, pins = hqq("install"), clone / "requirements/hqq.txt"
+    pins.write_text(re.sub(r"termcolor==\S+", "termcolor==2.5.0", pins.read_text()))
+    unpacked = "environments/hqq-*/lib/*/site-packages/numpy"
+    before = found(unpacked)
+    kill_when(lambda: found(unpacked) > before, "loaders", "upgrade", "hqq")
+    assert hqq("install", cache | NO_NETWORK) == first
+    assert hqq("upgrade") != first
+    assert hqq("rollback", cache | NO_NETWORK) == first
+    assert found("environments/torch-*/") == 1
 
 
 @pytest.mark.long
