@@ -70,7 +70,8 @@ def rank_plans(
 
 def _as_installed(ranking: Ranking, installed: Mapping[str, Installation]) -> Ranking:
     """A loader that is one click away is no reason to settle for rounded weights."""
-    plans, rejected, offered = [], {}, None
+    plans: list[Plan] = []
+    rejected, offered = {}, None
     for plan in ranking.plans:
         loader, installation = plan.loader.id, installed[plan.loader.id]
         if installation.problem:
