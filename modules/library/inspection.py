@@ -9,13 +9,12 @@ from pathlib import Path
 from loaders.errors import LoadstoneError
 from loaders.facts import ModelFacts
 from loaders.model_folder import damaged, read_json, read_tensor_table, weight_files
+from modules.library import pickles
 from modules.library.facts import folder_facts, gguf_facts, not_for_chat
-from modules.library.formats import MARKERS, SIDE_FILES, Tensors
+from modules.library.formats import SIDE_FILES, Tensors
 from modules.library.gguf_header import read_gguf_header
 
 _SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5})(\.gguf)", re.IGNORECASE)
-_PICKLED_MARKER = re.compile(rf"\b({'|'.join(MARKERS)})".encode())
-PICKLE_INDEX_LIMIT = 4 * 2**20
 
 
 @dataclass(frozen=True)
@@ -97,26 +96,15 @@ def _inspect_folder(name: str, folder: Path, weights_needed: bool) -> Model:
         raise damaged(folder, "has no weights")
     side_files = {each: read_json(folder / each) for each in SIDE_FILES}
     size = sum(file.stat().st_size for file in files)
+    tensors: Tensors = {}
     if files and files[0].suffix != ".safetensors":
-        markers: Tensors = {name: {} for file in files for name in _pickled_markers(file)}
-        facts = folder_facts(config, side_files, markers, size, is_pickled=True)
+        for index in map(pickles.read_index, files):
+            tensors = pickles.tensors_in(index) | tensors
+            if "W_q" in tensors:
+                side_files.setdefault("pickle", pickles.hqq_settings(index))
+        facts = folder_facts(config, side_files, tensors, size, is_pickled=True)
     else:
-        tensors: Tensors = {}
         for file in files:
             tensors |= read_tensor_table(file)[0]
         facts = folder_facts(config, side_files, tensors)
     return Model(name, folder, facts, files, size)
-
-
-def _pickled_markers(path: Path) -> set[str]:
-    """Searches a pickle's bytes for tensors' names. It is never unpickled."""
-    with path.open("rb") as file:
-        if file.read(2) not in (b"PK", b""):
-            index = file.read(PICKLE_INDEX_LIMIT // 16)  # torch's format before 1.6
-        elif not zipfile.is_zipfile(file):
-            raise damaged(path, "is truncated")
-        else:
-            with zipfile.ZipFile(file) as archive:
-                inner = [name for name in archive.namelist() if name.endswith("data.pkl")]
-                index = archive.open(inner[0]).read(PICKLE_INDEX_LIMIT)
-    return {name.decode() for name in _PICKLED_MARKER.findall(index)}

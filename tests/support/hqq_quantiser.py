@@ -1,16 +1,43 @@
 """The half of `hqq_models.py` that runs in HQQ's environment."""
 
+import shutil
 from pathlib import Path
 
 import torch
 import transformers
 from hqq.core.quantize import BaseQuantizeConfig, HQQLinear
 from hqq.models.hf.base import AutoHQQHFModel
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 
 def write(source, folder, *, form, dtype, **scheme):
     folder, dtype = Path(folder), getattr(torch, dtype)
+    if form == "experts":
+        layers = _write_by_name(Path(source), folder, dtype, scheme)
+    else:
+        layers = _write_model(source, folder, dtype, scheme, form)
+    weights = {f"{name}.weight": layer.dequantize().float() for name, layer in layers.items()}
+    save_file(weights, folder.with_name("dequantised.safetensors"))
+
+
+def _write_by_name(source, folder, dtype, scheme):
+    """The source's file still has the modules of Transformers 4."""
+    layers, modules = {}, {}
+    for name, values in load_file(source / "model.safetensors").items():
+        stem, _, part = name.rpartition(".")
+        if ".layers." in name and values.ndim == 2:
+            settings = BaseQuantizeConfig(**scheme)
+            layer = layers[stem] = HQQLinear.from_weights(values, None, settings, dtype, "cpu")
+            layer.encoded_state_dict = False
+            modules.setdefault(stem, {}).update(layer.state_dict())
+        else:
+            modules.setdefault(stem, {})[part] = values.to(dtype)
+    shutil.copyfile(source / "config.json", folder / "config.json")
+    AutoHQQHFModel.save_weights(modules, str(folder))
+    return layers
+
+
+def _write_model(source, folder, dtype, scheme, form):
     model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=dtype)
     AutoHQQHFModel.quantize_model(model, BaseQuantizeConfig(**scheme), dtype, "cpu")
     layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, HQQLinear)}
@@ -20,8 +47,7 @@ def write(source, folder, *, form, dtype, **scheme):
         _save_old_pickle(model, folder, layers, scheme)
     else:
         AutoHQQHFModel.save_quantized(model, str(folder))
-    weights = {f"{name}.weight": layer.dequantize().float() for name, layer in layers.items()}
-    save_file(weights, folder.parent / "dequantised.safetensors")
+    return layers
 
 
 def _save_safetensors(model, folder, scheme):

@@ -1,0 +1,104 @@
+"""Fills an empty torch model from a folder, for libraries whose own loading cannot be trusted.
+
+They skip what is missing, and leave it random. Here every tensor is found or refused by name.
+"""
+
+import pickle
+import zipfile
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from loaders.errors import LoadstoneError
+from loaders.model_folder import damaged, weight_files
+from loaders.runtime.engine import Report
+
+Places = Mapping[str, str | int]  # a device for each module, as Accelerate takes them
+SAFE_WITH_PICKLES = "2.6"  # before it, a pickle could run code even if read weights-only
+
+
+class Checkpoint:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.values: dict[str, Any] = {}  # tensors still on disk, and a pickle's plain values
+        for path in weight_files(folder):
+            is_safe = path.suffix == ".safetensors"
+            values = safetensors.torch.load_file(path) if is_safe else _read_pickle(path)
+            if twice := values.keys() & self.values.keys():
+                problem = f"{folder} has {min(twice)} in two files, so it holds two models."
+                raise LoadstoneError(f"{problem} Move {path.name} away.", "model_unsupported")
+            self.values |= values
+
+    def stems(self, ending: str) -> list[str]:
+        """The modules that have a tensor of this name."""
+        return [name.removesuffix(ending) for name in self.values if name.endswith(ending)]
+
+    def value(self, name: str) -> Any:
+        if self.values.get(name) is None:
+            raise damaged(self.folder, f"lacks the tensor {name}")
+        return self.values[name]
+
+    def tensor(self, name: str, shape: Sequence[int]) -> Tensor:
+        found = self.value(name)
+        if not isinstance(found, Tensor) or found.shape != tuple(shape):
+            raise self.misshapen(name)
+        return found
+
+    def misshapen(self, name: str) -> LoadstoneError:
+        return damaged(self.folder, f"has the wrong shape for {name}")
+
+    def fill(self, model: Any, places: Places, report: Report, skip: Collection[str] = ()) -> None:
+        """Gives each tensor its place and the model's type. `skip` names modules to leave empty."""
+        empties = {k: v for k, v in model.state_dict().items() if k.rpartition(".")[0] not in skip}
+        twins, filled = self._tied_tables(model, empties), {}
+        for name, empty in empties.items():
+            if name not in twins:
+                report("Loading weights", len(filled) / len(empties))
+                found = self.tensor(name, empty.shape)
+                if found.is_floating_point() != empty.is_floating_point():
+                    raise damaged(self.folder, f"has the wrong type for {name}")
+                filled[name] = found.to(place_of(name, places), empty.dtype)
+        filled |= {name: filled[source] for name, source in twins.items()}
+        model.load_state_dict(filled, strict=False, assign=True)
+
+    def _tied_tables(self, model: Any, empties: Collection[str]) -> dict[str, str]:
+        """The table that is to share the other's weights. A file may hold either one, or both."""
+        names = {module: f"{name}.weight" for name, module in model.named_modules()}
+        embedding = names[model.get_input_embeddings()]
+        output = names.get(model.get_output_embeddings(), "")
+        if not getattr(model.config, "tie_word_embeddings", False) or output not in empties:
+            return {}
+        if output not in self.values:
+            return {output: embedding}
+        if embedding not in self.values:
+            return {embedding: output}
+        return {output: embedding} if self.values[output].equal(self.values[embedding]) else {}
+
+
+def place_of(name: str, places: Places) -> str | int:
+    return next(
+        at for module, at in places.items() if f"{name}.".startswith(module and f"{module}.")
+    )
+
+
+def _read_pickle(path: Path) -> dict[str, Any]:
+    advice = "Get a safetensors or GGUF version of the model."
+    if torch.__version__ < SAFE_WITH_PICKLES:
+        problem = f"{path} is a pickle, which this loader's torch {torch.__version__}"
+        raise LoadstoneError(f"{problem} cannot read safely. {advice}", "model_unsupported")
+    try:
+        found = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except (pickle.UnpicklingError, EOFError) as error:
+        problem = f"{path} is damaged or holds code, which is never run."
+        raise LoadstoneError(f"{problem} {advice}", "model_unsupported") from error
+    if not isinstance(found, dict):
+        raise damaged(path, "holds no tensors by name")
+    values = {}
+    for name, value in found.items():  # HQQ saves a dict for each module
+        is_module = isinstance(value, dict)
+        values |= {f"{name}.{k}": v for k, v in value.items()} if is_module else {str(name): value}
+    return values

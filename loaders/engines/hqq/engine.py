@@ -1,0 +1,49 @@
+"""HQQ's layers in a model of Transformers, which no longer reads them itself.
+
+HQQ's `from_quantized` is not used: that reads only qmodel.pt, and checks no tensor.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import accelerate
+import torch
+import transformers
+
+from loaders.engines.checkpoint import Checkpoint, Places, place_of
+from loaders.engines.hqq.layers import read_layer
+from loaders.engines.hqq.layout import match_layout
+from loaders.engines.transformers.engine import TransformersEngine
+from loaders.engines.transformers.tokenizer import Tokenizer
+from loaders.engines.transformers.weights import _read_config as read_config
+from loaders.engines.transformers.weights import device_map
+from loaders.protocol import Load
+from loaders.runtime.engine import Report
+
+
+def open_engine(request: Load, report: Report) -> TransformersEngine:
+    torch.set_num_threads(request.threads)
+    folder, dtype = Path(request.path), getattr(torch, request.settings.get("dtype", "float32"))
+    config, tokenizer = read_config(folder), Tokenizer(folder)
+    vars(config).pop("quantization_config", None)
+    places = device_map(config, request)
+    with accelerate.init_empty_weights():
+        model = transformers.AutoModelForCausalLM.from_config(
+            config, dtype=dtype, trust_remote_code=False
+        )
+    _load(model, Checkpoint(folder), places, report)
+    accelerate.dispatch_model(model, places, skip_keys=model._skip_keys_device_placement)
+    return TransformersEngine(model.eval(), tokenizer, request)
+
+
+def _load(model: Any, checkpoint: Checkpoint, places: Places, report: Report) -> None:
+    layers, dtype = {}, model.dtype
+    for stem, plain in match_layout(model, checkpoint).items():
+        layer = read_layer(checkpoint, stem, plain, dtype, place_of(stem, places))
+        if isinstance(plain, torch.nn.Linear):
+            layers[stem] = layer
+        else:  # a router, which has since become more than a linear layer
+            checkpoint.values[f"{stem}.weight"] = layer.dequantize()
+    checkpoint.fill(model, places, report, skip=layers)
+    for stem, layer in layers.items():
+        model.set_submodule(stem, layer)

@@ -1,0 +1,96 @@
+"""The engine of libraries that stand on Transformers 4, and its reading of later configs."""
+
+import inspect
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from loaders.engines.transformers.tokenizer import Tokenizer
+from loaders.errors import LoadstoneError
+from loaders.memory import BATCH_LIMIT, SLOTS
+from loaders.model_folder import read_json
+from loaders.protocol import Load
+from loaders.runtime.engine import EngineInfo, Logits, Run
+
+# What Transformers 5 keeps in `rope_parameters`, and the keys that version 4 reads it from.
+ROPE_KEYS = {
+    "rope_theta": ("rope_theta", "rotary_emb_base"),
+    "partial_rotary_factor": ("partial_rotary_factor", "rotary_pct"),
+}
+
+
+class Transformers4Engine:
+    """For models whose caches keep every token, in the type that they compute in."""
+
+    def __init__(self, model: Any, tokenizer: Tokenizer, request: Load) -> None:
+        self._model = model.eval()
+        self.encode, self.token_bytes = tokenizer.encode, tokenizer.token_bytes
+        self._trims_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
+        self._caches: list[Any] = [None] * SLOTS
+        self._lengths = [0] * SLOTS
+        self.info = EngineInfo(
+            context=request.ctx_size,
+            slots=SLOTS,
+            batch_limit=BATCH_LIMIT,
+            can_batch=False,
+            can_rewind=True,
+            vocabulary=tokenizer.vocabulary,
+            cache_type=request.cache_type,
+        )
+
+    def forward(self, runs: Sequence[Run]) -> list[Logits]:
+        return [self._run(run) for run in runs]
+
+    def rewind(self, slot: int, length: int) -> int:
+        if length == 0 or length < self._lengths[slot]:
+            self._caches[slot] = _cropped(self._caches[slot], length) if length else None
+            self._lengths[slot] = length
+        return self._lengths[slot]
+
+    @torch.inference_mode()
+    def _run(self, run: Run) -> Logits:
+        device, length = self._model.device, self._lengths[run.slot] + len(run.tokens)
+        output = self._model(
+            input_ids=torch.tensor([list(run.tokens)], device=device),
+            attention_mask=torch.ones(1, length, dtype=torch.long, device=device),
+            past_key_values=self._caches[run.slot],
+            use_cache=True,
+            return_dict=True,
+            **({"logits_to_keep": max(run.rows, 1)} if self._trims_logits else {}),
+        )
+        self._caches[run.slot], self._lengths[run.slot] = output.past_key_values, length
+        (logits,) = output.logits
+        return np.array(logits[len(logits) - run.rows :].float().cpu().numpy())
+
+
+def _cropped(cache: Any, length: int) -> Any:
+    """A cache is an object or, in older code, tuples of tensors."""
+    if isinstance(cache, torch.Tensor):
+        return cache[..., :length, :]
+    if isinstance(cache, tuple | list):
+        return tuple(_cropped(part, length) for part in cache)
+    cache.crop(length)
+    return cache
+
+
+def read_config(folder: Path, rope_types: Collection[str]) -> Any:
+    """Left to itself, version 4 ignores `rope_parameters` and runs with a theta of 10,000."""
+    values = read_json(folder / "config.json")
+    values.pop("quantization_config", None)  # the tensors tell more truly
+    later = values.pop("rope_parameters", None)
+    rope = dict(values.pop("rope_scaling", None) or later or {})
+    for name in ROPE_KEYS.keys() & rope.keys():
+        values |= dict.fromkeys(ROPE_KEYS[name], rope.pop(name))
+    kind = rope.get("rope_type", rope.get("type", "default"))
+    if kind not in ("default", *rope_types):
+        message = f"This loader does not know the model's {kind} RoPE scaling."
+        raise LoadstoneError(message, "model_unsupported")
+    # It says only how a sum was split in training, and that code cannot split a packed layer.
+    values["pretraining_tp"] = 1
+    config = transformers.CONFIG_MAPPING[values["model_type"]].from_dict(values)
+    config.rope_scaling = None if kind == "default" else rope | {"type": kind, "rope_type": kind}
+    return config
