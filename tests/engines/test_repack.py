@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tracemalloc
 
 import gguf
 import pytest
@@ -102,6 +103,19 @@ def test_an_unquantised_model_is_rounded_when_asked(quantise, kind, error, tmp_p
         "layers": {"F32"},
         "tables": {"F32"},
     }
+
+
+@pytest.mark.parametrize("quantise", [None, "4bit"])
+def test_a_large_tensor_is_never_in_memory_whole(quantise, tmp_path, monkeypatch):
+    folder = tiny_model(tmp_path / "tiny", intermediate_size=2**15, num_hidden_layers=1)
+    monkeypatch.setattr(encoding, "SLAB", 2**16)
+    tracemalloc.start()
+    try:
+        repacked(folder, tmp_path, exact=False, quantise=quantise)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 128 * 2**15 * 4
 
 
 def test_rows_that_are_not_whole_blocks_stay_as_they_are(tmp_path):

@@ -1,6 +1,8 @@
 """Compares a repack with the folder that it was made from."""
 
 import contextlib
+import re
+import shutil
 
 import gguf
 import numpy as np
@@ -15,6 +17,7 @@ from loaders.runtime.engine import Run
 from tests.support.engines import open_engine, repacked
 from tests.support.tiny import TEXTS
 
+ROUNDING = 0.005  # half a step of 8 bits, and the rounding of the scale
 TOKENS = list(range(10, 130))
 AWKWARD = [
     *TEXTS,
@@ -73,6 +76,46 @@ def kinds_in(path):
             role = "layers" if tensor.name.startswith("blk.") else "tables"
             kinds[role].add(tensor.tensor_type.name)
     return kinds
+
+
+def decoded(path, names):
+    """The matrices that a checkpoint has under `names`, as the gguf library reads them back."""
+    reader = gguf.GGUFReader(path)
+    tensors = {tensor.name: tensor for tensor in reader.tensors}
+    architecture = reader.fields["general.architecture"].contents()
+    (known,) = (key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
+    mapping = gguf.TensorNameMap(known, reader.fields[f"{architecture}.block_count"].contents())
+    head = reader.fields[f"{architecture}.attention.key_length"].contents()
+    found = {}
+    for name in names:
+        expert = re.search(r"(?<=experts)\.(\d+)", name)
+        stacked = name.replace("block_sparse_moe", "feed_forward").removeprefix("model.")
+        stacked = stacked if ".w" in name.removesuffix(".weight") else name
+        key = re.sub(r"(?<=experts)\.\d+", "", stacked)
+        tensor = tensors[mapping.get_name(key, try_suffixes=[".weight"])]
+        values = gguf.dequantize(tensor.data, tensor.tensor_type)
+        if architecture == "llama" and re.search(r"[qk]_proj", name):
+            values = values.reshape(-1, head // 2, 2, values.shape[1]).swapaxes(1, 2)
+            values = values.reshape(-1, values.shape[-1])
+        found[name] = values[int(expert[1])] if expert else values
+    return found
+
+
+def assert_weights(path, expected, error=0.0):
+    """`error` is the most that a weight may be off, as a share of its matrix's largest."""
+    assert expected
+    for name, ours in decoded(path, expected).items():
+        theirs = np.asarray(expected[name])
+        assert ours.shape == theirs.shape, name
+        assert np.abs(ours - theirs).max() <= error * np.abs(theirs).max(), name
+
+
+def with_weights(source, target, weights):
+    """A plain copy of `source`, in which Transformers can run a quantised model's weights."""
+    shutil.copytree(source, target)
+    with edited_tensors(target) as tensors:
+        tensors |= {name: torch.as_tensor(values) for name, values in weights.items()}
+    return target
 
 
 @contextlib.contextmanager
