@@ -1,12 +1,14 @@
 """Transformers, one forward per run, with the model's own kind of cache for each slot."""
 
 import inspect
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from loaders.engines.transformers.cache import CodedCache
@@ -21,6 +23,7 @@ from loaders.runtime.engine import EngineInfo, Logits, Report, Run
 class TransformersEngine:
     def __init__(self, model: Any, tokenizer: Tokenizer, request: Load) -> None:
         self._model = model
+        self._attention = _attention_kernels(model, request.settings.get("flash_attention"))
         self._coding: str | None = None
         self.encode, self.token_bytes = tokenizer.encode, tokenizer.token_bytes
         self._parameters = inspect.signature(model.forward).parameters
@@ -91,10 +94,11 @@ class TransformersEngine:
             cache = CodedCache(self._model.config, self._coding)
         name = "state" if "state" in self._parameters else "cache"
         options = {name: cache, "use_cache": True, "logits_to_keep": max(run.rows, 1)}
-        output = self._model(
-            input_ids=torch.tensor([tokens], device=self._model.device),
-            **{key: value for key, value in options.items() if key in self._parameters},
-        )
+        with sdpa_kernel(self._attention):
+            output = self._model(
+                input_ids=torch.tensor([tokens], device=self._model.device),
+                **{key: value for key, value in options.items() if key in self._parameters},
+            )
         self._caches[run.slot] = output.get(name) if name in self._parameters else None
         rows = output.logits[0, output.logits.shape[1] - run.rows :]
         return np.array(rows.float().cpu().numpy(), dtype=np.float32)
@@ -106,7 +110,19 @@ def _keeps_every_token(cache: Any) -> bool:
     return layers is not None and all(type(layer) is DynamicLayer for layer in layers)
 
 
+def _attention_kernels(model: Any, flash: str | None) -> list[SDPBackend]:
+    """Those that torch may choose from, call by call. It has a flash kernel of its own."""
+    if flash == "on" and model.config.get_text_config()._attn_implementation != "sdpa":
+        message = "This architecture cannot use flash attention. Leave flash_attention unset."
+        raise LoadstoneError(message, "model_unsupported")
+    others = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    return others if flash == "off" else [SDPBackend.FLASH_ATTENTION, *others]
+
+
 def open_engine(request: Load, report: Report) -> TransformersEngine:
+    os.environ["USE_HUB_KERNELS"] = "0"
+    if kernels := os.environ.get("TORCH_EXTENSIONS_DIR"):  # so they go with the environment
+        os.environ.setdefault("GPTQMODEL_TORCH_EXTENSIONS_DIR", kernels)
     torch.set_num_threads(request.threads)
     model = load_model(request, report)
     return TransformersEngine(model, Tokenizer(Path(request.path)), request)

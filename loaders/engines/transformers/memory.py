@@ -1,5 +1,7 @@
 """What a model needs under Transformers, and under the libraries that build on it."""
 
+from dataclasses import replace
+
 from loaders.facts import DTYPE_BYTES, ModelFacts
 from loaders.memory import (
     BATCH_LIMIT,
@@ -13,7 +15,10 @@ from loaders.memory import (
 )
 
 RUNTIME_ON_CPU = 450 * MIB  # Python, torch, Transformers and a tokenizer
-EXPANDED_FORMATS = ("compressed-tensors", "fp8")  # they save disk, and on most devices no memory
+EXPANDED_FORMATS = ("compressed-tensors", "fp8")  # they save disk, and no memory
+ROUNDED_BITS = {"8bit": 8, "4bit": 4.5}
+LIBRARY_MIB = {"gptq": 0, "awq": 0, "aqlm": 0, "bitsandbytes": 0}  # measured
+UNPACKING_BYTES = 10  # for each weight of the one matrix that is being unpacked
 
 
 def footprint(model: ModelFacts, setup: Setup) -> Footprint:
@@ -35,3 +40,19 @@ def footprint(model: ModelFacts, setup: Setup) -> Footprint:
     working = activations + attention + (TORCH_ON_GPU if setup.on_gpu else 0)
     host = TORCH_HOST if setup.on_gpu else RUNTIME_ON_CPU
     return Footprint(weights, caches, working, host, tables_on_first_gpu=True, streams_layers=True)
+
+
+def own_footprint(model: ModelFacts, setup: Setup) -> Footprint:
+    """With what each format's library adds under this loader."""
+    need, shape = footprint(model, setup), model.shape
+    weights, working, format_ = need.weights, need.working, model.format
+    if width := setup.settings.get("quantise"):
+        format_, kept = "bitsandbytes", 8 * DTYPE_BYTES[setup.settings["dtype"]]
+        weights = weights.scaled(layers=ROUNDED_BITS[width] / kept)
+    if format_ in LIBRARY_MIB:
+        working += UNPACKING_BYTES * shape.width * shape.feed_forward
+    if setup.settings.get("flash_attention") == "off" and not setup.on_gpu:
+        working += 2 * 4 * shape.heads * min(BATCH_LIMIT, setup.ctx_size) * setup.ctx_size
+    # peft imports every one of them.
+    library = max(LIBRARY_MIB.values()) if "lora" in setup.settings else LIBRARY_MIB.get(format_, 0)
+    return replace(need, weights=weights, working=working, host=need.host + library * MIB)

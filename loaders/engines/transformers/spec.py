@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from loaders import rules
+from loaders.engines.transformers import kernels, rope
 from loaders.engines.transformers.architectures import ARCHITECTURES
-from loaders.engines.transformers.memory import footprint
+from loaders.engines.transformers.memory import EXPANDED_FORMATS, own_footprint
 from loaders.facts import DTYPE_BYTES, UNQUANTISED, ModelFacts
 from loaders.hardware import Hardware
 from loaders.memory import block_cache_types
@@ -13,7 +14,6 @@ from loaders.registry import EngineSpec, Extra, Fit, LoaderSpec, Misfit
 from loaders.settings import Setting
 from loaders.torch_builds import GPU_TEST, torch_builds
 
-# Given a quantisation that it does not know, Transformers warns and runs on random weights.
 QUANTISED = ("gptq", "awq", "aqlm", "bitsandbytes", "compressed-tensors", "fp8")
 FIXED_POSITIONS = ("gpt2", "gpt_neo", "gpt_bigcode", "opt")  # a learned table, which just ends
 
@@ -24,49 +24,96 @@ def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> 
     if model.architecture not in ARCHITECTURES:
         lack = f"It has no {model.architecture} architecture built in"
         return Misfit(f"{lack}, and a model's own code is never run.")
-    if misfit := rules.odd_packing(model) or _wrong_gpu(model, hardware):
+    dtype = chosen.get("dtype", _best_dtype(model, hardware))
+    if misfit := (
+        rules.odd_packing(model)
+        or rules.wrong_adapter(chosen, "PEFT")
+        or _wrong_machine(model, hardware, chosen)
+        or _wrong_positions(model, chosen)
+    ):
         return misfit
-    limit = model.trained_context
-    if model.architecture in FIXED_POSITIONS and limit and chosen.get("ctx_size", 0) > limit:
-        return Misfit(f"This model has only {limit} positions. Set the context to that or less.")
-    rank, reasons = _rank(model, hardware)
-    dtype = _best_dtype(model, hardware)
-    if lacking := next((gpu for gpu in hardware.gpus if not gpu.has_bf16), None):
-        if chosen.get("dtype") == "bfloat16":
-            reasons.append(f"The {lacking.name} has no bfloat16, so as set it may crawl or fail.")
-        elif model.dtype == "bfloat16" and "dtype" not in chosen:
-            reasons.append(
-                f"It computes in {dtype}: the {lacking.name} lacks the model's own type."
-            )
+    if "quantise" in chosen and model.quantisation:
+        return Misfit("The model is quantised already. Leave quantise unset.")
+    no_flash = _against_flash_attention(hardware, dtype)
+    if no_flash and chosen.get("flash_attention") == "on":
+        return Misfit(f"Flash attention {no_flash}. Leave flash_attention unset.")
+    kernel = kernels.choose(model, hardware, chosen, dtype)
+    if isinstance(kernel, Misfit):
+        return kernel
+    reasons = [_how_it_runs(model, chosen, dtype), *kernel.reasons]
+    defaults = {"dtype": _best_dtype(model, hardware), **kernel.defaults}
+    if no_flash and hardware.gpu_vendor != "apple":
+        reasons.append(f"It uses no flash attention, which {no_flash}.")
+        defaults["flash_attention"] = "off"
+    reasons += _about_bfloat16(model, hardware, chosen, dtype)
+    if (reach := rope.reach(model, chosen)) != model.trained_context:
+        reasons.append(f"As set, RoPE scaling stretches its context to about {reach} tokens.")
     return Fit(
-        rank,
+        _rank(model, hardware, kernel),
         tuple(reasons),
         cache_types=block_cache_types(model.shape),
-        defaults={"dtype": dtype},
+        defaults=defaults,
+        needs_extra=model.format in kernels.FORMATS,
     )
 
 
-def _wrong_gpu(model: ModelFacts, hardware: Hardware) -> Misfit | None:
+def _wrong_machine(
+    model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]
+) -> Misfit | None:
     if hardware.gpu_vendor == "intel":
         return Misfit("Loadstone has no build of it for Intel GPUs.")
     if model.format == "aqlm" and hardware.gpu_vendor not in (None, "nvidia"):
         return Misfit("AQLM's kernels are known to work only on NVIDIA GPUs and on the CPU.")
-    needed = (7.5 if model.bits == 8 else 6.0) if model.format == "bitsandbytes" else 5.0
+    needed = 5.0
+    if model.format == "bitsandbytes" or "quantise" in chosen:
+        if (hardware.os, hardware.cpu_arch) == ("macos", "x86_64"):
+            return Misfit("bitsandbytes has no build for Intel Macs.")
+        needed = 7.5 if model.bits == 8 or chosen.get("quantise") == "8bit" else 6.0
     return rules.wrong_gpu(hardware, needed) if hardware.gpu_vendor == "nvidia" else None
 
 
-def _rank(model: ModelFacts, hardware: Hardware) -> tuple[int, list[str]]:
-    reasons = ["It runs the model's files as they are."]
+def _wrong_positions(model: ModelFacts, chosen: Mapping[str, Any]) -> Misfit | None:
+    if model.architecture not in FIXED_POSITIONS:
+        return rope.wrong_scaling(model, chosen)
+    if (limit := model.trained_context) and chosen.get("ctx_size", 0) > limit:
+        return Misfit(f"This model has only {limit} positions. Set the context to that or less.")
+    return Misfit(rope.NO_ROPE) if rope.asked_for(chosen) else None
+
+
+def _against_flash_attention(hardware: Hardware, dtype: str) -> str | None:
+    """torch has such a kernel for the CPU, and for recent GPUs in 16 bits."""
     if hardware.nvidia_below(8.0):
-        reasons.append("It uses no flash attention, which needs compute capability 8.0.")
-    if model.format not in ("gptq", "awq") or not hardware.gpus:
-        return 60, reasons
-    gpu = hardware.slow_fp16_gpu or hardware.nvidia_below(7.5)
-    if gpu or hardware.gpu_vendor != "nvidia":
-        kernels = "no AWQ kernel" if model.format == "awq" else "no ExLlama or Marlin kernel"
-        name = (gpu or hardware.gpus[0]).name
-        return 30, [*reasons, f"There is {kernels} for the {name}, so it unpacks weights slowly."]
-    return 70 if model.format == "awq" else 60, reasons
+        return "needs compute capability 8.0"
+    if lacking := next((g for g in hardware.gpus if g.vendor == "apple" or not g.has_bf16), None):
+        return f"has no kernel for the {lacking.name}"
+    return "needs 16 bits on a GPU" if hardware.gpus and dtype == "float32" else None
+
+
+def _how_it_runs(model: ModelFacts, chosen: Mapping[str, Any], dtype: str) -> str:
+    if width := chosen.get("quantise"):
+        return f"As set, bitsandbytes rounds the weights to {width[0]} bits as they load."
+    if model.format in EXPANDED_FORMATS:
+        return f"It expands the weights to {dtype} as they load, so the format saves no memory."
+    return "It runs the model's files as they are."
+
+
+def _about_bfloat16(
+    model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any], dtype: str
+) -> list[str]:
+    lacking = next((gpu for gpu in hardware.gpus if not gpu.has_bf16), None)
+    if lacking and dtype == "bfloat16":
+        return [f"The {lacking.name} has no bfloat16, so as set it may crawl or fail."]
+    if lacking and model.dtype == "bfloat16" and "dtype" not in chosen:
+        return [f"It computes in {dtype}: the {lacking.name} lacks the model's own type."]
+    return []
+
+
+def _rank(model: ModelFacts, hardware: Hardware, kernel: kernels.Choice) -> int:
+    if model.format not in kernels.FORMATS or not hardware.gpus:
+        return 60
+    if not kernel.is_fast:
+        return 30
+    return 70 if model.format == "awq" else 60
 
 
 def _best_dtype(model: ModelFacts, hardware: Hardware) -> str:
@@ -76,13 +123,13 @@ def _best_dtype(model: ModelFacts, hardware: Hardware) -> str:
         return "bfloat16" if is_native else "float32"
     if model.dtype == "bfloat16" and not all(gpu.has_bf16 for gpu in hardware.gpus):
         return "float16"
-    return model.dtype
+    return "float16" if model.quantisation and model.dtype == "float32" else model.dtype
 
 
 SPEC = LoaderSpec(
     id="transformers",
     assess=assess,
-    footprint=footprint,
+    footprint=own_footprint,
     engine=EngineSpec(
         module="loaders.engines.transformers.engine",
         packages=("torch", "transformers"),
@@ -95,7 +142,14 @@ SPEC = LoaderSpec(
         ),
         installs_itself=True,
     ),
-    settings={"dtype": Setting(str, "The type that it computes in.", choices=tuple(DTYPE_BYTES))},
-    offload_worth=0.2,  # layers in RAM are copied to the GPU for every token
+    settings={
+        "dtype": Setting(str, "The type that it computes in.", choices=tuple(DTYPE_BYTES)),
+        "kernel": kernels.SETTING,
+        "quantise": rules.QUANTISE,
+        "flash_attention": rules.FLASH_ATTENTION,
+        "lora": rules.LORA,
+        **rope.SETTINGS,
+    },
+    offload_worth=0.2,  # layers in RAM are copied to the GPU for every token, or stay if packed
     aliases=("huggingface", "hf"),
 )

@@ -1,0 +1,1 @@
+"""Turns one quantised matrix of a checkpoint into something that computes. A file per format."""
