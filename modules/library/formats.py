@@ -1,6 +1,7 @@
 """Tells how a folder's weights are quantised. The tensors overrule what its JSON says."""
 
 import dataclasses
+import math
 from typing import Any
 
 from loaders.facts import Quantisation
@@ -42,6 +43,10 @@ def read_format(
     format_ = found or declared
     if format_ == "bitsandbytes" and found:
         settings = {"load_in_8bit": "SCB" in endings}
+    if found == "aqlm" and len(shape := tensors[endings["codebooks"]].get("shape", ())) == 4:
+        books, size, high, wide = shape
+        settings = {"num_codebooks": books, "nbits_per_codebook": size.bit_length() - 1}
+        settings |= {"out_group_size": high, "in_group_size": wide}
     return format_, _scheme(format_, Config(settings))
 
 
@@ -106,7 +111,8 @@ def _integer_format(
     """GPTQ and AWQ give their tensors the same names, and differ in which way they are packed."""
     shapes = [tensors.get(stem + part, {}).get("shape") for part in ("qweight", "scales", "qzeros")]
     if not all(shape and len(shape) == 2 and all(shape) for shape in shapes):
-        return declared or "gptq", _scheme(declared or "gptq", Config(settings))
+        scheme = _scheme(declared or "gptq", Config(settings))
+        return declared or "gptq", scheme if declared else _harder_case(scheme, act_order=True)
     (rows, width), (groups, outputs), (_, zero_width) = shapes
     format_ = "gptq" if width == outputs else "awq"
     scheme = _scheme(format_, Config(settings if declared == format_ else {}))
@@ -114,9 +120,20 @@ def _integer_format(
         return format_, dataclasses.replace(scheme, packing="gemv")
     bits = max(1, round(32 * zero_width / outputs))
     inputs = rows * 32 // bits if format_ == "gptq" else rows
-    scheme = dataclasses.replace(
-        scheme, bits=bits, group_size=inputs // groups if groups > 1 else -1
-    )
-    if declared != format_:  # only the weights themselves would tell, so assume the harder case
-        scheme = dataclasses.replace(scheme, symmetric=False, act_order=f"{stem}g_idx" in tensors)
+    size = _group_size(inputs, groups, scheme.group_size)
+    scheme = dataclasses.replace(scheme, bits=bits, group_size=size)
+    if declared != format_:
+        scheme = _harder_case(scheme, act_order=f"{stem}g_idx" in tensors)
     return format_, scheme
+
+
+def _group_size(inputs: int, groups: int, declared: int) -> int:
+    """The last group may be short: 576 inputs make five groups of 128."""
+    sizes = (declared, *(2**power for power in range(4, 11)))
+    fitting = (size for size in sizes if size > 0 and math.ceil(inputs / size) == groups)
+    return next(fitting, inputs // groups) if groups > 1 else -1
+
+
+def _harder_case(scheme: Quantisation, *, act_order: bool) -> Quantisation:
+    """For files that say nothing of themselves, where only the weights would tell."""
+    return dataclasses.replace(scheme, symmetric=False, act_order=act_order)

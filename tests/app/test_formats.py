@@ -100,6 +100,24 @@ def test_gptq_that_says_nothing_of_itself_is_taken_for_the_harder_case(tmp_path)
     )
 
 
+def test_a_pickle_that_says_nothing_of_itself_is_taken_for_the_harder_case(tmp_path):
+    (folder_with(tmp_path, {}) / "weights.safetensors").unlink()
+    torch.save({f"{STEM}.qweight": torch.zeros(1)}, tmp_path / "4bit.pt")
+    scheme = facts_of(tmp_path).quantisation
+    assert (scheme.symmetric, scheme.act_order) == (False, True)
+
+
+@pytest.mark.parametrize("config", [{}, {"quantization_config": GPTQ}])
+def test_a_short_last_group_does_not_change_the_group_size(tmp_path, config):
+    tensors = {"qweight": ("I32", 72, 64), "qzeros": ("I32", 5, 8), "scales": ("F16", 5, 64)}
+    assert facts_of(folder_with(tmp_path, tensors, config)).quantisation.group_size == 128
+
+
+def test_aqlms_codebooks_tell_its_scheme(tmp_path):
+    facts = facts_of(folder_with(tmp_path, {"codes": ANY, "codebooks": ("F16", 3, 256, 1, 4)}))
+    assert (facts.bits, facts.packing) == (6, "3x8")
+
+
 def test_awq_packed_for_gemv_is_told_apart(tmp_path):
     tensors = {"qweight": ("I32", 64, 32), "qzeros": ("I32", 64, 1), "scales": ("F16", 64, 8)}
     assert facts_of(folder_with(tmp_path, tensors)).packing == "gemv"

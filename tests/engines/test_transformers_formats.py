@@ -45,6 +45,9 @@ ARCHITECTURES = {
     "qwen3_moe": MIXTURE | {"moe_intermediate_size": 64},
     "qwen2": {"tie_word_embeddings": True},
     "phi3": {},
+    "phimoe": {"num_local_experts": 4},
+    "qwen3_next": {"num_hidden_layers": 4, "head_dim": 32, "moe_intermediate_size": 64}
+    | {"num_experts": 4, "num_experts_per_tok": 4},
 }
 
 
@@ -89,9 +92,9 @@ def test_each_token_goes_to_its_own_experts_by_a_packed_router(made):
     assert error_of(logits(folder), plain_copy(folder)) < EXACT
 
 
-@pytest.mark.parametrize("kind", ["qwen3_moe", "qwen2", "phi3"])
+@pytest.mark.parametrize("kind", ["qwen3_moe", "qwen3_next", "phimoe", "qwen2", "phi3"])
 def test_other_experts_biases_ties_and_fused_projections_run_packed(kind, made):
-    folder = made("gptq-8", kind)
+    folder = made("int8", kind)
     assert error_of(logits(folder), plain_copy(folder)) < EXACT
 
 
@@ -125,8 +128,9 @@ def test_transposed_and_recurrent_layers_are_quantised_at_load(kind, made):
     assert 1e-4 < error_of(logits(folder, quantise="8bit"), folder) < 0.05
 
 
-def test_experts_that_cannot_be_quantised_are_not_left_as_they_are(tmp_path):
-    folder = tiny_model(tmp_path, "gpt_oss", head_dim=32, **MIXTURE)
+@pytest.mark.parametrize("kind", ["gpt_oss", "granitemoe"])
+def test_experts_that_cannot_be_quantised_are_not_left_as_they_are(kind, tmp_path):
+    folder = tiny_model(tmp_path, kind, head_dim=32, **MIXTURE)
     with pytest.raises(LoadstoneError, match="cannot be quantised"):
         logits(folder, quantise="4bit")
 

@@ -13,7 +13,7 @@ from transformers.quantizers import HfQuantizer, auto
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from loaders.engines.transformers.checkpoint import Checkpoint, Matrix, unsupported
-from loaders.engines.transformers.devices import device_of
+from loaders.engines.transformers.devices import device_of, return_freed_memory
 from loaders.engines.transformers.formats import aqlm, bitsandbytes, gptq
 from loaders.engines.transformers.layers import PackedLinear, Product, SeparateExperts
 from loaders.engines.transformers.survey import is_transposed, survey
@@ -52,6 +52,13 @@ class Packing:
             else:  # Transformers' own error would not name the tensor
                 for matrix in mixture.matrices.values():
                     matrix.check("weight", (matrix.outputs, matrix.inputs))
+        stacked = {
+            name.rpartition(".")[0]
+            for name, values in skeleton.named_parameters()
+            if "experts" in name and values.ndim == 3
+        }
+        if rounds and stacked - self._mixtures.keys():
+            raise unsupported("Its experts are saved as one tensor, so cannot be quantised here.")
         modules = dict(skeleton.named_modules())
         for path, matrix in found.others.items():
             self._place_other(path, matrix, modules)
@@ -72,10 +79,6 @@ class Packing:
             matrix.checkpoint.tensors[f"{matrix.stem}.weight"] = weight
         elif maker and (module is not None or _is_within_a_layer(path, modules)):
             raise unsupported(f"This architecture cannot run with {matrix.stem} packed.")
-        elif "quantise" in self._request.settings and hasattr(module, "has_gate"):
-            raise unsupported(
-                "Its experts are saved as one tensor, which cannot be quantised here."
-            )
 
     def options(self) -> dict[str, Any]:
         """For `from_pretrained`, whose only hook before it loads the weights is a quantiser."""
@@ -101,6 +104,7 @@ class Packing:
             report("Loading packed weights", done / len(self._matrices))
             device = device_of(path, places)
             model.get_submodule(path).fill(maker(matrix, device, self._request), device)
+            return_freed_memory()
         for path, matrix in self._scaled.items():
             _divide_by_scales(model, path, matrix)
 
