@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from loaders.engines.transformers import rope
 from loaders.facts import ModelFacts
 from loaders.hardware import Hardware
 from loaders.memory import gpu_library_footprint
-from loaders.registry import Fit, LoaderSpec, Misfit
+from loaders.registry import EngineSpec, Fit, LoaderSpec, Misfit
 from loaders.rules import fp16_objection, wrong_format, wrong_gpu
+from loaders.torch_builds import GPU_TEST
 
 
 def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> Fit | Misfit:
@@ -32,13 +34,21 @@ def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> 
     if any(gpu.is_instinct for gpu in hardware.gpus):
         reasons.append("Users report right answers from it on AMD Instinct cards.")
     fit = Fit(70, tuple(reasons), objection=fp16_objection(hardware))
-    return wrong_gpu(hardware, 0, amd=True) or fit
+    return wrong_gpu(hardware, 0, amd=True) or rope.wrong_scaling(model, chosen) or fit
 
 
 SPEC = LoaderSpec(
     id="exllama",
     assess=assess,
     footprint=gpu_library_footprint,
+    engine=EngineSpec(
+        module="loaders.engines.exllama.engine",
+        packages=("torch",),
+        builds=None,
+        smoke_test="from loaders.engines.exllama.engine import smoke_test; smoke_test()",
+        gpu_test=GPU_TEST,
+    ),
+    settings=rope.SETTINGS,
     needs="It needs your own installation of ExLlama v1, a folder and its Python, since its "
     "makers publish no package.",
     aliases=("exllama_hf", "exllama-hf"),

@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from loaders.engines.exl_rules import AUTOSPLIT, gpu_builds, wrong_split
+from loaders.engines.exllamav3.memory import footprint
 from loaders.facts import ModelFacts
 from loaders.hardware import Hardware
-from loaders.memory import gpu_library_footprint
-from loaders.registry import Fit, LoaderSpec, Misfit
+from loaders.memory import block_cache_types
+from loaders.registry import EngineSpec, Fit, LoaderSpec, Misfit
 from loaders.rules import GET_GGUF, wrong_format, wrong_gpu
+from loaders.torch_builds import GPU_TEST
 
 # For unquantised models. An EXL3 model was made by this library, so it knows the architecture.
 ARCHITECTURES = """
@@ -15,13 +18,14 @@ ARCHITECTURES = """
     qwen3_vl gemma2 gemma3 gemma3_text gemma4 phi3 cohere cohere2 glm4 glm4_moe gpt_oss deepseek_v3
     nemotron_h olmo3
 """.split()
+OLDEST_GPU = 8.0
 
 
 def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> Fit | Misfit:
-    on_gpu = wrong_gpu(hardware, 8.0, advice=GET_GGUF if model.format == "exl3" else "")
-    if misfit := wrong_format(model, "exl3", "safetensors") or on_gpu:
+    on_gpu = wrong_gpu(hardware, OLDEST_GPU, advice=GET_GGUF if model.format == "exl3" else "")
+    if misfit := wrong_format(model, "exl3", "safetensors") or on_gpu or wrong_split(chosen):
         return misfit
-    cache_types = ("f16", "q8", "q4")
+    cache_types = block_cache_types(model.shape)
     if model.format == "exl3":
         return Fit(90, ("EXL3 is its own format.",), cache_types=cache_types)
     if model.architecture not in ARCHITECTURES:
@@ -32,6 +36,14 @@ def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> 
 SPEC = LoaderSpec(
     id="exllamav3",
     assess=assess,
-    footprint=gpu_library_footprint,
+    footprint=footprint,
+    engine=EngineSpec(
+        module="loaders.engines.exllamav3.engine",
+        packages=("torch", "exllamav3", "triton", "triton-windows"),
+        builds=lambda hardware: gpu_builds(hardware, OLDEST_GPU, amd=False, size_mib=1500),
+        smoke_test="from loaders.engines.exllamav3.engine import smoke_test; smoke_test()",
+        gpu_test=GPU_TEST,
+    ),
+    settings={"autosplit": AUTOSPLIT},
     aliases=("exllamav3_hf", "exllamav3-hf", "exllama3", "exllama-v3"),
 )

@@ -1,0 +1,1 @@
+"""The real ExLlama libraries without a GPU: their source, and stand-ins for their kernels."""
