@@ -9,8 +9,9 @@ import numpy as np
 import torch
 import transformers
 
+from loaders.engines.transformers import rope
+from loaders.engines.transformers.checkpoint import unsupported
 from loaders.engines.transformers.tokenizer import Tokenizer
-from loaders.errors import LoadstoneError
 from loaders.memory import BATCH_LIMIT, SLOTS
 from loaders.model_folder import read_json
 from loaders.protocol import Load
@@ -77,20 +78,25 @@ def _cropped(cache: Any, length: int) -> Any:
     return cache
 
 
-def read_config(folder: Path, rope_types: Collection[str]) -> Any:
+def read_config(folder: Path, rope_types: Collection[str], request: Load | None = None) -> Any:
     """Left to itself, version 4 ignores `rope_parameters` and runs with a theta of 10,000."""
     values = read_json(folder / "config.json")
     values.pop("quantization_config", None)  # the tensors tell more truly
     later = values.pop("rope_parameters", None)
-    rope = dict(values.pop("rope_scaling", None) or later or {})
-    for name in ROPE_KEYS.keys() & rope.keys():
-        values |= dict.fromkeys(ROPE_KEYS[name], rope.pop(name))
-    kind = rope.get("rope_type", rope.get("type", "default"))
+    stated = values.pop("rope_scaling", None) or later or {}
+    kind = stated.get("rope_type", stated.get("type", "default"))
     if kind not in ("default", *rope_types):
-        message = f"This loader does not know the model's {kind} RoPE scaling."
-        raise LoadstoneError(message, "model_unsupported")
+        raise unsupported(f"This loader does not know the model's {kind} RoPE scaling.")
     # It says only how a sum was split in training, and that code cannot split a packed layer.
     values["pretraining_tp"] = 1
     config = transformers.CONFIG_MAPPING[values["model_type"]].from_dict(values)
-    config.rope_scaling = None if kind == "default" else rope | {"type": kind, "rope_type": kind}
+    own = {name: getattr(config, name) for name in ROPE_KEYS if hasattr(config, name)}
+    parameters = config.rope_parameters = own | stated | {"rope_type": kind}
+    if request:
+        rope.scale(config, request.ctx_size, request.settings)
+    del config.rope_parameters
+    for name in ROPE_KEYS.keys() & parameters.keys():
+        config.update(dict.fromkeys(ROPE_KEYS[name], parameters.pop(name)))
+    kind = parameters["type"] = parameters["rope_type"]
+    config.rope_scaling = None if kind == "default" else parameters
     return config

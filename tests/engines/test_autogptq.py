@@ -88,6 +88,23 @@ def test_a_later_writers_tied_embedding_and_rope_theta_are_kept(autogptq, option
     assert error_of(autogptq.logits(folder), expected) > 0.05
 
 
+@pytest.mark.parametrize(
+    ("stated", "settings", "meant"),
+    [
+        ({}, {"compress_pos_emb": 4}, {"rope_type": "linear", "factor": 4.0}),
+        ({}, {"rope_freq_base": 500}, {"rope_theta": 500.0}),
+        # Fixed for the whole context, which is four times the trained one.
+        ({"type": "dynamic", "factor": 2.0}, {}, {"rope_theta": 1e4 * 7 ** (32 / 30)}),
+    ],
+)
+def test_rope_is_scaled_as_on_transformers(autogptq, models, stated, settings, meant, tmp_path):
+    source, folder = (edited(f, tmp_path / str(i)) for i, f in enumerate(models["llama"]))
+    edit_json(source / "config.json", rope_parameters={"rope_theta": 1e4} | meant)
+    edit_json(folder / "config.json", rope_scaling=stated, max_position_embeddings=128)
+    expected = expected_logits(source, dequantised(models["llama"][1]), tmp_path)
+    assert error_of(autogptq.logits(folder, **settings), expected) < EXACT
+
+
 @pytest.mark.parametrize("absent", ["lm_head.weight", "embed_tokens.weight"])
 def test_either_of_two_tied_tables_is_enough(autogptq, models, absent, tmp_path):
     folder = models["tied"][1]
@@ -125,7 +142,7 @@ def test_old_layouts_need_no_settings(autogptq, llama, name, change, tmp_path):
 
 def test_the_tensors_overrule_the_settings(autogptq, models, tmp_path):
     original = models["3-bit-act-order"][1]
-    folder = edited(original, tmp_path / "m", without())
+    folder = edited(original, tmp_path / "m")
     wrong = GPTQ | {"lm_head": False, "meta": {"quantizer": ["later"]}, "pack_dtype": "int32"}
     edit_json(folder / "quantize_config.json", **wrong)
     edit_json(folder / "config.json", quantization_config=wrong)
@@ -134,7 +151,7 @@ def test_the_tensors_overrule_the_settings(autogptq, models, tmp_path):
 
 def test_a_pickle_from_before_torch_1_6_is_read(autogptq, models, tmp_path):
     original = models["2-bit"][1]
-    folder = edited(original, tmp_path / "m", without(), "old.pt")
+    folder = edited(original, tmp_path / "m", name="old.pt")
     old = torch.load(folder / "old.pt")
     torch.save(old, folder / "old.pt", _use_new_zipfile_serialization=False)
     edit_json(folder / "config.json", quantization_config=None)
@@ -171,7 +188,7 @@ def test_a_group_that_has_no_scales_is_refused(autogptq, llama, tmp_path):
 
 
 def test_two_models_in_one_folder_are_not_mixed(autogptq, llama, tmp_path):
-    folder = edited(llama, tmp_path / "m", without())
+    folder = edited(llama, tmp_path / "m")
     safetensors.torch.save_file(quantised.read_tensors(llama), folder / "other.safetensors")
     with pytest.raises(LoadstoneError, match="holds two models"):
         autogptq.logits(folder)
@@ -186,16 +203,25 @@ def test_a_pickle_that_holds_code_is_refused(autogptq, llama, tmp_path):
 
 
 def test_an_old_torch_reads_no_pickle(llama, tmp_path, monkeypatch):
-    from loaders.engines.checkpoint import Checkpoint
+    from loaders.engines.mapped_checkpoint import MappedCheckpoint
 
-    folder = edited(llama, tmp_path / "m", without(), "4bit.pt")
+    folder = edited(llama, tmp_path / "m", name="4bit.pt")
     monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.2.1+cu121"))
     with pytest.raises(LoadstoneError, match="cannot read safely"):
-        Checkpoint(folder)
+        MappedCheckpoint(folder)
+
+
+def test_a_layout_from_before_autogptq_is_left_to_another_loader(autogptq, llama, tmp_path):
+    def age(tensors):
+        tensors[f"{LAYER}.zeros"] = tensors.pop(f"{LAYER}.qzeros").float()
+
+    with pytest.raises(LoadstoneError, match=f"{LAYER}.zeros") as refusal:
+        autogptq.logits(edited(llama, tmp_path / "m", age))
+    assert refusal.value.code == "model_unsupported"
 
 
 def test_an_unknown_rope_scaling_is_named(autogptq, llama, tmp_path):
-    folder = edited(llama, tmp_path / "m", without())
+    folder = edited(llama, tmp_path / "m")
     edit_json(folder / "config.json", rope_parameters={"rope_type": "proportional"})
     with pytest.raises(LoadstoneError, match="proportional RoPE"):
         autogptq.logits(folder)
@@ -219,11 +245,13 @@ def test_the_kernels_go_only_where_their_wheel_works(hardware, python, lack):
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="the kernels are for Python 3.11")
 def test_pascal_gets_the_kernels_without_fp16():
     model, (first, *others) = described(LLAMA_13B, GPTQ), builds(machine("Tesla P40"))
+    in_8_bits = described(LLAMA_13B, GPTQ | {"bits": 8})
     assert first.torch.newest == "2.2.1"
     assert all(dict(build.variables) == {"BUILD_CUDA_EXT": "0"} for build in others)
     assert assess(model, machine("Tesla P40"), {}).defaults["fp16_kernels"] == "off"
     assert assess(model, machine("Tesla P100"), {}).defaults["fp16_kernels"] == "on"
     assert "slowly" in assess(model, machine("RTX 5090"), {}).reasons[0]
+    assert "slowly" in assess(in_8_bits, machine("Tesla P40"), {}).reasons[0]
     assert isinstance(assess(model, machine(), {"fp16_kernels": "on"}), Misfit)
 
 

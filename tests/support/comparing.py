@@ -48,7 +48,7 @@ def error_of(logits, expected):
     return np.abs(logits - expected).mean() / expected.std()
 
 
-def edited(source, target, change, name=None):
+def edited(source, target, change=lambda _: None, name=None):
     """A copy of a model, whose one file of weights `change` has altered in place."""
     shutil.copytree(source, target)
     (file,) = (f for f in target.iterdir() if f.suffix in (".safetensors", ".pt", ".bin"))

@@ -12,9 +12,9 @@ import transformers
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from loaders.engines.autogptq.layers import pack_layers
-from loaders.engines.checkpoint import Checkpoint
+from loaders.engines.mapped_checkpoint import MappedCheckpoint
+from loaders.engines.transformers.devices import device_map
 from loaders.engines.transformers.tokenizer import Tokenizer
-from loaders.engines.transformers.weights import device_map
 from loaders.engines.transformers_4 import Transformers4Engine, read_config
 from loaders.protocol import Load
 from loaders.runtime.engine import Report
@@ -23,8 +23,8 @@ from loaders.runtime.engine import Report
 def open_engine(request: Load, report: Report) -> Transformers4Engine:
     torch.set_num_threads(request.threads)
     folder, dtype = Path(request.path), getattr(torch, request.settings.get("dtype", "float32"))
-    config = read_config(folder, ROPE_INIT_FUNCTIONS)
-    tokenizer, checkpoint = Tokenizer(folder), Checkpoint(folder)
+    config = read_config(folder, ROPE_INIT_FUNCTIONS, request)
+    tokenizer, checkpoint = Tokenizer(folder), MappedCheckpoint(folder)
     places = device_map(config, request)
     with accelerate.init_empty_weights():
         model = transformers.AutoModelForCausalLM.from_config(

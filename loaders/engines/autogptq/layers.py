@@ -9,16 +9,18 @@ from auto_gptq.nn_modules.qlinear import qlinear_cuda, qlinear_cuda_old
 from auto_gptq.utils.modeling_utils import recurse_setattr
 from torch import Tensor
 
-from loaders.engines.checkpoint import Checkpoint
-from loaders.errors import LoadstoneError
+from loaders.engines.mapped_checkpoint import MappedCheckpoint
+from loaders.engines.transformers.checkpoint import unsupported
 from loaders.model_folder import damaged
 
 PARTS = ("qweight", "qzeros", "scales")
 BITS = (2, 3, 4, 8)
 
 
-def pack_layers(model: Any, checkpoint: Checkpoint, *, in_fp16: bool) -> None:
+def pack_layers(model: Any, checkpoint: MappedCheckpoint, *, in_fp16: bool) -> None:
     """Leaves the new layers empty. Gives the checkpoint the `g_idx` that old files go without."""
+    if earliest := checkpoint.stems(".zeros"):
+        raise unsupported(f"AutoGPTQ does not read a layout as old as that of {earliest[0]}.zeros.")
     has_indices = bool(checkpoint.stems(".g_idx"))
     for stem, plain in find_layers(model).items():
         if any(f"{stem}.{part}" in checkpoint.values for part in PARTS):
@@ -35,21 +37,22 @@ def pack_layers(model: Any, checkpoint: Checkpoint, *, in_fp16: bool) -> None:
                 layer = qlinear_cuda_old.QuantLinear(*sizes, use_cuda_fp16=in_fp16, **options)
             else:  # slower, but it looks up each row's group
                 layer = qlinear_cuda.QuantLinear(*sizes, **options)
+            if bits == 8:  # those kernels cut each zero point to four bits
+                layer.autogptq_cuda_available = False
             recurse_setattr(model, stem, layer.to("meta"))
 
 
-def _bits(checkpoint: Checkpoint, name: str, inputs: int) -> int:
+def _bits(checkpoint: MappedCheckpoint, name: str, inputs: int) -> int:
     packed = checkpoint.value(name)
     if packed.dtype != torch.int32:
-        message = f"AutoGPTQ reads only words of 32 bits, and {name} is {packed.dtype}."
-        raise LoadstoneError(message, "model_unsupported")
+        raise unsupported(f"AutoGPTQ reads only words of 32 bits, and {name} is {packed.dtype}.")
     for bits in BITS:
         if packed.shape[:1] == (inputs // 32 * bits,):
             return bits
     raise checkpoint.misshapen(name)
 
 
-def _groups(checkpoint: Checkpoint, stem: str, inputs: int, has_indices: bool) -> Tensor:
+def _groups(checkpoint: MappedCheckpoint, stem: str, inputs: int, has_indices: bool) -> Tensor:
     """Each row's group. Some old writers left it all zero, and older ones left it out."""
     if has_indices and (groups := checkpoint.tensor(f"{stem}.g_idx", [inputs]).int()).any():
         size = int(groups.unique(return_counts=True)[1].max())

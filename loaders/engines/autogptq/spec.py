@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from loaders.engines.autogptq.builds import NOT_ON_MACOS, builds, why_no_kernels
+from loaders.engines.transformers import rope
 from loaders.engines.transformers import spec as transformers
 from loaders.engines.unpacking import transformers_4_footprint
 from loaders.facts import ModelFacts
@@ -44,7 +45,8 @@ def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> 
         return NOT_ON_MACOS
     if hardware.gpus and (misfit := wrong_gpu(hardware, 6.0, amd=True)):
         return misfit
-    lack, slow = why_no_kernels(hardware), hardware.slow_fp16_gpu
+    lack = "weights of 2, 3 or 4 bits" if model.bits == 8 else why_no_kernels(hardware)
+    slow = hardware.slow_fp16_gpu
     dtype = chosen.get("dtype", "float16" if hardware.gpus else "float32")
     can_use_fp16 = dtype == "float16" and not lack
     if chosen.get("fp16_kernels") == "on" and not can_use_fp16:
@@ -69,7 +71,7 @@ def _wrong_model(model: ModelFacts, chosen: Mapping[str, Any]) -> Misfit | None:
     limit = model.trained_context
     if model.architecture in FIXED_POSITIONS and limit and chosen.get("ctx_size", 0) > limit:
         return Misfit(f"This model has only {limit} positions. Set the context to that or less.")
-    return None
+    return rope.wrong_scaling(model, chosen)
 
 
 SPEC = LoaderSpec(
@@ -83,6 +85,10 @@ SPEC = LoaderSpec(
         smoke_test=SMOKE_TEST,
         gpu_test=GPU_TEST,
     ),
-    settings={"dtype": transformers.SPEC.settings["dtype"], "fp16_kernels": FP16_KERNELS},
+    settings={
+        "dtype": transformers.SPEC.settings["dtype"],
+        "fp16_kernels": FP16_KERNELS,
+        **rope.SETTINGS,
+    },
     aliases=("auto-gptq",),
 )

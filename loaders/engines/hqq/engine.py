@@ -10,13 +10,14 @@ import accelerate
 import torch
 import transformers
 
-from loaders.engines.checkpoint import Checkpoint, Places, place_of
 from loaders.engines.hqq.layers import read_layer
 from loaders.engines.hqq.layout import match_layout
+from loaders.engines.mapped_checkpoint import MappedCheckpoint, Places
+from loaders.engines.transformers import rope
+from loaders.engines.transformers.devices import device_map, device_of
 from loaders.engines.transformers.engine import TransformersEngine
 from loaders.engines.transformers.tokenizer import Tokenizer
-from loaders.engines.transformers.weights import _read_config as read_config
-from loaders.engines.transformers.weights import device_map
+from loaders.engines.transformers.weights import _check_context, _read_config
 from loaders.protocol import Load
 from loaders.runtime.engine import Report
 
@@ -24,22 +25,23 @@ from loaders.runtime.engine import Report
 def open_engine(request: Load, report: Report) -> TransformersEngine:
     torch.set_num_threads(request.threads)
     folder, dtype = Path(request.path), getattr(torch, request.settings.get("dtype", "float32"))
-    config, tokenizer = read_config(folder), Tokenizer(folder)
-    vars(config).pop("quantization_config", None)
+    config, tokenizer = _read_config(folder), Tokenizer(folder)
+    _check_context(config.get_text_config(), request.ctx_size)
+    rope.scale(config.get_text_config(), request.ctx_size, request.settings)
     places = device_map(config, request)
     with accelerate.init_empty_weights():
         model = transformers.AutoModelForCausalLM.from_config(
             config, dtype=dtype, trust_remote_code=False
         )
-    _load(model, Checkpoint(folder), places, report)
+    _load(model, MappedCheckpoint(folder), places, report)
     accelerate.dispatch_model(model, places, skip_keys=model._skip_keys_device_placement)
     return TransformersEngine(model.eval(), tokenizer, request)
 
 
-def _load(model: Any, checkpoint: Checkpoint, places: Places, report: Report) -> None:
+def _load(model: Any, checkpoint: MappedCheckpoint, places: Places, report: Report) -> None:
     layers, dtype = {}, model.dtype
     for stem, plain in match_layout(model, checkpoint).items():
-        layer = read_layer(checkpoint, stem, plain, dtype, place_of(stem, places))
+        layer = read_layer(checkpoint, stem, plain, dtype, device_of(stem, places))
         if isinstance(plain, torch.nn.Linear):
             layers[stem] = layer
         else:  # a router, which has since become more than a linear layer

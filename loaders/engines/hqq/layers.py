@@ -7,7 +7,7 @@ import torch
 from hqq.core.quantize import BaseQuantizeConfig, HQQLinear, Quantizer
 from hqq.core.utils import decode_safetensor_type
 
-from loaders.engines.checkpoint import Checkpoint
+from loaders.engines.mapped_checkpoint import MappedCheckpoint
 from loaders.model_folder import damaged
 
 # Never the two settings that name a type: HQQ decodes those by giving the file's text to `eval`.
@@ -16,7 +16,7 @@ STATISTICS = ("zero", "scale")  # in the order in which "zero_scale" stacks them
 
 
 def read_layer(
-    checkpoint: Checkpoint, stem: str, plain: Any, dtype: torch.dtype, device: str | int
+    checkpoint: MappedCheckpoint, stem: str, plain: Any, dtype: torch.dtype, device: torch.device
 ) -> Any:
     """`plain` is the unquantised layer that it stands for."""
     values, shape = checkpoint.values, plain.weight.shape
@@ -45,7 +45,7 @@ def read_layer(
     return layer
 
 
-def _setting(checkpoint: Checkpoint, name: str, kind: type) -> Any:
+def _setting(checkpoint: MappedCheckpoint, name: str, kind: type) -> Any:
     if name.endswith(".group_size") and checkpoint.values.get(name, 0) is None:
         return None  # a whole row or column
     value = checkpoint.value(name)
@@ -55,7 +55,9 @@ def _setting(checkpoint: Checkpoint, name: str, kind: type) -> Any:
         raise checkpoint.misshapen(name) from error
 
 
-def _codes(checkpoint: Checkpoint, name: str, packing: str, grid: tuple[int, int]) -> torch.Tensor:
+def _codes(
+    checkpoint: MappedCheckpoint, name: str, packing: str, grid: tuple[int, int]
+) -> torch.Tensor:
     """The grid's rows are cut into slabs, which share each word. The words may pose as floats."""
     word, codes = Quantizer.unpack_view_dtype[packing], checkpoint.value(name)
     slabs = 8 * word.itemsize // int(packing[0])
@@ -64,7 +66,7 @@ def _codes(checkpoint: Checkpoint, name: str, packing: str, grid: tuple[int, int
 
 
 def _statistic(
-    checkpoint: Checkpoint, stem: str, name: str, shape: tuple[int, int], dtype: torch.dtype
+    checkpoint: MappedCheckpoint, stem: str, name: str, shape: tuple[int, int], dtype: torch.dtype
 ) -> dict[str, Any]:
     """The settings that hold the zeros or the scales, which old files may quantise in turn."""
     is_quantised = bool(checkpoint.values.get(f"{stem}.quant_{name}"))

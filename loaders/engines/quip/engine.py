@@ -12,11 +12,11 @@ import accelerate
 import torch
 from torch.nn.modules.module import register_module_buffer_registration_hook
 
-from loaders.engines.checkpoint import Checkpoint
+from loaders.engines.mapped_checkpoint import MappedCheckpoint
+from loaders.engines.transformers.checkpoint import unsupported
+from loaders.engines.transformers.devices import device_map
 from loaders.engines.transformers.tokenizer import Tokenizer
-from loaders.engines.transformers.weights import device_map
 from loaders.engines.transformers_4 import Transformers4Engine, read_config
-from loaders.errors import LoadstoneError
 from loaders.protocol import Load
 from loaders.runtime.engine import Report
 
@@ -26,8 +26,8 @@ ROPE_TYPES = ("linear", "dynamic")
 def open_engine(request: Load, report: Report) -> Transformers4Engine:
     torch.set_num_threads(request.threads)
     folder = Path(request.path)
-    config = read_config(folder, ROPE_TYPES)
-    tokenizer, checkpoint = Tokenizer(folder), Checkpoint(folder)
+    config = read_config(folder, ROPE_TYPES, request)
+    tokenizer, checkpoint = Tokenizer(folder), MappedCheckpoint(folder)
     report("Starting QuIP#", None)  # importing it works out its codebooks
     _check_parameters(getattr(config, "quip_params", {}))
     places, model = device_map(config, request), empty_model(config)
@@ -61,5 +61,4 @@ def _check_parameters(parameters: dict[str, Any]) -> None:
         lack = "a lora_rank above 0"
     else:
         return
-    message = f"Your QuIP# does not support {lack}. Get a later copy of the model, or a GGUF one."
-    raise LoadstoneError(message, "model_unsupported")
+    raise unsupported(f"Your QuIP# does not support {lack}. Get a later copy of the model.")

@@ -6,6 +6,7 @@ Several loaders use it. Transformers is needed only for a folder that has no tok
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 import tokenizers
 
@@ -21,7 +22,7 @@ class Tokenizer:
         # tokenizer.json is what the model was trained with. AutoTokenizer rebuilds it from a
         # class and can lose steps: SmolLM2's splitting of digits, for one.
         description = read_json(folder / "tokenizer.json") or json.loads(_convert(folder))
-        self._backend = tokenizers.Tokenizer.from_str(json.dumps(description))
+        self._backend = tokenizers.Tokenizer.from_str(json.dumps(_readable(description)))
         self._backend.no_truncation()
         self._backend.no_padding()
         self.vocabulary = read_vocabulary(folder, description)
@@ -52,6 +53,15 @@ class Tokenizer:
         # Decoders drop the space at the start of a text, so decode it after another token.
         before = self._backend.decode(self._anchor)
         return str(self._backend.decode([*self._anchor, token])[len(before) :]).encode()
+
+
+def _readable(description: dict[str, Any]) -> dict[str, Any]:
+    """Before version 0.20, the library takes each merge as one text, not as a pair."""
+    model = description["model"]
+    if "merges" not in model or tuple(map(int, tokenizers.__version__.split(".")[:2])) >= (0, 20):
+        return description
+    merges = [merge if isinstance(merge, str) else " ".join(merge) for merge in model["merges"]]
+    return description | {"model": model | {"merges": merges}}
 
 
 def _byte_alphabet() -> dict[str, int]:

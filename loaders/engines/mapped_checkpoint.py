@@ -13,15 +13,17 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from loaders.engines.transformers.checkpoint import unsupported
+from loaders.engines.transformers.devices import device_of
 from loaders.errors import LoadstoneError
 from loaders.model_folder import damaged, weight_files
 from loaders.runtime.engine import Report
 
 Places = Mapping[str, str | int]  # a device for each module, as Accelerate takes them
-SAFE_WITH_PICKLES = "2.6"  # before it, a pickle could run code even if read weights-only
+SAFE_WITH_PICKLES = "2.10"  # before it, a pickle could run code even if read weights-only
 
 
-class Checkpoint:
+class MappedCheckpoint:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.values: dict[str, Any] = {}  # tensors still on disk, and a pickle's plain values
@@ -30,7 +32,7 @@ class Checkpoint:
             values = safetensors.torch.load_file(path) if is_safe else _read_pickle(path)
             if twice := values.keys() & self.values.keys():
                 problem = f"{folder} has {min(twice)} in two files, so it holds two models."
-                raise LoadstoneError(f"{problem} Move {path.name} away.", "model_unsupported")
+                raise unsupported(f"{problem} Move {path.name} away.")
             self.values |= values
 
     def stems(self, ending: str) -> list[str]:
@@ -61,7 +63,7 @@ class Checkpoint:
                 found = self.tensor(name, empty.shape)
                 if found.is_floating_point() != empty.is_floating_point():
                     raise damaged(self.folder, f"has the wrong type for {name}")
-                filled[name] = found.to(place_of(name, places), empty.dtype)
+                filled[name] = found.to(device_of(name, places), empty.dtype)
         filled |= {name: filled[source] for name, source in twins.items()}
         model.load_state_dict(filled, strict=False, assign=True)
 
@@ -79,22 +81,16 @@ class Checkpoint:
         return {output: embedding} if self.values[output].equal(self.values[embedding]) else {}
 
 
-def place_of(name: str, places: Places) -> str | int:
-    return next(
-        at for module, at in places.items() if f"{name}.".startswith(module and f"{module}.")
-    )
-
-
 def _read_pickle(path: Path) -> dict[str, Any]:
     advice = "Get a safetensors or GGUF version of the model."
     if torch.__version__ < SAFE_WITH_PICKLES:
         problem = f"{path} is a pickle, which this loader's torch {torch.__version__}"
-        raise LoadstoneError(f"{problem} cannot read safely. {advice}", "model_unsupported")
+        raise unsupported(f"{problem} cannot read safely. {advice}")
     try:
         found = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except (pickle.UnpicklingError, EOFError) as error:
         problem = f"{path} is damaged or holds code, which is never run."
-        raise LoadstoneError(f"{problem} {advice}", "model_unsupported") from error
+        raise unsupported(f"{problem} {advice}") from error
     if not isinstance(found, dict):
         raise damaged(path, "holds no tensors by name")
     values = {}
