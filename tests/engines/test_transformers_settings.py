@@ -78,6 +78,17 @@ def test_an_adapter_reaches_mixtrals_experts(format, tmp_path):
     assert error_of(logits(folder, lora=str(lora)), merged(folder, additions)) < 0.004
 
 
+@pytest.mark.parametrize("format", ["plain", "bitsandbytes"])
+def test_an_adapter_that_lacks_one_expert_is_refused(format, tmp_path):
+    folder = base(tmp_path, format, "mixtral")
+    lora, _ = adapter(tmp_path, ("w1", "w2", "w3"))
+    path = lora / "adapter_model.safetensors"
+    tensors = safetensors.torch.load(path.read_bytes())
+    safetensors.torch.save_file({k: v for k, v in tensors.items() if "s.3.w2." not in k}, path)
+    with pytest.raises(LoadstoneError, match=r"experts\..*lora_A"):
+        logits(folder, lora=str(lora))
+
+
 @pytest.mark.parametrize(
     "options", [{"modules_to_save": ["lm_head"]}, {"use_dora": True}, {"use_rslora": True}], ids=str
 )

@@ -12,7 +12,7 @@ from loaders.engines.transformers.checkpoint import unread_tensors
 from loaders.engines.transformers.layers import PackedLinear, SeparateExperts
 from loaders.engines.transformers.survey import renamer
 from loaders.errors import LoadstoneError
-from loaders.model_folder import read_json
+from loaders.model_folder import read_json, read_tensor_table
 
 _FILES = ("adapter_model.safetensors", "adapter_model.bin")
 _NAME = re.compile(r"(?:base_model\.model\.)?(.*?)(\.lora_.*|\.base_layer\..*|\.\w+)")
@@ -60,6 +60,8 @@ def _read_tensors(folder: Path, model: Any) -> Mapping[str, torch.Tensor]:
     path = next((folder / name for name in _FILES if (folder / name).is_file()), None)
     if not path:
         raise _refusal(folder, f"has no {_FILES[0]}")
+    if path.suffix == ".safetensors":
+        read_tensor_table(path)  # says so if it is cut short
     rename, tensors = renamer(model), {}
     with ExitStack() as open_files:
         for name, tensor in unread_tensors(path, open_files).items():

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from loaders.engines.transformers.kernels import FAST
 from loaders.facts import DTYPE_BYTES, ModelFacts
 from loaders.memory import (
     BATCH_LIMIT,
@@ -19,6 +20,7 @@ EXPANDED_FORMATS = ("compressed-tensors", "fp8")  # they save disk, and no memor
 ROUNDED_BITS = {"8bit": 8, "4bit": 4.5}
 LIBRARY_MIB = {"gptq": 230, "awq": 230, "aqlm": 200, "bitsandbytes": 60}  # measured
 UNPACKING_BYTES = 10  # for each weight of the one matrix that is being unpacked
+SCRATCH_BYTES = 3  # likewise, with a fast kernel
 
 
 def footprint(model: ModelFacts, setup: Setup) -> Footprint:
@@ -50,7 +52,10 @@ def own_footprint(model: ModelFacts, setup: Setup) -> Footprint:
         format_, kept = "bitsandbytes", 8 * DTYPE_BYTES[setup.settings["dtype"]]
         weights = weights.scaled(layers=ROUNDED_BITS[width] / kept)
     if format_ in LIBRARY_MIB:
-        working += UNPACKING_BYTES * shape.width * shape.feed_forward
+        is_fused = setup.settings.get("kernel") in FAST
+        working += (
+            (SCRATCH_BYTES if is_fused else UNPACKING_BYTES) * shape.width * shape.feed_forward
+        )
     if setup.settings.get("flash_attention") == "off" and not setup.on_gpu:
         working += 2 * 4 * shape.heads * min(BATCH_LIMIT, setup.ctx_size) * setup.ctx_size
     # peft imports every one of them.

@@ -26,6 +26,7 @@ SETTINGS = {
     ),
 }
 NO_ROPE = "This architecture has no rotary positions to scale."
+_SCALED_ALREADY = "The model's config scales RoPE already. Leave compress_pos_emb unset."
 _NEUTRAL = {"compress_pos_emb": 1, "alpha_value": 1, "rope_freq_base": 0}
 
 
@@ -39,7 +40,7 @@ def wrong_scaling(model: ModelFacts, chosen: Mapping[str, Any]) -> Misfit | None
     if "alpha_value" in asked and "rope_freq_base" in asked:
         return Misfit("alpha_value and rope_freq_base both set the RoPE base. Set only one.")
     if "compress_pos_emb" in asked and model.has_rope_scaling:
-        return Misfit("The model's config scales RoPE already. Leave compress_pos_emb unset.")
+        return Misfit(_SCALED_ALREADY)
     return None
 
 
@@ -59,16 +60,16 @@ def scale(config: Any, ctx_size: int, settings: Mapping[str, Any]) -> None:
         if asked:
             raise LoadstoneError(NO_ROPE, "invalid_request")
         return
-    head = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    rotated = int(head * rope.get("partial_rotary_factor", 1))
-    alpha = asked.get("alpha_value", 1) * _settle(rope, ctx_size, config.max_position_embeddings)
+    trained = getattr(config, "max_position_embeddings", None) or ctx_size
+    alpha = asked.get("alpha_value", 1) * _settle(rope, ctx_size, trained)
     rope["rope_theta"] = asked.get("rope_freq_base", rope["rope_theta"])
     if alpha != 1:
+        head = config.to_dict().get("head_dim") or config.hidden_size // config.num_attention_heads
+        rotated = int(head * rope.get("partial_rotary_factor", 1))
         rope["rope_theta"] *= alpha ** (rotated / (rotated - 2))
     if factor := asked.get("compress_pos_emb"):
-        if rope["rope_type"] != "default":
-            message = "The model's config scales RoPE already. Leave compress_pos_emb unset."
-            raise LoadstoneError(message, "invalid_request")
+        if rope.get("rope_type", "default") != "default":
+            raise LoadstoneError(_SCALED_ALREADY, "invalid_request")
         rope |= {"rope_type": "linear", "factor": factor}
 
 
@@ -77,10 +78,11 @@ def _settle(rope: dict[str, Any], ctx_size: int, trained: int) -> float:
 
     Otherwise a cache would hold keys of mixed scales, and one chat's length would alter another.
     """
-    if rope["rope_type"] == "longrope":
+    kind = rope.get("rope_type")
+    if kind == "longrope":
         if ctx_size > rope.get("original_max_position_embeddings", trained):
             rope["short_factor"] = rope["long_factor"]
-    elif rope["rope_type"] == "dynamic" and ctx_size > trained and "alpha" not in rope:
+    elif kind == "dynamic" and ctx_size > trained and "alpha" not in rope:
         factor: float = rope.pop("factor")
         rope["rope_type"] = "default"
         return factor * ctx_size / trained - (factor - 1)

@@ -16,6 +16,12 @@ from loaders.torch_builds import GPU_TEST, torch_builds
 
 QUANTISED = ("gptq", "awq", "aqlm", "bitsandbytes", "compressed-tensors", "fp8")
 FIXED_POSITIONS = ("gpt2", "gpt_neo", "gpt_bigcode", "opt")  # a learned table, which just ends
+SMOKE_TEST = """
+import torch, transformers, loaders.engines.transformers.engine
+sizes = dict(vocab_size=8, hidden_size=32, intermediate_size=8, num_attention_heads=2)
+model = transformers.LlamaForCausalLM(transformers.LlamaConfig(num_hidden_layers=1, **sizes))
+assert model(torch.tensor([[1, 2]])).logits.isfinite().all()
+"""
 
 
 def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> Fit | Misfit:
@@ -134,7 +140,7 @@ SPEC = LoaderSpec(
         module="loaders.engines.transformers.engine",
         packages=("torch", "transformers"),
         builds=lambda hardware: torch_builds(hardware, size_mib=1200),
-        smoke_test="import accelerate, torch, transformers; torch.ones(2).sum()",
+        smoke_test=SMOKE_TEST,
         gpu_test=GPU_TEST,
         extra=Extra(
             ("gptqmodel", "pypcre", "defuser"),
