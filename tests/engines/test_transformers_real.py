@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.benchmarks.memory import estimate_and_peak
-from tests.support.product import SMALL, real_model, reply_from
+from tests.support.product import OFFLINE, SMALL, real_model, reply_from
 from tests.support.quantised import SENSIBLE_AQLM, cached
 
 pytestmark = pytest.mark.long
@@ -28,11 +28,12 @@ def model(request):
     return real_model(SMALL), {"loader": "transformers", "quantise": request.param}
 
 
-def test_it_knows_the_capital_of_france(model, tmp_path):
+def test_it_knows_the_capital_of_france_with_no_compiler_or_network(model, tmp_path):
     folder, settings = model
     flags = [f"--{name}={value}" for name, value in settings.items()]
     flags += ["--temperature=0", "--max-tokens=16"]
-    reply = reply_from(folder, "What is the capital of France?", *flags, data=tmp_path)
+    bare = OFFLINE | {"PATH": str(tmp_path)}
+    reply = reply_from(folder, "What is the capital of France?", *flags, data=tmp_path, env=bare)
     assert "Paris" in reply["text"]
 
 

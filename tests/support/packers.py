@@ -65,9 +65,11 @@ def aqlm(weight, codebooks=2, code_bits=8, group_size=8):
 
 
 def bitsandbytes(weight, bits=4, kind="nf4", nested=False):
-    import bitsandbytes as bnb
     import transformers
 
+    from loaders.engines.transformers.formats.bitsandbytes import library
+
+    bnb = library()
     outputs, inputs = weight.shape
     if bits == 8:
         layer = bnb.nn.Linear8bitLt(inputs, outputs, bias=False, has_fp16_weights=False)

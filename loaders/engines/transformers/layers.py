@@ -20,7 +20,7 @@ class PackedLinear(nn.Linear):
     def __init__(self, inputs: int, outputs: int, has_bias: bool, dtype: torch.dtype) -> None:
         super().__init__(inputs, outputs, has_bias, "meta", dtype)
         del self.weight
-        self.weight = torch.empty(0, dtype=dtype)  # type: ignore[assignment]  # tells type and place
+        self.weight = torch.empty(0, dtype=dtype)  # not a parameter: it tells the type and place
         self._is_hf_initialized = True
 
     def fill(self, product: Product, device: torch.device) -> None:

@@ -37,7 +37,7 @@ def apply_adapter(model: Any, folder: Path) -> None:
             **values | {"inference_mode": True, "init_lora_weights": True, "lora_dropout": 0.0}
         )
         peft.inject_adapter_in_model(config, model)
-        found = peft.set_peft_model_state_dict(model, tensors)
+        found: Any = peft.set_peft_model_state_dict(model, tensors)
     except KeyError as error:
         raise _refusal(folder, f"lacks the tensor {error.args[0]}") from error
     except (ValueError, TypeError, RuntimeError) as error:

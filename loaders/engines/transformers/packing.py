@@ -9,14 +9,15 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from transformers.quantizers import HfQuantizer, auto
+from transformers.quantizers import auto
+from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from loaders.engines.transformers.checkpoint import Checkpoint, Matrix, unsupported
 from loaders.engines.transformers.devices import device_of, return_freed_memory
 from loaders.engines.transformers.formats import aqlm, bitsandbytes, gptq
 from loaders.engines.transformers.layers import PackedLinear, Product, SeparateExperts
-from loaders.engines.transformers.survey import is_transposed, survey
+from loaders.engines.transformers.survey import Mixture, is_transposed, survey
 from loaders.protocol import Load
 from loaders.runtime.engine import Report
 
@@ -35,35 +36,35 @@ class Packing:
         self._matrices: dict[str, tuple[Matrix, Maker]] = {}
         self._mixtures: dict[str, tuple[str, ...]] = {}
         self._scaled: dict[str, Matrix] = {}
-        found, rounds = survey(skeleton, checkpoint), "quantise" in request.settings
+        self._rounds = "quantise" in request.settings
+        found, modules = survey(skeleton, checkpoint), dict(skeleton.named_modules())
         for path, matrix in found.linears.items():
-            module = skeleton.get_submodule(path)
-            is_kept = module is skeleton.get_output_embeddings() or path.endswith(_UNROUNDED)
-            rounding = _rounding(is_transposed(module)) if rounds and not is_kept else None
-            if maker := _maker(matrix) or rounding:
-                self._matrices[path] = matrix, maker
+            self._place_linear(path, matrix, skeleton)
         for path, mixture in found.mixtures.items():
-            if rounds or any(map(_maker, mixture.matrices.values())):
-                self._mixtures[path] = mixture.names
-                otherwise = _rounding(False) if rounds else _plain
-                self._matrices |= {
-                    k: (m, _maker(m) or otherwise) for k, m in mixture.matrices.items()
-                }
-            else:  # Transformers' own error would not name the tensor
-                for matrix in mixture.matrices.values():
-                    matrix.check("weight", (matrix.outputs, matrix.inputs))
-        stacked = {
-            name.rpartition(".")[0]
-            for name, values in skeleton.named_parameters()
-            if "experts" in name and values.ndim == 3
-        }
-        if rounds and stacked - self._mixtures.keys():
-            raise unsupported("Its experts are saved as one tensor, so cannot be quantised here.")
-        modules = dict(skeleton.named_modules())
+            self._place_mixture(path, mixture)
         for path, matrix in found.others.items():
             self._place_other(path, matrix, modules)
+        if self._rounds and _stacked_experts(skeleton) - self._mixtures.keys():
+            raise unsupported("Its experts are saved as one tensor, so cannot be quantised here.")
         for matrix, _ in self._matrices.values():
             matrix.withhold()
+
+    def _place_linear(self, path: str, matrix: Matrix, skeleton: Any) -> None:
+        module = skeleton.get_submodule(path)
+        is_kept = module is skeleton.get_output_embeddings() or path.endswith(_UNROUNDED)
+        if maker := _maker(matrix):
+            self._matrices[path] = matrix, maker
+        elif self._rounds and not is_kept:
+            self._matrices[path] = matrix, _rounded_transpose if is_transposed(module) else _rounded
+
+    def _place_mixture(self, path: str, mixture: Mixture) -> None:
+        if self._rounds or any(map(_maker, mixture.matrices.values())):
+            self._mixtures[path] = mixture.names
+            otherwise = _rounded if self._rounds else _plain
+            self._matrices |= {k: (m, _maker(m) or otherwise) for k, m in mixture.matrices.items()}
+        else:  # Transformers' own error would not name the tensor
+            for matrix in mixture.matrices.values():
+                matrix.check("weight", (matrix.outputs, matrix.inputs))
 
     def _place_other(self, path: str, matrix: Matrix, modules: Mapping[str, Any]) -> None:
         module, maker = modules.get(path), _maker(matrix)
@@ -71,6 +72,7 @@ class Packing:
         if is_activation and list(matrix.parts) == ["scales"]:
             self._scaled[path] = matrix
         elif maker and path.endswith(_ROUTERS) and hasattr(module, "weight"):
+            # A router is no plain layer, so its weight is unpacked: the product with an identity.
             outputs, inputs = modules[path].weight.shape
             on_cpu = replace(self._request, gpu_layers=(), settings={})
             sized = replace(matrix, inputs=inputs, outputs=outputs)
@@ -123,21 +125,25 @@ def _maker(matrix: Matrix) -> Maker | None:
     return None
 
 
-def _rounding(transposed: bool) -> Maker:
-    def make(matrix: Matrix, device: torch.device, request: Load) -> Product:
-        shape = (matrix.outputs, matrix.inputs)
-        weight = (
-            matrix.read("weight", shape[::-1]).T if transposed else matrix.read("weight", shape)
-        )
-        return bitsandbytes.rounded(weight, device, request.settings["quantise"])
+def _rounded(matrix: Matrix, device: torch.device, request: Load) -> Product:
+    weight = matrix.read("weight", (matrix.outputs, matrix.inputs))
+    return bitsandbytes.rounded(weight, device, request.settings["quantise"])
 
-    return make
+
+def _rounded_transpose(matrix: Matrix, device: torch.device, request: Load) -> Product:
+    weight = matrix.read("weight", (matrix.inputs, matrix.outputs))
+    return bitsandbytes.rounded(weight.T, device, request.settings["quantise"])
 
 
 def _plain(matrix: Matrix, device: torch.device, request: Load) -> Product:
     dtype = getattr(torch, request.settings.get("dtype", "float32"))
     weight = matrix.read("weight", (matrix.outputs, matrix.inputs)).to(device, dtype)
     return lambda rows: rows @ weight.T
+
+
+def _stacked_experts(model: Any) -> set[str]:
+    stacks = (name for name, values in model.named_parameters() if values.ndim == 3)
+    return {name.rpartition(".")[0] for name in stacks if "experts" in name}
 
 
 def _is_within_a_layer(path: str, modules: Mapping[str, Any]) -> bool:

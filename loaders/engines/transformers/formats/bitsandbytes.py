@@ -1,9 +1,11 @@
 """bitsandbytes' 4 and 8 bits, from a checkpoint or rounded as the model loads."""
 
 import functools
+import importlib
 import json
 import logging
 import math
+import sys
 from typing import Any
 
 import torch
@@ -16,9 +18,19 @@ from loaders.protocol import Load
 _OUTLIER = 6.0  # inputs beyond it skip the 8-bit product; the library's makers' own choice
 
 
-def product_4bit(matrix: Matrix, device: torch.device, _: Load) -> Product:
-    import bitsandbytes as bnb
+def library() -> Any:
+    """As it is imported, it would fetch a kernel from the hub if it saw the package for that."""
+    packages: dict[str, Any] = sys.modules
+    fetcher, packages["kernels"] = packages.get("kernels"), None
+    try:
+        return importlib.import_module("bitsandbytes")
+    finally:
+        del packages["kernels"]
+        packages.update({"kernels": fetcher} if fetcher else {})
 
+
+def product_4bit(matrix: Matrix, device: torch.device, _: Load) -> Product:
+    bnb = library()
     settings, count = matrix.checkpoint.settings, matrix.inputs * matrix.outputs
     usual = f"weight.quant_state.bitsandbytes__{settings.get('bnb_4bit_quant_type', 'nf4')}"
     header = next((part for part in matrix.parts if ".quant_state." in part), usual)
@@ -47,8 +59,7 @@ def product_8bit(matrix: Matrix, device: torch.device, _: Load) -> Product:
 
 
 def rounded(weight: Tensor, device: torch.device, width: str) -> Product:
-    import bitsandbytes as bnb
-
+    bnb = library()
     weight = weight.contiguous().to(device)
     if width == "4bit":
         unrounded = bnb.nn.Params4bit(weight, compress_statistics=False, quant_type="nf4")
@@ -58,8 +69,7 @@ def rounded(weight: Tensor, device: torch.device, width: str) -> Product:
 
 
 def _layer_4bit(weight: Any) -> Product:
-    import bitsandbytes as bnb
-
+    bnb = library()
     outputs, inputs = weight.quant_state.shape
     layer = bnb.nn.Linear4bit(inputs, outputs, bias=False, device="meta")
     layer.weight, layer.compute_type_is_set = weight, True  # so it computes in its input's type
@@ -70,11 +80,10 @@ def _layer_4bit(weight: Any) -> Product:
 
 
 def _layer_8bit(codes: Tensor, scales: Tensor) -> Product:
-    import bitsandbytes as bnb
-
     if codes.device.type != "cuda":
         # The library would round the inputs too, by a rule that looks at the whole batch.
         return functools.partial(_unpacked_product, codes, scales)
+    bnb = library()
     logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # it warns of bfloat16 on every call
     state = bnb.MatmulLtState()
     state.CB, state.SCB, state.threshold = codes, scales.float(), _OUTLIER

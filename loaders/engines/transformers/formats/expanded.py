@@ -99,7 +99,7 @@ def _fp8(matrix: Matrix, part: str, scale: str) -> Expanding:
 
 
 def _compressed(matrix: Matrix) -> Expanding:
-    from compressed_tensors.compressors import BaseCompressor
+    from compressed_tensors.compressors import BaseCompressor  # type: ignore[import-untyped]
 
     scheme = _scheme(matrix)
     compressor = BaseCompressor.get_value_from_registry(scheme.format)
@@ -136,8 +136,8 @@ def _compressed(matrix: Matrix) -> Expanding:
 
 def _scheme(matrix: Matrix) -> Any:
     """That of the group which names the matrix, or else of the one for every Linear."""
-    from compressed_tensors.quantization import QuantizationScheme
-    from compressed_tensors.utils.match import match_name
+    from compressed_tensors.quantization import QuantizationScheme  # type: ignore[import-untyped]
+    from compressed_tensors.utils.match import match_name  # type: ignore[import-untyped]
 
     settings = matrix.checkpoint.settings
     groups = [group for group in settings["config_groups"].values() if group.get("weights")]
@@ -153,8 +153,8 @@ def _scheme(matrix: Matrix) -> Any:
 @functools.cache
 def _stored_shapes(scheme_json: str, shape: tuple[int, int]) -> dict[str, tuple[int, ...]]:
     """What the library would itself save for a matrix of this shape."""
-    from compressed_tensors import quantization
-    from compressed_tensors.compressors.base import compress_module
+    from compressed_tensors import quantization  # type: ignore[import-untyped]
+    from compressed_tensors.compressors.base import compress_module  # type: ignore[import-untyped]
 
     scheme = quantization.QuantizationScheme.model_validate_json(scheme_json)
     layer = torch.nn.Linear(shape[1], shape[0], bias=False, device="meta")

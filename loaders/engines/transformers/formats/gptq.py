@@ -1,25 +1,21 @@
-"""GPTQ and AWQ, on GPTQModel's kernels. A matrix's own tensors tell its width and its groups."""
+"""GPTQ and AWQ, on GPTQModel's kernels."""
 
 import functools
 import importlib
-import itertools
-import math
 import os
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from loaders.engines.transformers import kernels
 from loaders.engines.transformers.checkpoint import Matrix, unsupported
+from loaders.engines.transformers.formats.gptq_layout import Layout, Parts, is_centred, read_matrix
 from loaders.engines.transformers.layers import Product
 from loaders.errors import LoadstoneError
 from loaders.protocol import Load
 
-Parts = dict[str, Tensor]
 CLASSES = {
     "marlin": "marlin.MarlinLinear",
     "marlin for AWQ": "marlin_awq.AwqMarlinLinear",
@@ -27,39 +23,11 @@ CLASSES = {
     "torch": "torch.TorchLinear",
     "torch in 4 bits": "torch_aten_kernel.TorchAtenLinear",
 }
-_GROUP_SIZES = (-1, 128, 64, 32, 16, 256, 512, 1024)
 _CPU_GROUP_SIZES = (128, 64, 32)  # what torch's 4-bit CPU kernel takes
 
 
-@dataclass(frozen=True)
-class Layout:
-    inputs: int
-    outputs: int
-    is_awq: bool
-    bits: int
-    group_size: int  # -1 is a whole row
-
-    @property
-    def shapes(self) -> dict[str, tuple[int, int]]:
-        groups = math.ceil(self.inputs / self.group_size) if self.group_size > 0 else 1
-        down, across = (math.ceil(n * self.bits / 32) for n in (self.inputs, self.outputs))
-        return {
-            "qweight": (self.inputs, across) if self.is_awq else (down, self.outputs),
-            "qzeros": (groups, across),
-            "scales": (groups, self.outputs),
-        }
-
-    def groups_in_order(self) -> Tensor:
-        size = self.group_size if self.group_size > 0 else self.inputs
-        return torch.arange(self.inputs, dtype=torch.int32) // size
-
-
 def product(matrix: Matrix, device: torch.device, request: Load) -> Product:
-    settings = matrix.checkpoint.settings
-    if settings.get("rotation") or settings.get("pack_dtype", "int32") != "int32":
-        raise unsupported("Its config sets a rotation or a pack_dtype. Get a plain GPTQ version.")
-    layout = _layout(matrix)
-    parts = _read(matrix, layout)
+    layout, parts = read_matrix(matrix)
     *preferred, last = kernels.to_try(request)
     dtype = getattr(torch, request.settings.get("dtype", "float32"))
     for kernel in preferred:
@@ -70,68 +38,11 @@ def product(matrix: Matrix, device: torch.device, request: Load) -> Product:
     return _started(last, layout, parts, device, dtype)
 
 
-def _layout(matrix: Matrix) -> Layout:
-    """The one that most of its tensors agree with, so that the odd one out is the one named."""
-    declared = matrix.checkpoint.settings.get("group_size")
-    sizes = (declared, *_GROUP_SIZES) if isinstance(declared, int) and declared else _GROUP_SIZES
-    widths = [(False, 4), (True, 4), (False, 8), (False, 3), (False, 2)]
-    layouts = (
-        Layout(matrix.inputs, matrix.outputs, is_awq, bits, size if size < matrix.inputs else -1)
-        for size, (is_awq, bits) in itertools.product(sizes, widths)
-    )
-    return max(layouts, key=lambda each: sum(matrix.shape(k) == v for k, v in each.shapes.items()))
-
-
-def _read(matrix: Matrix, layout: Layout) -> Parts:
-    """AWQ as it is, and GPTQ as v2: true zero points, and each input's group."""
-    if "zeros" in matrix.parts:
-        return _read_earliest(matrix, layout)
-    parts = {part: matrix.read(part, shape) for part, shape in layout.shapes.items()}
-    if layout.is_awq:
-        return parts
-    settings, in_order = matrix.checkpoint.settings, layout.groups_in_order()
-    is_needed = settings.get("desc_act") and layout.group_size > 0
-    groups = matrix.read("g_idx", in_order.shape) if is_needed or "g_idx" in matrix.parts else None
-    groups = groups.int() if groups is not None and (is_needed or groups.any()) else in_order
-    if not torch.equal(groups.sort().values, in_order):
-        raise matrix.wrong("g_idx", "values")
-    is_v2 = settings.get("checkpoint_format", settings.get("format")) == "gptq_v2"
-    if not is_v2 and not _is_centred(parts["qzeros"], layout):
-        from gptqmodel.utils.model import convert_gptq_v1_to_v2_format_module
-
-        layer = _blank("torch", layout, False, False, None)
-        layer.qzeros = parts["qzeros"] = parts["qzeros"].clone()
-        convert_gptq_v1_to_v2_format_module(layer, layout.bits, torch.int32)
-    return parts | {"g_idx": groups}
-
-
-def _read_earliest(matrix: Matrix, layout: Layout) -> Parts:
-    """GPTQ-for-LLaMa's first files have no groups, and floats for zero points, already scaled."""
-    scales, zeros = (matrix.read(part, (layout.outputs, 1)).T for part in ("scales", "zeros"))
-    return {
-        "qweight": matrix.read("qweight", layout.shapes["qweight"]),
-        "qzeros": _packed_row((zeros.float() / scales).round().int().numpy()[0], layout.bits),
-        "scales": scales.contiguous(),
-        "g_idx": layout.groups_in_order(),
-    }
-
-
-def _packed_row(codes: Any, bits: int) -> Tensor:
-    stream = np.packbits((codes[:, None] >> np.arange(bits)) & 1, bitorder="little")
-    return torch.from_numpy(np.pad(stream, (0, -len(stream) % 4)).view(np.int32))[None]
-
-
-def _is_centred(zeros: Tensor, layout: Layout) -> bool:
-    """True of a symmetric v2 matrix, and never of a v1."""
-    middle = np.full(layout.outputs, 2 ** (layout.bits - 1))
-    return bool((zeros == _packed_row(middle, layout.bits)).all())
-
-
 def _started(
     kernel: str, layout: Layout, parts: Parts, device: torch.device, dtype: torch.dtype
 ) -> Product:
     name, layout, parts = _arranged(kernel, layout, parts, device)
-    is_symmetric = not layout.is_awq and _is_centred(parts["qzeros"], layout)
+    is_symmetric = not layout.is_awq and is_centred(parts["qzeros"], layout)
     is_shuffled = not layout.is_awq and not torch.equal(parts["g_idx"], layout.groups_in_order())
     if kernel == "marlin":
         parts = parts | {"scales": parts["scales"].to(dtype)}
