@@ -66,6 +66,7 @@ class Build:
     compile: Compile | None = None
     torch: Torch | None = None
     variables: tuple[tuple[str, str], ...] = ()  # for pip, and the packages that it builds
+    is_fallback: bool = field(default=False, repr=False)  # it may not suit this machine's GPU
 
 
 @dataclass(frozen=True)

@@ -30,10 +30,12 @@ def torch_builds(
 ) -> list[Build]:
     """The flavour for the GPUs, and then PyPI's, in case the makers' index is out of reach."""
     default = DEFAULT if hardware.os == "linux" else replace(DEFAULT, size_mib=CPU.size_mib)
-    return [
-        Build(f"torch {torch.flavour}", size_mib, torch=torch, variables=variables)
-        for torch in filter(None, (_flavour(hardware), default))
-    ]
+    flavour = _flavour(hardware)
+    usual = Build("torch default", size_mib, torch=default, variables=variables)
+    if flavour is None:
+        return [usual]
+    best = replace(usual, name=f"torch {flavour.flavour}", torch=flavour)
+    return [best, replace(usual, is_fallback=True)]
 
 
 def _flavour(hardware: Hardware) -> Torch | None:

@@ -20,7 +20,7 @@ def locked(path: Path, while_waiting: Callable[[], None]) -> Iterator[None]:
     with closing(sqlite3.connect(path, timeout=0)) as database:
         while True:
             try:
-                database.execute("BEGIN IMMEDIATE")
+                database.execute("BEGIN EXCLUSIVE")
                 break
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
@@ -28,3 +28,13 @@ def locked(path: Path, while_waiting: Callable[[], None]) -> Iterator[None]:
                 while_waiting()
                 time.sleep(0.2)
         yield
+
+
+def share(path: Path) -> Callable[[], None]:
+    """Keeps `locked` from being had, until the result is called. Many may share at once."""
+    try:
+        database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        database.executescript("BEGIN; SELECT * FROM sqlite_master")
+    except sqlite3.OperationalError:  # in a read-only folder, which needs no guarding
+        return lambda: None
+    return database.close

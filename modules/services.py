@@ -113,12 +113,6 @@ class Services:
             if download.path == path:
                 self.downloads.cancel(download.address)
 
-    def remove_loader(self, name: str, *, keep_current: bool = False) -> None:
-        shelf, loaded = self.installations.shelf(name), self.manager.status.loaded
-        if loaded and loaded.plan.loader.id == shelf.spec.id:
-            raise LoadstoneError(f"{loaded.model.name} runs on it. Unload that first.", "busy")
-        shelf.remove(keep_current=keep_current)
-
     def load_path(self, path: Path) -> None:
         self.load(self.library.at(path))
 

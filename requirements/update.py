@@ -1,7 +1,10 @@
 """Rewrites the pins from pyproject.toml and the .in files. Needs uv.
 
-Name some, such as `hqq`, to rewrite only those. Other arguments are passed to uv.
-Existing pins are kept where they still fit. `--upgrade-package=NAME` moves one.
+Name some, such as `hqq`, to rewrite only those; the four in TOGETHER count as one. Other
+arguments are passed to uv.
+
+Existing pins are kept where they still fit. `--upgrade-package=NAME` moves one; it
+needs the equals sign.
 """
 
 import re

@@ -32,7 +32,7 @@ LINTERS = (
 )
 
 
-def set_up_product_environments():
+def set_up_product_environments(every_loader):
     """The tests import the very packages that the app and the usual workers run on."""
     from modules.planning.probe import probe_hardware  # needs the development environment
 
@@ -40,10 +40,10 @@ def set_up_product_environments():
     with TerminalProgress() as progress:
         borrowed = [own_recipe("app").install(progress)]
         for shelf in (Shelf(spec, hardware, cache_folder()) for spec in specs):
-            if shelf.recipes and (shelf.is_outdated or not shelf.current):
-                shelf.upgrade(progress)
             if shelf.engine.installs_itself:
-                borrowed.append(shelf.current)
+                borrowed.append(shelf.provide(progress))
+            elif shelf.recipes and every_loader:
+                shelf.provide(progress)
     torches = {environment.record.torch for environment in borrowed} - {""}
     borrowed += [Environment(cache_folder() / "environments" / name) for name in torches]
     links = Path(sysconfig.get_path("purelib"), "loadstone.pth")
@@ -52,7 +52,7 @@ def set_up_product_environments():
 
 def main(arguments):
     enter("dev", __file__)
-    set_up_product_environments()
+    set_up_product_environments(every_loader="--lint" not in arguments)
     os.chdir(ROOT)
     if "--lint" in arguments:
         tools = Path(sys.executable).parent

@@ -53,7 +53,7 @@ def describe(spec: LoaderSpec, installations: Installations) -> dict[str, Any]:
         "versions": record.versions if record else {},
         "environment": _folder(current),
         "previous_environment": _folder(shelf.previous if shelf else None),
-        "can_upgrade": bool(shelf and shelf.is_outdated),
+        "can_upgrade": bool(shelf and (shelf.is_outdated or shelf.may_improve)),
         "install_mib": shelf.size // 2**20 if shelf else 0,
     }
 
@@ -86,7 +86,8 @@ def _act(arguments: argparse.Namespace, shelf: Shelf, progress: TerminalProgress
         shelf.adopt(arguments.folder, _interpreter(arguments.python), progress)
     else:
         is_install = arguments.action == "install"
-        if shelf.size and not (before and (is_install or not shelf.is_outdated)):
+        is_done = is_install and before
+        if shelf.size and not is_done:
             progress.say(f"Installing {name} takes about {format_size(shelf.size)} of disk.")
         try:
             passed_over = shelf.install(progress) if is_install else shelf.upgrade(progress)

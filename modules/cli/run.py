@@ -50,8 +50,8 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
         else:
             _stream(loaded, Generate(messages, sampling, template))
     finally:
-        services.manager.unload()
         services.installations.installs.close()
+        services.manager.unload()
 
 
 def _stream(loaded: Loaded, request: Generate) -> None:

@@ -42,9 +42,9 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
         try:
             _serve(listener, arguments, options, services)
         finally:
+            services.installations.installs.close()
             conversations.close()
             manager.unload()
-            services.installations.installs.close()
             services.database.close()
 
 

@@ -30,8 +30,15 @@ def check_can_compile(recipe: Compile, folder: Path) -> None:
         if not shutil.which(tool):
             raise LoadstoneError(f"Compiling for the GPU needs {tool}.", "install_failed")
     if (failure := folder / "failure.txt").is_file():
-        message = f"{failure.read_text(encoding='utf-8')} Delete {folder} to try again."
+        message = (
+            f"{failure.read_text(encoding='utf-8')} Installing the loader by name tries again."
+        )
         raise LoadstoneError(message, "install_failed")
+
+
+def forget_failure(folder: Path) -> None:
+    if (folder / "failure.txt").exists():
+        shutil.rmtree(folder)  # CMake would remember the compiler that failed
 
 
 def compile_wheel(recipe: Compile, pin: str, folder: Path, runner: Runner) -> Path:

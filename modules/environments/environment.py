@@ -4,19 +4,24 @@ import dataclasses
 import hashlib
 import json
 import os
+import platform
 import shutil
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from modules.paths import ROOT
 
+PLATFORM = f"{sys.platform} {platform.machine()}"
+
 
 @dataclass(frozen=True)
 class Record:
     build: str
     time: float
-    interpreter: str = ""  # the Python that it was made from
+    platform: str = PLATFORM
+    is_fallback: bool = False
     cpu_features: list[str] = field(default_factory=list)  # that its compiled code may use
     versions: dict[str, str] = field(default_factory=dict)
     torch: str = ""  # the name of the environment that lends it
@@ -38,7 +43,8 @@ class Environment:
         except (OSError, ValueError, TypeError, AttributeError):
             return None
         has_torch = not record.torch or Environment(self.folder.with_name(record.torch)).record
-        return record if has_torch and Path(record.python or self._own_python).exists() else None
+        parts = (record.python or self._own_python, record.source or self.folder)
+        return record if has_torch and all(map(os.path.exists, parts)) else None
 
     @property
     def python(self) -> Path:
@@ -55,16 +61,26 @@ class Environment:
         return Path(f"{self.folder}.log")
 
     @property
+    def lock(self) -> Path:
+        """Held to install or remove it, and shared by the workers that run in it."""
+        return Path(f"{self.folder}.lock")
+
+    @property
+    def is_started(self) -> bool:
+        return (self.folder / "started").exists()
+
+    @property
     def _own_python(self) -> Path:
         return self.folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
     def command(self, code: str, record: Record | None = None) -> list[str]:
         """Runs `code` with `loaders` on the path. -I keeps the app's packages off it."""
         record = record or self.record
-        paths = [str(ROOT), *([record.source] if record and record.source else [])]
-        python = record.python if record and record.python else str(self._own_python)
         start = "import sys; sys.path[:0] = sys.argv[1:]; del sys.argv[1:]\n"
-        return [python, "-I", "-X", "utf8", "-c", start + code, *paths]
+        options = ["-I", "-X", "utf8", "-c", start + code, str(ROOT)]
+        if record and record.source:  # -B writes no bytecode into the user's folder
+            return [record.python, "-B", *options, record.source]
+        return [str(self._own_python), *options]
 
     def variables(self, python: Path | None = None) -> dict[str, str]:
         """Kernels that compile on first use find their tools, and go when the environment goes."""

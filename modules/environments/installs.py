@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Progress
@@ -35,15 +36,15 @@ class Installs:
         install = self._latest.get(loader)
         return install if install and not install.ended.is_set() else None
 
-    def start(self, loader: str, *, upgrade: bool = False) -> Install:
-        """Or returns the one that is running."""
+    def start(self, loader: str, action: str = "") -> Install:
+        """Or returns the one that is running. An `action`, install or upgrade, is the user's."""
         shelf = self._shelves[loader]
         with self._lock:
             if running := self.running(loader):
                 return running
             stage = f"Installing {loader}, about {format_size(shelf.size)}"
             self._latest[loader] = install = Install(Progress(stage), is_cancelled=self._is_closed)
-        work = shelf.upgrade if upgrade else shelf.install
+        work = shelf.upgrade if action == "upgrade" else partial(shelf.install, asked=bool(action))
         threading.Thread(target=_run, args=(install, work), daemon=True).start()
         return install
 

@@ -18,6 +18,7 @@ from modules.progress import Report
 
 PULSE_SECONDS = 0.25  # a silent step still reports, and so can be cancelled
 FETCHING_SHARE = 0.6  # of an install's bar; pip says nothing while it unpacks
+_STOPPED = (-1, -2, -9, -15, 0xC000013A)  # signals, and Ctrl+C on Windows
 _COMPILED = re.compile(r"\s*\[(\d+)/(\d+)\]")
 _FETCHED = re.compile(r"(?:Collecting|Processing|Ignoring|Requirement already satisfied:) ")
 _DOWNLOAD = re.compile(r"\s*Downloading (?:\S*/)?([\w.]+)\S* \((.*)\)")
@@ -70,13 +71,18 @@ class Runner:
                 _stop(child)
                 raise
         if child.returncode:
-            causes = [line.strip() for line in lines if _CAUSE.search(line) or "Error: " in line]
-            cause = causes[0][:300].rstrip(".") if causes else f"exit status {child.returncode}"
-            # A signal from outside says nothing about whether the step can work.
-            code = "install_interrupted" if -child.returncode in (1, 2, 9, 15) else "install_failed"
-            message = f"{stage} failed: {cause} (the log is {self.environment.log})."
-            raise LoadstoneError(message, code)
+            raise self._failure(stage, child.returncode, lines)
         return "".join(lines)
+
+    def _failure(self, stage: str, status: int, lines: list[str]) -> LoadstoneError:
+        causes = [line.strip() for line in lines if _CAUSE.search(line) or "Error: " in line]
+        cause = causes[0][:300].rstrip(".") if causes else f"exit status {status}"
+        if "from versions: none" in cause and any("Retrying (" in line for line in lines):
+            cause = "the package index cannot be reached, so check the network"
+        # Being stopped from outside says nothing about whether the step can work.
+        was_stopped = status in _STOPPED or "Operation cancelled by user" in "".join(lines[-30:])
+        message = f"{stage} failed: {cause} (the log is {self.environment.log})."
+        return LoadstoneError(message, "install_interrupted" if was_stopped else "install_failed")
 
     def _start(self, command: Sequence[str | Path]) -> "subprocess.Popen[str]":
         variables = {
@@ -99,13 +105,16 @@ class Runner:
 
 def check_reachable(index: str) -> None:
     """pip would spend minutes retrying an index that is not there."""
-    import urllib.request  # slow to import, and needed only while installing
+    import ssl  # these are slow to import, and needed only while installing
+    import urllib.request
 
     try:
         urllib.request.urlopen(f"{index}/", timeout=5).close()
     except OSError as error:
-        message = f"The prebuilt packages at {index} cannot be reached."
-        raise LoadstoneError(message, "install_failed") from error
+        cause = getattr(error, "reason", error)
+        if not isinstance(cause, ssl.SSLCertVerificationError):  # pip has its own certificates
+            message = f"The prebuilt packages at {index} cannot be reached ({cause})."
+            raise LoadstoneError(message, "install_failed") from error
 
 
 def _lines(child: "subprocess.Popen[str]") -> Iterator[str]:

@@ -15,13 +15,14 @@ from functools import cached_property
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
+from loaders.memory import MIB
 from loaders.protocol import Progress
 from loaders.registry import Build, Compile, Extra
-from modules.environments.compiler import check_can_compile, compile_wheel
+from modules.environments.compiler import check_can_compile, compile_wheel, forget_failure
 from modules.environments.environment import Environment, Record, digest
 from modules.environments.pip import Runner, check_reachable
 from modules.locks import locked
-from modules.progress import Report
+from modules.progress import Report, format_size
 
 INTERPRETER = f"{sys.version_info[0]}.{sys.version_info[1]} {os.path.realpath(sys.base_prefix)}"
 _VERSIONS = """
@@ -46,14 +47,15 @@ class Recipe:
     packages: tuple[str, ...] = ()  # whose versions are recorded
     extra: Extra | None = None
     cpu_features: tuple[str, ...] = ()
-    insists: bool = False  # on the extra packages: a second try, beside one that lacks them
+    insists: bool = False  # on the extra packages
+    is_second: bool = False  # built beside one of the same recipe that lacks them
     # Torch alone pins its own GPU libraries. Its other needs are held to these.
     constraints: tuple[str, ...] | None = None
 
     @cached_property
     def environment(self) -> Environment:
         key = digest(self.pins, INTERPRETER, self.build, self._compiled_for)
-        key = digest(key) if self.insists else key
+        key = digest(key) if self.is_second else key
         return Environment(self.cache / "environments" / f"{self.name}-{key}")
 
     @cached_property
@@ -64,6 +66,7 @@ class Recipe:
         pin = min(pinned, f"torch=={torch.newest}", key=_release) if torch.newest else pinned
         build = Build(torch.flavour, torch.size_mib, torch.index)
         held = self.pins if pin == pinned else ()
+        pin += f"+{torch.flavour}" if torch.index else ""  # or PyPI's could pass for it
         return Recipe("torch", (pin,), self.cache, build, "import torch", constraints=held)
 
     @property
@@ -78,12 +81,16 @@ class Recipe:
         if self.build.compile:
             check_can_compile(self.build.compile, self._wheel_folder(self.build.compile))
 
+    def forget_failure(self) -> None:
+        if self.build.compile:
+            forget_failure(self._wheel_folder(self.build.compile))
+
     def install(self, report: Report) -> Environment:
         """What a failure leaves is deleted. What an interruption leaves is resumed."""
         environment = self.environment
         waiting = Progress(f"Waiting for another Loadstone to set up {self.name}")
         if not environment.record:
-            with locked(Path(f"{environment.folder}.lock"), lambda: report(waiting)):
+            with locked(environment.lock, lambda: report(waiting)):
                 try:
                     if not environment.record:
                         environment.finish(self._fill(Runner(environment, report, self.build)))
@@ -95,7 +102,10 @@ class Recipe:
 
     def _fill(self, runner: Runner) -> Record:
         build, stage = self.build, f"Setting up {self.name}"
+        if build.size_mib:
+            stage += f" ({build.name}, about {format_size(build.size_mib * MIB)})"
         self.check_possible()
+        self._check_space()
         options = []
         if build.index:
             check_reachable(build.index)
@@ -112,15 +122,27 @@ class Recipe:
             pin = self._pin_of(recipe.package)
             wheel = compile_wheel(recipe, pin, self._wheel_folder(recipe), runner)
             runner.pip(stage, "install", "--no-index", "--no-deps", wheel)
+        lacks = self._add_extra(runner)
         return Record(
             build.name,
-            lacks=self._add_extra(runner),
             versions=smoke_test(runner, self.name, self.smoke_test, self.packages),
             time=time.time(),
-            interpreter=INTERPRETER,
+            is_fallback=build.is_fallback,
             cpu_features=list(self._compiled_for),
             torch=lender.folder.name if lender else "",
+            lacks=lacks,
         )
+
+    def _check_space(self) -> None:
+        """Not when resuming, since much of it is there already."""
+        recipes = filter(None, (self, self.torch))
+        needed = sum(each.build.size_mib for each in recipes if not each.environment.is_started)
+        if needed * MIB > (free := shutil.disk_usage(self.cache).free):
+            raise LoadstoneError(
+                f"Its {self.build.name} build needs about {format_size(needed * MIB)}, and "
+                f"{self.cache} has {format_size(free)} free.",
+                "install_failed",
+            )
 
     def _borrow_torch(self, stage: str, runner: Runner) -> Environment | None:
         """The lock keeps a torch from being removed as unused before it is linked."""
@@ -151,7 +173,7 @@ class Recipe:
 
     def _create_or_resume(self, stage: str, runner: Runner) -> None:
         environment = self.environment
-        if (environment.folder / "started").exists() and environment.python.exists():
+        if environment.is_started and environment.python.exists():
             # pip writes INSTALLER last, and would take a package cut short before that for whole.
             for package in list(environment.packages.glob("*.dist-info")):
                 if not (package / "INSTALLER").exists():

@@ -6,24 +6,24 @@ in use. So new pins change nothing until `upgrade`, and an older commit finds it
 
 import json
 import re
-import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
 from loaders.hardware import Hardware
+from loaders.memory import MIB
 from loaders.protocol import Progress
 from loaders.registry import Build, LoaderSpec, Misfit
-from modules.environments.environment import Environment, Record, digest, write_json
+from modules.environments.environment import PLATFORM, Environment, Record, digest, write_json
 from modules.environments.pip import Runner
-from modules.environments.recipe import INTERPRETER, Recipe, read_pins, smoke_test
+from modules.environments.recipe import Recipe, read_pins, smoke_test
 from modules.locks import locked, refuse_to_wait
 from modules.paths import ROOT
-from modules.progress import Report, format_size
+from modules.progress import Report
 
 _REMOVED = "removed"
 _NEEDS_PYTHON = "import sys; assert sys.version_info >= (3, 10), 'it needs Python 3.10 or later'"
@@ -57,12 +57,17 @@ class Shelf:
         features = set(self._hardware.cpu_features)
         found = [
             (environment, record)
-            for environment in self._on_disk(self.spec.id)
+            for environment in self.on_disk
             if (record := environment.record)
-            and (record.python or record.interpreter == INTERPRETER)
+            and record.platform == PLATFORM
             and features.issuperset(record.cpu_features)
         ]
         return dict(sorted(found, key=lambda pair: pair[1].time))
+
+    @property
+    def on_disk(self) -> list[Environment]:
+        """Unfinished ones too, and those whose Python has gone."""
+        return self._named(re.escape(self.spec.id))
 
     @property
     def current(self) -> Environment | None:
@@ -80,6 +85,12 @@ class Shelf:
     @property
     def is_outdated(self) -> bool:
         return bool(self.recipes) and self.current not in (None, *self._pinned)
+
+    @property
+    def may_improve(self) -> bool:
+        """It had to make do, with a build or without its extra packages."""
+        record = self.current and self.current.record
+        return bool(self.recipes and record and (record.is_fallback or record.lacks))
 
     @property
     def is_due(self) -> bool:
@@ -102,9 +113,10 @@ class Shelf:
     @property
     def size(self) -> int:
         """About how many bytes an install, or an upgrade, would add."""
-        if not self.recipes or any(environment.record for environment in self._pinned):
-            return 0
-        return self._preferred()[0].size_mib * 2**20
+        if not self.current:
+            return self._preferred()[0].size_mib * MIB if self.recipes else 0
+        is_needed = self.is_outdated or self.may_improve
+        return self._upgrades()[0].size_mib * MIB if is_needed else 0
 
     def log_tail(self, size: int) -> str:
         """The end of the log that was written last, which may be its torch's."""
@@ -118,19 +130,28 @@ class Shelf:
                 return file.read().decode(errors="replace")
         return ""
 
-    def install(self, report: Report) -> list[str]:
+    def install(self, report: Report, *, asked: bool = True) -> list[str]:
         """Does nothing if it has an environment. Returns why any better build was not taken."""
-        if self.current:
-            return []
         with self._turn(report):
-            return [] if self.current else self._switch_to_first(self._preferred(), report)
+            if self.current:
+                return []
+            environment, passed_over = self._build_first(self._preferred(), report, asked)
+            self._choose(environment)
+            return passed_over
 
     def upgrade(self, report: Report) -> list[str]:
         """To the best build of this version's pins that works. The old one stays."""
         with self._turn(report):
-            # A better torch is worth fetching only for a GPU.
-            recipes = self.recipes if self._hardware.gpus else self._preferred()
-            return self._switch_to_first(recipes, report)
+            before = self.current
+            environment, passed_over = self._build_first(self._upgrades(), report, asked=True)
+            self._choose(environment, replacing=before)
+            return passed_over
+
+    def provide(self, report: Report) -> Environment:
+        """One from this version's pins. What the user has chosen stands."""
+        with self._turn(report):
+            ready = next((each for each in self._pinned if each.record), None)
+            return ready or self._build_first(self._preferred(), report, asked=True)[0]
 
     def adopt(self, source: Path, python: Path, report: Report) -> None:
         """Uses the user's own installation, which is never changed."""
@@ -157,19 +178,28 @@ class Shelf:
 
     def remove(self, *, keep_current: bool = False) -> None:
         """Also what an interrupted install left, and any torch that no loader then uses."""
-        with self._turn():
-            kept = self.current if keep_current else None
-            for environment in self._on_disk(self.spec.id):
-                if environment != kept:
-                    environment.delete()
-                    environment.log.unlink(missing_ok=True)
+        name = self.spec.id
+        with self._turn(), ExitStack() as locks:
+            if keep_current and not self.current:
+                raise LoadstoneError(f"{name} has no environment in use to keep.")
+            doomed = [each for each in self.on_disk if not keep_current or each != self.current]
+            try:
+                for environment in doomed:
+                    locks.enter_context(locked(environment.lock, refuse_to_wait))
+            except LoadstoneError as error:
+                raise LoadstoneError(f"A model runs on {name}. Unload that first.") from error
+            for environment in doomed:
+                environment.delete()
+                environment.log.unlink(missing_ok=True)
             if not keep_current:
                 write_json(self._choices_file, {"last": _REMOVED})
             self._remove_unused_torch()
+        if left := [each.folder for each in doomed if each.folder.exists()]:
+            raise LoadstoneError(f"Some files in {left[0]} could not be deleted.")
 
     @cached_property
     def _pinned(self) -> list[Environment]:
-        variants = (replace(r, insists=insists) for r in self.recipes for insists in (True, False))
+        variants = (replace(r, is_second=second) for r in self.recipes for second in (True, False))
         return [recipe.environment for recipe in variants]
 
     def _first_installed(self, names: list[str | None]) -> Environment | None:
@@ -181,40 +211,54 @@ class Shelf:
         """A torch that another loader has brought is shared, rather than fetch a second."""
         return sorted(self.recipes, key=lambda r: not (r.torch and r.torch.environment.record))
 
-    def _switch_to_first(self, recipes: list[Recipe], report: Report) -> list[str]:
+    def _upgrades(self) -> list[Recipe]:
+        """None of them gives up the GPU, or the extra packages, that the current one has."""
+        current = self.current
+        if not (record := current and current.record):
+            return self._preferred()
+        recipes = []
+        for recipe in self.recipes:
+            recipe, first = replace(recipe, insists=not record.lacks), recipe.environment
+            second = replace(recipe, insists=True, is_second=True)
+            will_not_do = (
+                first.record and first.record.lacks and (first == current or recipe.insists)
+            )
+            if record.is_fallback or not recipe.build.is_fallback or first == current:
+                recipes.append(second if will_not_do or second.environment.record else recipe)
+        return recipes
+
+    def _build_first(
+        self, recipes: list[Recipe], report: Report, asked: bool
+    ) -> tuple[Environment, list[str]]:
         problems = [self._builds.reason] if isinstance(self._builds, Misfit) else []
-        before = self.current
+        had_its_torch = False
         for recipe in recipes:
-            if (record := recipe.environment.record) and record.lacks:
-                recipe = replace(recipe, insists=True)
+            if recipe.build.is_fallback and had_its_torch and not recipe.environment.record:
+                break  # torch was not the trouble, so gigabytes of another would not help
             try:
-                self._check_space(recipe)
+                if asked:
+                    recipe.forget_failure()
                 environment = recipe.install(report)
             except LoadstoneError as error:
                 if error.code != "install_failed":
                     raise
                 problems.append(str(error))
+                had_its_torch = bool(recipe.torch and recipe.torch.environment.record)
+                self._remove_unused_torch()
             else:
-                self._choose(environment, replacing=before)
-                return list(dict.fromkeys(problems))
+                return environment, list(dict.fromkeys(problems))
         raise LoadstoneError(" ".join(dict.fromkeys(problems)), "install_failed")
-
-    def _check_space(self, recipe: Recipe) -> None:
-        needed, free = recipe.size_mib * 2**20, shutil.disk_usage(self._folder).free
-        if needed > free:
-            sizes = f"about {format_size(needed)}, and {self._folder} has {format_size(free)} free"
-            raise LoadstoneError(f"Its {recipe.build.name} build needs {sizes}.", "install_failed")
 
     def _remove_unused_torch(self) -> None:
         """By the links, since an install in progress has no record yet."""
         with suppress(LoadstoneError), locked(self._folder / "torch.lock", refuse_to_wait):
-            links = (each.packages / "torch.pth" for each in self._on_disk(r"[\w.]+"))
+            links = (each.packages / "torch.pth" for each in self._named(r"[\w.]+"))
             used = "".join(link.read_text("utf-8") for link in links if link.exists())
-            for torch in self._on_disk("torch"):
+            for torch in self._named("torch"):
                 if torch.folder.name not in used:
                     torch.delete()
 
-    def _on_disk(self, name: str) -> list[Environment]:
+    def _named(self, name: str) -> list[Environment]:
         folders = self._folder.iterdir() if self._folder.is_dir() else ()
         return [Environment(f) for f in folders if re.fullmatch(rf"{name}-[0-9a-f]{{12}}", f.name)]
 

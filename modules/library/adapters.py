@@ -20,3 +20,9 @@ def adapter_at(text: str) -> Path:
     else:
         cause = "is neither a .gguf file nor a folder with an adapter_config.json"
     raise LoadstoneError(f"The LoRA adapter {path} {cause}.", "invalid_request")
+
+
+def stamps(adapter: Path) -> list[tuple[int, int]]:
+    """They change when it is trained again."""
+    files = sorted(adapter.glob("adapter_*")) if adapter.is_dir() else [adapter]
+    return [(file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists()]

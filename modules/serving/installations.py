@@ -60,7 +60,8 @@ class Installations:
             return Installation(f"It is not installed. {obstacle}")
         if (latest := self.installs.latest(loader)) and latest.problem:
             again = f"`loadstone loaders install {loader}` or the Loaders tab tries again."
-            return Installation(f"It could not be installed. {latest.problem} {again}")
+            problem = f"It could not be installed. {latest.problem} {again}"
+            return Installation(problem, is_offered=not shelf.is_due)
         size = format_size(shelf.size)
         if shelf.is_due or self.installs.running(loader):
             return Installation(note=f"It is installed first, which takes about {size} of disk.")

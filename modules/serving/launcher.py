@@ -94,21 +94,25 @@ class Launcher:
                 raise LoadstoneError(FAULTS[verdict])
             except (LoadstoneError, OSError) as error:
                 launch.check()
-                code = getattr(error, "code", None)
-                if code == "model_damaged":
-                    raise  # no other plan would do better
-                if code == "out_of_memory":
-                    on_cpu = [p for p in plans if plan.placement.gpus and not p.placement.gpus]
-                    plans = (
-                        [*smaller, *on_cpu] if (smaller := self._smaller(advice, plan)) else plans
-                    )
-                elif code == "worker_crashed" and launch.worker and launch.worker.faulted:
-                    self.advisor.verdicts.set(model, plan, "crashed")
-                launch.failures[plan.summary] = str(error)
+                plans = self._after_failure(error, plan, plans, advice, launch)
         if not near_random:
             raise refusal(model, launch.failures | self._missing(advice), "load_failed")
         worker = self._open(model, near_random[0], launch, report, on_crash)
         return loaded(near_random[0], worker, NEAR_RANDOM)
+
+    def _after_failure(
+        self, error: Exception, plan: Plan, others: list[Plan], advice: Advice, launch: Launch
+    ) -> list[Plan]:
+        """Returns the plans that are left to try."""
+        code = getattr(error, "code", None)
+        if code == "model_damaged":
+            raise error  # no other plan would do better
+        launch.failures[plan.summary] = str(error)
+        if code == "worker_crashed" and launch.worker and launch.worker.faulted:
+            self.advisor.verdicts.set(advice.model, plan, "crashed")
+        if code == "out_of_memory" and (smaller := self._smaller(advice, plan)):
+            return [*smaller, *(p for p in others if plan.placement.gpus and not p.placement.gpus)]
+        return others
 
     def _after_install(
         self, plan: Plan, advice: Advice, given: Options, launch: Launch, report: Report
@@ -130,9 +134,9 @@ class Launcher:
     def _without_waiting(self, plans: list[Plan], launch: Launch) -> list[Plan]:
         """While the best loader is being installed, one that gives the same weights stands in."""
         installations, best = self.advisor.installations, plans[0]
-        is_ready = (p for p in plans if installations.shelves[p.loader.id].current)
-        ready = [plan for plan in is_ready if plan.repack != "approximate"]
-        if ready and best not in ready and installations.installs.running(best.loader.id):
+        installed = [p for p in plans if installations.shelves[p.loader.id].current]
+        ready = [plan for plan in installed if plan.repack != "approximate"]
+        if ready and best not in installed and installations.installs.running(best.loader.id):
             launch.failures[best.summary] = STILL_INSTALLING
             return ready
         return plans

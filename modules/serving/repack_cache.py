@@ -79,7 +79,8 @@ class RepackCache:
                     write(Repack(str(source), str(partial), kind == "exact", quantise), report)
                     partial.replace(target)
                 finally:
-                    partial.unlink(missing_ok=True)
+                    with suppress(OSError):  # Windows has it open until the worker has gone
+                        partial.unlink(missing_ok=True)
             note = {"model": model.name, "source": str(source), "kind": kind}
             with suppress(OSError):  # a full disk does not stop a copy from being used
                 write_json(target.with_suffix(".json"), note)
@@ -88,7 +89,15 @@ class RepackCache:
     def remove(self, source: Path) -> None:
         self._delete(f"{digest(str(source))}-*")
 
-    def discard(self, path: Path, held: str = "") -> bool:
+    def delete(self, paths: list[Path]) -> None:
+        if kept := [path for path in paths if not self._discard(path)]:
+            raise LoadstoneError(f"{kept[0]} is in use. Unload its model first.", "busy")
+
+    def clear(self) -> None:
+        self._make_room(0)  # for what a killed repack left
+        self.delete(list(self.folder.glob("*.gguf")))
+
+    def _discard(self, path: Path, held: str = "") -> bool:
         """Unless it is being written, or Windows has it open. `held` is a lock that we have."""
         stem = path.name.partition("-")[0]
         with suppress(LoadstoneError, PermissionError):
@@ -100,17 +109,13 @@ class RepackCache:
             return True
         return False
 
-    def clear(self) -> None:
-        for path in (*self.folder.glob("*.partial"), *self.folder.glob("*.gguf")):
-            self.discard(path)
-
     def _make_room(self, needed: float, held: str = "") -> None:
         for abandoned in self.folder.glob("*.partial"):
-            self.discard(abandoned, held)
+            self._discard(abandoned, held)
         copies = sorted(self.copies(), key=lambda copy: (not copy.is_orphaned, copy.last_used))
         excess = needed + sum(copy.size for copy in copies) - self.budget
         for copy in copies:
-            if excess > 0 and self.discard(copy.path, held):
+            if excess > 0 and self._discard(copy.path, held):
                 excess -= copy.size
 
     def _delete(self, pattern: str) -> None:

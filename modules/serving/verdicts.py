@@ -6,8 +6,10 @@ A change to any of the three is checked afresh.
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from modules.environments.shelf import Shelf
+from modules.library.adapters import stamps
 from modules.library.inspection import Model, fingerprint
 from modules.planning.plan import Plan
 from modules.serving.repack_cache import CONVERTER_VERSION
@@ -44,7 +46,9 @@ class Verdicts:
         current = self.shelves[plan.loader.id].current
         environment = current and current.folder.name
         how = plan.repack and CONVERTER_VERSION, plan.cache_type, plan.settings, plan.where
-        return hashlib.sha256(ascii((fingerprint(model), environment, how)).encode()).hexdigest()
+        adapter = stamps(Path(plan.settings["lora"])) if "lora" in plan.settings else None
+        key = fingerprint(model), adapter, environment, how
+        return hashlib.sha256(ascii(key).encode()).hexdigest()
 
 
 def _size(plan: Plan) -> list[int]:

@@ -16,6 +16,7 @@ import psutil
 from loaders import protocol
 from loaders.protocol import Capabilities, Failure, Final
 from modules.environments.environment import Environment
+from modules.locks import share
 from modules.progress import Report
 from modules.serving.backend import Events
 
@@ -37,6 +38,7 @@ class WorkerBackend:
         on_crash: Callable[["WorkerBackend", str], None],
     ) -> None:
         self._on_crash = on_crash
+        self._release_environment = share(environment.lock)
         self._process = subprocess.Popen(
             environment.command(_START),
             stdin=subprocess.PIPE,
@@ -154,6 +156,7 @@ class WorkerBackend:
             for events in self._pending.values():
                 events.put(self._ending)
             self._pending.clear()
+            self._release_environment()
 
 
 def _describe_crash(status: int, tail: list[str]) -> str:

@@ -50,14 +50,14 @@ class LoadersTab:
         with errors_shown():
             shelf = services.installations.shelf(event.subject)
             if event.action in ("install", "upgrade"):
-                installs.start(shelf.spec.id, upgrade=event.action == "upgrade")
+                installs.start(shelf.spec.id, event.action)
             elif event.action == "cancel":
                 installs.cancel(shelf.spec.id)
             elif event.action == "rollback":
                 shelf.roll_back()
                 gr.Info("The next load uses the earlier environment.", title="Rolled back")
             elif event.action in ("remove", "remove-old"):
-                services.remove_loader(shelf.spec.id, keep_current=event.action == "remove-old")
+                shelf.remove(keep_current=event.action == "remove-old")
         return self.refresh()
 
     def _act_on_repacks(self, event: gr.EventData) -> Any:
@@ -69,7 +69,7 @@ class LoadersTab:
                 cache.clear()
             for copy in cache.copies():
                 if event.action == "delete" and copy.path.name == event.subject:
-                    cache.discard(copy.path)
+                    cache.delete([copy.path])
             return self._draw_repacks()
         return gr.skip()
 

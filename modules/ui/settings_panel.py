@@ -70,7 +70,7 @@ class SettingsPanel:
             return self._draw(model, {}, fresh=True)
         if action == "install":
             installations = self._services.installations
-            installations.installs.start(installations.shelf(subject).spec.id)
+            installations.installs.start(installations.shelf(subject).spec.id, action)
         if action == "set":
             name, _, value = subject.partition("=")
             form[name] = value

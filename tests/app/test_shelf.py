@@ -10,6 +10,7 @@ from loaders.errors import LoadstoneError
 from loaders.registry import Build, Compile, Extra, Torch
 from modules.environments.installs import Installs
 from modules.environments.shelf import Shelf
+from modules.locks import share
 from tests.support.models import machine
 from tests.support.product import wait_until
 from tests.support.wheels import sample_spec, version_in, write_wheel
@@ -138,6 +139,10 @@ def test_loaders_share_a_torch_until_the_last_is_removed(pinned, tmp_path):
     assert first.current.record.torch == second.current.record.torch
     assert not (second.current.packages / "torch.py").exists()
 
+    release = share(first.current.lock)
+    with pytest.raises(LoadstoneError, match="A model runs on first"):
+        first.remove()
+    release()
     first.remove()
     assert (first.current, first.is_due) == (None, False)
     assert version_in(second.current, "torch") == "2.13.0"
@@ -157,8 +162,44 @@ def test_extra_packages_may_be_missing_and_an_upgrade_adds_them(pinned, tmp_path
     assert "It needs a compiler." in without.record.lacks
     write_wheel(tmp_path, "kernels", "1")
     shelf.upgrade(quietly)
-    assert (version_in(shelf.current, "kernels"), shelf.current.record.lacks) == ("1", "")
+    assert (version_in(shelf.current, "kernels"), shelf.may_improve) == ("1", False)
     assert (shelf.previous, shelf.is_outdated) == (without, False)
+    newer = pinned("sample==1", "kernels==2", extra=shelf.engine.extra)
+    with pytest.raises(LoadstoneError, match="It needs a compiler"):
+        newer.upgrade(quietly)
+    assert newer.current == shelf.current
+
+
+def test_an_upgrade_leaves_a_fallback_and_never_returns_to_one(pinned, hub, monkeypatch):
+    reachable = set()
+
+    def check(index):
+        if index not in reachable:
+            raise LoadstoneError("It cannot be reached.", "install_failed")
+
+    monkeypatch.setattr("modules.environments.recipe.check_reachable", check)
+    builds = (Build("gpu", 700, index=hub.url), Build("cpu", 10, is_fallback=True))
+    shelf = pinned("sample==1", builds=builds)
+    shelf.install(quietly)
+    assert (shelf.current.record.build, shelf.may_improve, shelf.size) == ("cpu", True, 700 * 2**20)
+    reachable.add(hub.url)
+    shelf.upgrade(quietly)
+    assert (shelf.current.record.build, shelf.may_improve, shelf.size) == ("gpu", False, 0)
+    reachable.clear()
+    with pytest.raises(LoadstoneError, match="cannot be reached"):
+        pinned("sample==2", builds=builds).upgrade(quietly)
+
+
+def test_a_failure_leaves_no_torch_and_fetches_no_second_one(pinned, tmp_path):
+    write_wheel(tmp_path, "torch", "2.13.0")
+    builds = [Build(name, torch=Torch(name, 1), is_fallback=name == "b") for name in "ab"]
+    shelf, stages = pinned("sample==9", "torch==2.13.0", builds=builds), set()
+    with pytest.raises(LoadstoneError, match="sample==9"):
+        shelf.install(lambda progress: stages.add(progress.stage))
+    assert [stage for stage in stages if "up torch" in stage] == [
+        "Setting up torch (a, about 1 MiB)"
+    ]
+    assert folders(shelf) == []
 
 
 def test_a_users_own_installation_is_checked_used_and_never_changed(pinned, tmp_path):
@@ -172,7 +213,7 @@ def test_a_users_own_installation_is_checked_used_and_never_changed(pinned, tmp_
     shelf.adopt(theirs, Path(sys.executable), quietly)
     assert version_in(shelf.current) == "theirs"
     shelf.remove()
-    assert (shelf.current, (theirs / "sample.py").exists()) == (None, True)
+    assert (shelf.current, list(theirs.iterdir())) == (None, [theirs / "sample.py"])
 
 
 def test_cancelling_a_silent_install_ends_all_that_it_started(pinned, tmp_path):
