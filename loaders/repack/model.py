@@ -97,6 +97,8 @@ class Model:
             if window < config.context:
                 writer.add_uint32(CONTEXT_LIMIT_KEY, window)
             return
+        if not any(sliding):  # llama.cpp would abort
+            raise refusal(f"a {self.architecture.name} with no sliding window")
         writer.add_context_length(config.context)
         writer.add_sliding_window(window)
         writer.add_sliding_window_pattern(sliding)

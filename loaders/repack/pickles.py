@@ -44,9 +44,7 @@ class _WeightsOnly(pickle.Unpickler):
             case "collections", "OrderedDict":
                 return collections.OrderedDict
             case "torch._utils", "_rebuild_tensor_v2":
-                return lambda storage, start, shape, strides, *_: _View(
-                    *storage, start, shape, strides
-                )
+                return lambda storage, *rest: _View._make((*storage, *rest[:3]))
             case "torch._utils", "_rebuild_parameter" | "_rebuild_parameter_with_state":
                 return lambda tensor, *_: tensor
             case "torch", "Size":

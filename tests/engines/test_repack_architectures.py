@@ -56,6 +56,7 @@ CASES = {
     "gemma2 with its own scale": GEMMA_2 | {"query_pre_attn_scalar": 150},
     "gemma3": GEMMA_3 | {"rope_scaling": {"rope_type": "linear", "factor": 8.0}},
     "gemma3 with a pattern": GEMMA_3 | {"sliding_window_pattern": 2, "rope_local_base_freq": 99.0},
+    "gemma3 with only windows": GEMMA_3 | {"num_hidden_layers": 2},
     "phi3": {"kind": "phi3"},
     "phi3 with partial rotation": {"kind": "phi3", "partial_rotary_factor": 0.75},
 }
@@ -195,6 +196,7 @@ def test_the_defaults_are_those_of_transformers(kind):
         ({"model_type": "qwen3", "attention_bias": True}, "attention_bias=True"),
         ({"model_type": "qwen3_moe"}, "norm_topk_prob=False"),
         ({"model_type": "qwen3_moe", "norm_topk_prob": True, "mlp_only_layers": [0]}, "mlp_only"),
+        ({"model_type": "gemma3_text", "sliding_window": None}, "no sliding window"),
         ({"model_type": "gemma2"}, "tie_word_embeddings=False"),
         ({"model_type": "gemma3_text", "use_bidirectional_attention": True}, "bidirectional"),
         ({"model_type": "gemma3_text", "attn_logit_softcapping": 50}, "attn_logit_softcapping"),

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
 from loaders.model_folder import damaged
 from loaders.repack.checkpoint import Checkpoint
@@ -30,12 +29,9 @@ class Exl2(Matrix):
         self._bits, starts = table.astype(int).reshape(-1, 2).T
         self._words = np.diff(starts, append=self._packed.shape[0])
         is_sound = starts[0] == 0 and np.isin(self._bits, WIDTHS).all() and self._words.min() > 0
-        if not is_sound or (32 * self._words % self._bits).any() or self._sizes.sum() != inputs:
+        self._sizes, rests = np.divmod(32 * self._words, np.maximum(self._bits, 1))
+        if not is_sound or rests.any() or self._sizes.sum() != inputs:
             raise checkpoint.misshapen(f"{module}.q_groups")
-
-    @property
-    def _sizes(self) -> NDArray[np.int64]:
-        return 32 * self._words // self._bits
 
     def values(self, step: int) -> Iterator[Floats]:
         places = self._places.read()

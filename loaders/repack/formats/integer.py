@@ -75,10 +75,10 @@ class Integer(Matrix):
         """The last group may be short, and then only the settings can tell the size."""
         settings = self._checkpoint.quantisation
         stated = settings.get("group_size") or settings.get("q_group_size")
-        for size in (stated, self.inputs / self._groups):
-            is_size = isinstance(size, int | float) and size > 0 and size % 1 == 0
-            if is_size and math.ceil(self.inputs / size) == self._groups:
-                return np.arange(self.inputs) // int(size)
+        even, rest = divmod(self.inputs, self._groups)
+        for size in (stated, None if rest else even):
+            if isinstance(size, int) and size > 0 and math.ceil(self.inputs / size) == self._groups:
+                return np.arange(self._groups).repeat(min(size, self.inputs))[: self.inputs]
         raise self._checkpoint.misshapen(f"{self.module}.scales")
 
 
