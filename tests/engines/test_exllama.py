@@ -54,7 +54,7 @@ MODELS = {
     **{f"{v}-{name}": (v, plain, model) for v in (V2, V3) for name, model in EITHER.items()},
     f"{V1}-rope-base": (V1, gptq, rope("default")),
     f"{V1}-act-order": (V1, gptq, {"packing": {"act_order": True, "sym": False}}),
-    f"{V2}-exl2": (V2, exl2, {}),
+    f"{V2}-exl2": (V2, exl2, EITHER["qwen2-yarn"] | {"kind": "llama"}),
     f"{V2}-gptq": (V2, gptq, {"kind": "qwen2", "packing": {"act_order": True, "sym": False}}),
     f"{V2}-gptq-v2": (V2, gptq, {"packing": {"v2": True}}),
     f"{V2}-mixtral": (V2, plain, {"kind": "mixtral", "num_local_experts": 4}),

@@ -54,6 +54,11 @@ def test_a_setting_that_cannot_be_honoured_is_a_misfit(card, kind, chosen, cause
     assert cause in V2.assess(model, machine(card), chosen).reason
 
 
+def test_v3_is_not_planned_for_a_width_that_it_would_pad():
+    model = described(LLAMA_8B | {"hidden_size": 576, "num_attention_heads": 9})
+    assert "multiple of 128, not 576" in V3.assess(model, machine("RTX 3090"), {}).reason
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="its nvcc is a shell script")
 def test_each_missing_tool_is_named(tmp_path, monkeypatch):
     def add_program(name, output=""):

@@ -28,6 +28,7 @@ def replace_attention(
     is_fused = is_fused and not cap  # torch's kernels cannot cap the scores
     if is_fused:  # no matrix of scores is made, so chunks need not shrink as the context grows
         config.max_attention_size = config.max_input_len * (config.max_seq_len + 8)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it would make a new plan for every length
     store = cache.store_kv_state
     cache.store_kv_state = lambda *_: None  # `attend` does it, and rounding twice would add noise
 

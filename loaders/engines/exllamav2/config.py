@@ -93,6 +93,7 @@ def _refuse_unread_keys(stated: ModelConfig) -> None:
         refuse_any({key: values.get(key) not in (None, only) for key, only in fixed.items()})
 
 
+@torch.inference_mode()
 def mend_rope(model: ExLlamaV2, stated: ModelConfig) -> None:
     """Changes the tables of sines and cosines that loading has made on each GPU."""
     gpus = range(len(model.device_context))

@@ -18,6 +18,7 @@ ARCHITECTURES = """
     qwen3_vl gemma2 gemma3 gemma3_text gemma4 phi3 cohere cohere2 glm4 glm4_moe gpt_oss deepseek_v3
     nemotron_h olmo3
 """.split()
+ANY_WIDTH = ("gpt_oss", "nemotron_h")  # for others it pads the MLP's output, and does not trim it
 OLDEST_GPU = 8.0
 
 
@@ -30,6 +31,8 @@ def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> 
         return Fit(90, ("EXL3 is its own format.",), cache_types=cache_types)
     if model.architecture not in ARCHITECTURES:
         return Misfit(f"It does not know the {model.architecture} architecture.")
+    if model.shape.width % 128 and model.architecture not in ANY_WIDTH:
+        return Misfit(f"It needs a width that is a multiple of 128, not {model.shape.width}.")
     return Fit(58, ("It runs unquantised weights in fp16.",), cache_types=cache_types)
 
 
@@ -40,7 +43,7 @@ SPEC = LoaderSpec(
     engine=EngineSpec(
         module="loaders.engines.exllamav3.engine",
         packages=("torch", "exllamav3", "triton", "triton-windows"),
-        builds=lambda hardware: gpu_builds(hardware, OLDEST_GPU, amd=False, size_mib=1500),
+        builds=lambda hardware: gpu_builds(hardware, OLDEST_GPU, amd=False, size_mib=1000),
         smoke_test="from loaders.engines.exllamav3.engine import smoke_test; smoke_test()",
         gpu_test=GPU_TEST,
     ),
