@@ -16,9 +16,15 @@ from loaders.protocol import Load
 from loaders.runtime.engine import EngineInfo, Logits, Run
 
 
+class Cursor(Protocol):
+    current_seq_len: int  # setting it cuts the cache back
+
+
 class CursorModel(Protocol):
     vocabulary_size: int
-    length: int  # of the cache; setting it cuts the cache back
+
+    @property
+    def cache(self) -> Cursor: ...
 
     def forward(self, ids: torch.Tensor, *, logits: bool, last_only: bool) -> torch.Tensor:
         """Appends [1, tokens] to the cache. The logits' rows may be padded past the vocabulary."""
@@ -43,8 +49,9 @@ class CursorEngine:
         return [self._run(run) for run in runs]
 
     def rewind(self, slot: int, length: int) -> int:
-        self._model.length = min(self._model.length, length)
-        return self._model.length
+        cache = self._model.cache
+        cache.current_seq_len = min(cache.current_seq_len, length)
+        return cache.current_seq_len
 
     def _run(self, run: Run) -> Logits:
         model, ids = self._model, torch.tensor([list(run.tokens)])

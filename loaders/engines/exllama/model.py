@@ -28,20 +28,12 @@ class Model:
         self._model = ExLlama(config)
         with safetensors.safe_open(checkpoint.places[EMBEDDING], "pt") as file:
             self._model.embed_tokens.weight.data[:1] = file.get_slice(EMBEDDING)[:1]
-        self._cache = ExLlamaCache(self._model)
+        self.cache = ExLlamaCache(self._model)
         self.vocabulary_size = int(config.vocab_size)
-
-    @property
-    def length(self) -> int:
-        return int(self._cache.current_seq_len)
-
-    @length.setter
-    def length(self, length: int) -> None:
-        self._cache.current_seq_len = length
 
     def forward(self, ids: torch.Tensor, *, logits: bool, last_only: bool) -> torch.Tensor:
         rows: torch.Tensor = self._model.forward(
-            ids, self._cache, last_id_only=last_only, preprocess_only=not logits
+            ids, self.cache, last_id_only=last_only, preprocess_only=not logits
         )
         return rows
 

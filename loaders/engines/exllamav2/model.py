@@ -34,36 +34,28 @@ class Model:
         self._model = model = _Placed(config, planned_gpus(request, config.num_hidden_layers))
         check_tensors(model, checkpoint, stated)
         config.max_dq_size = _largest_projection(model)
-        self._cache = _new_cache(model, request.cache_type)
+        self.cache = _new_cache(model, request.cache_type)
         is_fused = request.settings.get("flash_attention") == "on"
-        replace_attention(model, self._cache, stated, is_fused=is_fused)
+        replace_attention(model, self.cache, stated, is_fused=is_fused)
 
         def progress(done: int, total: int) -> None:
             report("Loading weights", done / total)
 
         if request.settings.get("autosplit") == "on":
             with autosplit_failures():
-                model.load_autosplit(self._cache, last_id_only=True, callback=progress)
+                model.load_autosplit(self.cache, last_id_only=True, callback=progress)
         else:
             model.load(callback=progress)
-            self._cache.update_cache_tensors()
+            self.cache.update_cache_tensors()
         mend_rope(model, stated)
         lora = request.settings.get("lora")
         self._adapters = [load_adapter(model, Path(lora), checkpoint)] if lora else None
         self.vocabulary_size = int(config.vocab_size)
 
-    @property
-    def length(self) -> int:
-        return int(self._cache.current_seq_len)
-
-    @length.setter
-    def length(self, length: int) -> None:
-        self._cache.current_seq_len = length
-
     def forward(self, ids: torch.Tensor, *, logits: bool, last_only: bool) -> torch.Tensor:
         rows: torch.Tensor = self._model.forward(
             ids,
-            self._cache,
+            self.cache,
             preprocess_only=not logits,
             last_id_only=last_only,
             loras=self._adapters,

@@ -16,7 +16,7 @@ from modules.environments.environment import digest
 from modules.locks import locked
 from modules.paths import ROOT, cache_folder
 
-KINDS = re.compile(r"\[(attr-defined|call-arg|union-attr|override)\]$")
+KINDS = re.compile(r"\[(attr-defined|call-arg|union-attr|override)\]$|to \"CursorEngine\"")
 EXTENSIONS = ("ext_c", "exllamav3_ext")
 V1_FILES = ("model.py", "cuda_ext.py")
 
