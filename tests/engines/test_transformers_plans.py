@@ -67,9 +67,7 @@ def test_the_default_kernel_is_the_fastest_that_works(
 def test_a_model_that_spills_to_the_cpu_loses_the_fast_kernels():
     plan = verdict(GPTQ, config=LLAMA_70B)
     assert (plan.settings["kernel"], plan.placement.uses_cpu) == ("torch", True)
-    assert "no Marlin or ExLlama kernel, since it cannot have layers on the CPU" in str(
-        plan.reasons
-    )
+    assert "no Marlin or ExLlama kernel, which cannot have layers on the CPU" in str(plan.reasons)
     assert "layers on the CPU" in verdict(GPTQ, config=LLAMA_70B, kernel="exllama")
     assert verdict(GPTQ, machine("RTX 3090", "RTX 3090"), LLAMA_70B).settings["kernel"] == "marlin"
 

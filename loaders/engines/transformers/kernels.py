@@ -16,7 +16,7 @@ from loaders.settings import Setting, listed
 
 FORMATS = ("gptq", "awq")
 GROUP_SIZES = (-1, 32, 64, 128)
-ON_CPU = "it cannot have layers on the CPU"
+ON_CPU = "cannot have layers on the CPU"
 
 
 @dataclass(frozen=True)
@@ -87,26 +87,28 @@ def to_try(request: Load) -> list[str]:
 def _obstacle(
     name: str, model: ModelFacts, hardware: Hardware, dtype: str, is_partial: bool
 ) -> str | None:
+    """Completes a sentence about the kernel."""
     kernel, scheme = FAST[name], model.quantisation
     assert scheme
     needed = 8.0 if (name, model.format) == ("marlin", "awq") else 7.5
     sides = (model.shape.width, model.shape.feed_forward)
-    tile = max(kernel.tile, scheme.group_size)
+    is_unpadded = name == "marlin" and model.has_act_order  # so it needs whole tiles, 64 by 128
+    tile = max(128 if is_unpadded else kernel.tile, scheme.group_size)
     if hardware.gpu_vendor != "nvidia":
-        return "it needs an NVIDIA GPU"
+        return "needs an NVIDIA GPU"
     if gpu := hardware.slow_fp16_gpu:
-        return f"it works in fp16, which is many times slower on the {gpu.name}"
+        return f"works in fp16, many times slower on the {gpu.name}"
     if gpu := hardware.nvidia_below(needed):
-        return f"it needs compute capability {needed}, and the {gpu.name} has {gpu.arch}"
+        return f"needs compute capability {needed}, and the {gpu.name} has {gpu.arch}"
     causes = {
         ON_CPU: is_partial,
-        f"it does not run on {hardware.os.capitalize()}": hardware.os not in kernel.systems,
-        f"it does not take {scheme.bits:g} bits": scheme.bits not in kernel.bits,
-        f"it does not take groups of {scheme.group_size}": scheme.group_size not in GROUP_SIZES,
-        f"the model's sizes are not multiples of {tile}": any(side % tile for side in sides),
-        f"it cannot compute in {dtype} here": dtype == "float32"
+        f"does not run on {hardware.os.capitalize()}": hardware.os not in kernel.systems,
+        f"does not take {scheme.bits:g} bits": scheme.bits not in kernel.bits,
+        f"does not take groups of {scheme.group_size}": scheme.group_size not in GROUP_SIZES,
+        f"needs sizes that are multiples of {tile}": any(side % tile for side in sides),
+        f"cannot compute in {dtype} here": dtype == "float32"
         or (dtype == "bfloat16" and hardware.nvidia_below(8.0)),
-        "it takes only GPTQ that is known to be symmetric": name == "marlin"
+        "takes only GPTQ that is known to be symmetric": name == "marlin"
         and model.format == "gptq"
         and not scheme.symmetric,
     }
@@ -117,10 +119,10 @@ def _passed_over(causes: Mapping[str, str]) -> list[str]:
     """A sentence for each cause, which kernels often share."""
     return [
         f"It uses no {listed([FAST[k].title for k in causes if causes[k] == cause], 'or')} kernel, "
-        f"since {cause}."
+        f"which {cause}."
         for cause in dict.fromkeys(causes.values())
     ]
 
 
 def _refusal(kernel: str, cause: str) -> str:
-    return f"The {FAST[kernel].title} kernel will not do: {cause}. Leave kernel unset."
+    return f"The {FAST[kernel].title} kernel {cause}. Leave kernel unset."
