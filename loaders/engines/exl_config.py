@@ -58,7 +58,8 @@ class ModelConfig:
         if asked_for(request.settings) or rope["rope_type"] == "dynamic":
             rope.setdefault("rope_theta", 1e6 if self.kind == "gemma3_text" else 1e4)
             values = {"max_position_embeddings": 2048} | text | {"rope_parameters": rope}
-            scale(SimpleNamespace(**values), request.ctx_size, request.settings)
+            as_transformers = SimpleNamespace(**values, to_dict=values.copy)
+            scale(as_transformers, request.ctx_size, request.settings)
         if rope["rope_type"] == "dynamic" and "alpha" not in rope:
             rope["rope_type"] = "default"  # the context is too short for it to set in
         text |= {key: rope.pop(key) for key in BESIDE_ROPE if key in rope}
