@@ -1,6 +1,7 @@
 """llama.cpp through its low-level calls: one context, with a sequence for each slot."""
 
 import ctypes
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -147,7 +148,8 @@ class LlamaEngine:
         adapter = llama.llama_adapter_lora_init(model, path.encode())
         if not adapter:
             failure = self._log.failure(f"apply the LoRA adapter {path}")
-            raise LoadstoneError(f"{failure}. Use one that was made for this model.", failure.code)
+            cause = re.sub(r"llama_adapter\w+: failed to apply lora adapter: ", "", str(failure))
+            raise LoadstoneError(f"{cause}. Use one that was made for this model.", failure.code)
         if llama.llama_adapter_get_alora_n_invocation_tokens(adapter):
             message = f"{path} is an activated LoRA, which is not supported. Use a plain one."
             raise LoadstoneError(message, "model_unsupported")
