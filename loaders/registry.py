@@ -27,6 +27,7 @@ class Fit:
     defaults: Mapping[str, Any] = field(default_factory=dict)  # for the loader's own settings
     objection: str | None = None  # why it is rejected, unless the user names this loader
     repack_size: float = 0  # in bytes
+    stretched_context: int | None = None  # what the settings make of the trained one
     needs_extra: bool = False  # see EngineSpec.extra
 
 

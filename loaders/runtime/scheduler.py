@@ -5,6 +5,7 @@ Replies share one context's worth of cache. When they outgrow it, the newest wai
 later replayed from its tokens, so the oldest always finishes.
 """
 
+import math
 import time
 from collections import deque
 
@@ -27,7 +28,8 @@ class Scheduler:
         self._slots = Slots(engine)
         self._waiting: deque[Job] = deque()
         self._running: dict[Job, Slot] = {}  # oldest first
-        self._chunk = EFFICIENT_CHUNK
+        self._chunk, self._smallest_chunk = EFFICIENT_CHUNK, SMALLEST_CHUNK
+        self._seconds_before_halving = math.inf
 
     @property
     def busy(self) -> bool:
@@ -116,11 +118,16 @@ class Scheduler:
         if tokens < self._chunk:
             return
         seconds = time.perf_counter() - began
-        halved, doubled = max(SMALLEST_CHUNK, self._chunk // 2), self._chunk * 2
-        if seconds > 1.5 * _allowed_seconds(self._chunk):
-            self._chunk = halved
-        elif seconds < 0.6 * _allowed_seconds(doubled):
-            self._chunk = min(self._info.batch_limit, doubled)
+        before, self._seconds_before_halving = self._seconds_before_halving, math.inf
+        doubled = min(self._info.batch_limit, self._chunk * 2)
+        if seconds <= 1.5 * _allowed_seconds(self._chunk):
+            if seconds < 0.6 * _allowed_seconds(self._chunk * 2):
+                self._chunk = doubled
+        elif seconds > 0.8 * before and doubled <= EFFICIENT_CHUNK:
+            # It unpacks its weights for each forward, so smaller chunks would only be more of them.
+            self._chunk = self._smallest_chunk = doubled
+        elif self._chunk > self._smallest_chunk:
+            self._chunk, self._seconds_before_halving = self._chunk // 2, seconds
 
 
 def _allowed_seconds(chunk: int) -> float:

@@ -58,7 +58,8 @@ class Fitter:
 
     def largest_context(self, attempt: Attempt) -> int:
         """With the same devices and cache type. 0 if none fits."""
-        longest = self.model.trained_context or LONGEST_CONTEXT
+        stretched = attempt.target.fit.stretched_context
+        longest = stretched or self.model.trained_context or LONGEST_CONTEXT
         sizes = [*range(CONTEXT_STEP, longest, CONTEXT_STEP), longest]
         layers, experts = attempt.placement.ram.layers, attempt.placement.cpu_experts
 

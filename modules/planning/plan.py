@@ -84,10 +84,8 @@ def make_plan(fitter: Fitter, attempt: Attempt, notes: list[str]) -> Plan:
     fit = attempt.target.fit
     sizes = [f"The repack takes about {format_size(fit.repack_size)} of disk."] * bool(fit.repack)
     reasons = [*fit.reasons, *sizes, *given_up.values(), *notes]
-    if model.trained_context and setup.ctx_size > model.trained_context:
-        reasons.append(
-            f"The model was trained on {model.trained_context} tokens, and may ramble beyond."
-        )
+    if (reach := fit.stretched_context or model.trained_context) and setup.ctx_size > reach:
+        reasons.append(f"The model was made for {reach} tokens, and may ramble beyond.")
     if not model.shape.width:
         reasons.append("The model's headers do not give its shape, so the cache is not counted.")
     experts = {"cpu_experts": placement.cpu_experts} if placement.cpu_experts else {}

@@ -27,9 +27,15 @@ from tests.support.models import (
 SPECS = find_loaders()
 
 
+def as_on_a_new_machine(spec):
+    if not spec.engine:
+        return Installation(ONLY_PLANNED)
+    return Installation(None if spec.engine.installs_itself else "It is not installed.")
+
+
 def rank(config, quantisation, hardware, installed=None, **options):
     if installed is not None:
-        usual = {spec.id: Installation(None if spec.engine else ONLY_PLANNED) for spec in SPECS}
+        usual = {spec.id: as_on_a_new_machine(spec) for spec in SPECS}
         installed = usual | installed
     return rank_plans(described(config, quantisation), hardware, options, SPECS, installed)
 

@@ -11,7 +11,7 @@ import transformers
 
 from loaders.engines.llama_cpp.memory import footprint
 from loaders.engines.transformers.cache import pack, unpack
-from loaders.engines.transformers.weights import device_map
+from loaders.engines.transformers.devices import device_map
 from loaders.memory import MIB, Setup, layer_cache
 from loaders.protocol import Load
 from loaders.runtime.engine import Run

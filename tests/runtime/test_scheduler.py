@@ -94,10 +94,18 @@ def test_a_failed_forward_leaves_no_wrong_cache_behind(monkeypatch):
     assert (again.text, again.end.cached_tokens) == (expected, 0)
 
 
-@pytest.mark.parametrize(("token_seconds", "chunk"), [(0.001, 512), (0.03, 64), (0.2, 8)])
-def test_a_prompt_is_cut_small_only_on_a_very_slow_model(token_seconds, chunk, monkeypatch):
-    bench = Bench(ScriptedEngine(batch_limit=512))
-    clock = SimpleNamespace(perf_counter=lambda: token_seconds * len(bench.engine.caches[0]))
+@pytest.mark.parametrize(
+    ("token_seconds", "fixed_seconds", "chunk"),
+    [(0.001, 0, 512), (0.03, 0, 64), (0.2, 0, 8), (0.001, 5, 64)],
+)
+def test_a_prompt_is_cut_small_only_where_that_makes_stopping_quicker(
+    token_seconds, fixed_seconds, chunk, monkeypatch
+):
+    def now():
+        engine = bench.engine
+        return token_seconds * len(engine.caches[0]) + fixed_seconds * len(engine.forwards)
+
+    bench, clock = Bench(ScriptedEngine(batch_limit=512)), SimpleNamespace(perf_counter=now)
     monkeypatch.setattr(scheduler, "time", clock)
     bench.ask("x" * 3000, max_tokens=1)
     assert len(bench.engine.forwards[-2][0].tokens) == chunk

@@ -59,6 +59,7 @@ def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> 
         tuple(reasons),
         cache_types=block_cache_types(model.shape),
         defaults=defaults,
+        stretched_context=reach,
         needs_extra=model.format in kernels.FORMATS,
     )
 
