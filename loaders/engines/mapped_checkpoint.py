@@ -56,7 +56,8 @@ class MappedCheckpoint:
     def fill(self, model: Any, places: Places, report: Report, skip: Collection[str] = ()) -> None:
         """Gives each tensor its place and the model's type. `skip` names modules to leave empty."""
         empties = {k: v for k, v in model.state_dict().items() if k.rpartition(".")[0] not in skip}
-        twins, filled = self._tied_tables(model, empties), {}
+        twins = self._tied_tables(model, empties)
+        filled: dict[str, Tensor] = {}
         for name, empty in empties.items():
             if name not in twins:
                 report("Loading weights", len(filled) / len(empties))
@@ -93,7 +94,7 @@ def _read_pickle(path: Path) -> dict[str, Any]:
         raise unsupported(f"{problem} {advice}") from error
     if not isinstance(found, dict):
         raise damaged(path, "holds no tensors by name")
-    values = {}
+    values: dict[str, Any] = {}
     for name, value in found.items():  # HQQ saves a dict for each module
         is_module = isinstance(value, dict)
         values |= {f"{name}.{k}": v for k, v in value.items()} if is_module else {str(name): value}

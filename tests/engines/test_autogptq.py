@@ -16,6 +16,7 @@ from modules.library.inspection import inspect_model
 from tests.benchmarks.memory import estimate_and_peak
 from tests.support import quantised
 from tests.support.comparing import EXACT, Reloader, Trap, edited, error_of, expected_logits
+from tests.support.engines import run_in
 from tests.support.made import dequantised, made
 from tests.support.models import GPTQ, LLAMA_13B, described, machine
 from tests.support.product import SMALL, reply_from
@@ -163,6 +164,24 @@ def test_a_pickle_from_before_torch_1_6_is_read(autogptq, models, tmp_path):
 def test_it_computes_in_float16(autogptq, llama):
     halved = autogptq.logits(llama, dtype="float16", fp16_kernels="on")
     assert 0 < error_of(halved, autogptq.logits(llama)) < 0.01
+
+
+KERNELS = """
+from auto_gptq.nn_modules.qlinear import qlinear_cuda, qlinear_cuda_old
+from loaders.engines.autogptq.engine import Load, open_engine
+qlinear_cuda._autogptq_cuda_available = qlinear_cuda_old._autogptq_cuda_available = True
+for folder, fp16 in %r:
+    request = Load("", folder, 16, 1, settings={"dtype": "float16", "fp16_kernels": fp16})
+    layer = open_engine(request, lambda *_: None)._model.model.layers[0].self_attn.o_proj
+    kernel = layer.QUANT_TYPE if layer.autogptq_cuda_available else "none"
+    print(kernel + "-fp16" * getattr(layer, "use_cuda_fp16", False))
+"""
+
+
+def test_each_layer_would_take_the_right_kernel_on_a_gpu(models):
+    names = [("llama", "on"), ("llama", "off"), ("3-bit-act-order", "on"), ("8-bit-rows", "on")]
+    chosen = run_in("autogptq", KERNELS % [(str(models[name][1]), fp16) for name, fp16 in names])
+    assert chosen.split() == ["cuda-old-fp16", "cuda-old", "cuda", "none"]
 
 
 PARTS = [f"{LAYER}.{part}" for part in ("qweight", "qzeros", "scales", "g_idx")]

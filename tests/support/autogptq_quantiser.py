@@ -14,7 +14,7 @@ from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 from loaders.engines.transformers_4 import read_config
 
 
-def write(source, folder, bits=4, group_size=32, act_order=False, pickled=False):
+def write(source, folder, bits=4, group_size=32, act_order=False):
     config = read_config(Path(source), ROPE_INIT_FUNCTIONS)
     model = transformers.AutoModelForCausalLM.from_pretrained(source, config=config)
     wrapper = GPTQ_CAUSAL_LM_MODEL_MAP[config.model_type]
@@ -25,7 +25,7 @@ def write(source, folder, bits=4, group_size=32, act_order=False, pickled=False)
     save_file(weights, Path(folder).with_name("dequantised.safetensors"))
     pack_model(model, rounded, bits, group_size, desc_act=act_order)
     settings = BaseQuantizeConfig(bits, group_size, desc_act=act_order)
-    wrapper(model, True, settings).save_quantized(folder, use_safetensors=not pickled)
+    wrapper(model, True, settings).save_quantized(folder)
 
 
 def _round(layer, bits, group_size, act_order):

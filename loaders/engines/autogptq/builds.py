@@ -8,7 +8,7 @@ from loaders.registry import Build, Misfit
 from loaders.torch_builds import flavoured, torch_builds
 
 SIZE_MIB = 630
-KERNELS_TORCH = flavoured("cu121", 4200, newest="2.2.1")
+KERNELS_TORCH = flavoured("cu121", 5000, newest="2.2.1")
 NOT_ON_MACOS = Misfit("It does not run on macOS.")
 # Where there is no wheel, its setup.py would otherwise want torch and a CUDA compiler.
 NO_COMPILING = (("BUILD_CUDA_EXT", "0"),)

@@ -42,7 +42,7 @@ def _load(model: Any, checkpoint: MappedCheckpoint, places: Places, report: Repo
     layers, dtype = {}, model.dtype
     for stem, plain in match_layout(model, checkpoint).items():
         layer = read_layer(checkpoint, stem, plain, dtype, device_of(stem, places))
-        if isinstance(plain, torch.nn.Linear):
+        if type(plain).__name__ in ("Linear", "FalconLinear"):
             layers[stem] = layer
         else:  # a router, which has since become more than a linear layer
             checkpoint.values[f"{stem}.weight"] = layer.dequantize()
