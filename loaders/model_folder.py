@@ -33,7 +33,7 @@ def weight_files(folder: Path) -> list[Path]:
         others = sorted(folder.glob("*.safetensors"))
         if files := indexed if not others or any(map(Path.is_file, indexed)) else others:
             return _all_present(files)
-    return sorted(folder.glob("*.pt"))
+    return sorted(folder.glob("*.pt")) or sorted(folder.glob("gptq_model*.bin"))
 
 
 def _all_present(files: list[Path]) -> list[Path]:

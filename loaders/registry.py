@@ -28,6 +28,7 @@ class Fit:
     objection: str | None = None  # why it is rejected, unless the user names this loader
     repack_size: float = 0  # in bytes
     stretched_context: int | None = None  # what the settings make of the trained one
+    context_limit: int | None = None  # beyond it, this loader would compute wrongly
     needs_extra: bool = False  # see EngineSpec.extra
 
 

@@ -43,7 +43,12 @@ def set_up_product_environments(every_loader):
             if shelf.engine.installs_itself:
                 borrowed.append(shelf.provide(progress))
             elif shelf.recipes and every_loader:
-                shelf.provide(progress)
+                try:
+                    shelf.provide(progress)
+                except LoadstoneError as error:
+                    if os.environ.get("CI"):
+                        raise
+                    progress.say(f"THE TESTS OF {shelf.spec.id} WILL NOT RUN. {error}")
     torches = {environment.record.torch for environment in borrowed} - {""}
     borrowed += [Environment(cache_folder() / "environments" / name) for name in torches]
     links = Path(sysconfig.get_path("purelib"), "loadstone.pth")

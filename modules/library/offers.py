@@ -71,7 +71,13 @@ def _weights(names: list[str], named: str) -> list[str]:
     """Old GPTQ repositories hold several variants side by side, each in one file."""
     if named.endswith(WEIGHTS) and "-of-" not in named:
         return [named]
-    for pattern in ("model*.safetensors", "*.safetensors", "pytorch_model*.bin", "*.pt"):
+    for pattern in (
+        "model*.safetensors",
+        "*.safetensors",
+        "pytorch_model*.bin",
+        "*.pt",
+        "gptq_model*.bin",
+    ):
         if found := sorted(name for name in names if fnmatchcase(Path(name).name, pattern)):
             is_indexed = any(name.endswith(".index.json") for name in names)
             return [name for name in found if "-of-" in name] or (

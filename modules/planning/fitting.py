@@ -44,9 +44,12 @@ class Fitter:
     hardware: Hardware
     options: Options
 
-    @property
-    def wanted_context(self) -> int:
-        usual = min(self.model.trained_context or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
+    def longest_context(self, fit: Fit) -> int:
+        made_for = fit.stretched_context or self.model.trained_context or LONGEST_CONTEXT
+        return min(made_for, fit.context_limit or made_for)
+
+    def wanted_context(self, fit: Fit) -> int:
+        usual = min(self.longest_context(fit), DEFAULT_CONTEXT)
         return int(self.options.get("ctx_size", usual))
 
     def best(self, targets: list[Target]) -> Attempt:
@@ -58,8 +61,7 @@ class Fitter:
 
     def largest_context(self, attempt: Attempt) -> int:
         """With the same devices and cache type. 0 if none fits."""
-        stretched = attempt.target.fit.stretched_context
-        longest = stretched or self.model.trained_context or LONGEST_CONTEXT
+        longest = self.longest_context(attempt.target.fit)
         sizes = [*range(CONTEXT_STEP, longest, CONTEXT_STEP), longest]
         layers, experts = attempt.placement.ram.layers, attempt.placement.cpu_experts
 
@@ -107,7 +109,7 @@ class Fitter:
         fit, gpus = target.fit, target.gpus
         own = {name: self.options[name] for name in self.spec.settings if name in self.options}
         cache_type = self.options.get("cache_type", "f16")
-        setup = Setup(self.wanted_context, cache_type, bool(gpus), {**fit.defaults, **own})
+        setup = Setup(self.wanted_context(fit), cache_type, bool(gpus), {**fit.defaults, **own})
         yield setup
         smaller = next((each for each in ("q8", "fp8") if each in fit.cache_types), None)
         if smaller and "cache_type" not in self.options:

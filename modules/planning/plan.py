@@ -107,10 +107,11 @@ def make_plan(fitter: Fitter, attempt: Attempt, notes: list[str]) -> Plan:
 
 def _given_up(fitter: Fitter, attempt: Attempt) -> dict[str, str]:
     setup, placement, count = attempt.setup, attempt.placement, len(fitter.model.shape.layers)
+    wanted = fitter.wanted_context(attempt.target.fit)
     changes = {
         "cache_type": setup.cache_type != "f16" and f"the cache is {setup.cache_type}, not f16",
-        "ctx_size": setup.ctx_size < fitter.wanted_context
-        and f"the context is {setup.ctx_size} tokens, not {fitter.wanted_context}",
+        "ctx_size": setup.ctx_size < wanted
+        and f"the context is {setup.ctx_size} tokens, not {wanted}",
         "gpu_split": len(placement.gpus) > 1 and f"it is spread over {len(placement.gpus)} GPUs",
         "cpu_experts": placement.cpu_experts
         and f"the experts of {placement.cpu_experts} of {count} layers are on the slower CPU",

@@ -64,6 +64,7 @@ def test_a_bad_address_gets_a_one_line_hint(text):
     ("names", "chosen"),
     [
         ("config.json model.safetensors pytorch_model.bin own.py onnx/a.json a.gguf", 2),
+        ("config.json gptq_model-4bit-128g.bin training_args.bin", 2),
         ("config.json pytorch_model.bin training_args.bin", 2),
         ("m-Q4_K_M.gguf m-Q8_0.gguf m-F16.gguf mmproj-Q4_K_M.gguf config.json", 1),
     ],

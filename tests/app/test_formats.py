@@ -142,6 +142,7 @@ def test_a_missing_shard_is_named_with_no_index(tmp_path):
         ("qmodel.pt", "W_q", "hqq"),
         ("4bit.pt", "qweight", "gptq"),
         ("pytorch_model.bin", "weight", "pytorch"),
+        ("gptq_model-4bit-128g.bin", "qweight", "gptq"),
     ],
 )
 def test_pickles_are_told_without_unpickling(tmp_path, file, key, format_):

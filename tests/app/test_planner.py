@@ -334,3 +334,23 @@ def test_a_loader_without_its_extra_packages_is_rejected_only_where_they_are_nee
     lacking = {"transformers": Installation(lacks="There was no compiler.")}
     assert "no compiler" in rank(LLAMA_8B, GPTQ, machine(), lacking).rejected["transformers"]
     assert "transformers" in order(rank(LLAMA_8B, None, machine(), lacking))
+
+
+def test_the_context_ends_at_a_window_that_the_repack_lacks_and_grows_with_rope_scaling():
+    windowed = LLAMA_8B | {"model_type": "mistral", "sliding_window": 4096}
+    plan = best(windowed, None, machine())
+    assert (plan.loader.id, plan.ctx_size, plan.largest_context) == ("llama.cpp", 4096, 4096)
+    assert plan.given_up == {}
+    assert best(windowed, None, machine(), ctx_size=8192).loader.id == "transformers"
+    stretched = best(LLAMA_13B, GPTQ, machine(), compress_pos_emb=2)
+    assert (stretched.ctx_size, stretched.largest_context) == (8192, 8192)
+    assert "ramble" not in str(stretched.reasons)
+
+
+def test_a_fast_kernel_is_given_up_when_the_plan_itself_puts_layers_on_the_cpu():
+    roomy, tight = (
+        best(LLAMA_13B, GPTQ, machine(card), loader="transformers", ctx_size=4096)
+        for card in ("RTX 3090", "RTX 3070")
+    )
+    assert (roomy.settings["kernel"], tight.settings["kernel"]) == ("marlin", "torch")
+    assert "cannot have layers on the CPU" in str(tight.reasons)

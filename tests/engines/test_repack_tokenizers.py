@@ -79,7 +79,8 @@ def test_gemmas_runs_of_white_space(folder):
     tokenizer.add_tokens([AddedToken(run, normalized=False) for run in runs])
     engine, code = engine_with(folder, tokenizer), "if a:\n\n\n     b\t  c"
     assert_same_tokens(folder, engine, [*AWKWARD, code, "▁▁▁▁"])
-    assert b"".join(map(engine.token_bytes, engine.encode(code))) == code.encode()
+    for each in (engine, NativeTokenizer(folder)):
+        assert b"".join(map(each.token_bytes, each.encode(code))) == code.encode()
 
 
 def test_an_added_token_that_the_model_has_no_row_for_stays_text(folder):

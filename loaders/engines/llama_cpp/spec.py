@@ -1,6 +1,7 @@
 """What llama.cpp runs, and how it is built for each machine."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from loaders import rules
@@ -62,6 +63,7 @@ def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> 
         block_cache_types(model.shape),
         defaults={"flash_attention": flash},
         repack_size=size,
+        context_limit=repacking.context_limit(model),
     )
 
 
@@ -91,7 +93,8 @@ def builds(hardware: Hardware) -> list[Build]:
         cpu = [prebuilt, native]
     else:
         cpu = [native]  # the makers' wheel would stop at an illegal instruction
-    return [*_gpu_builds(hardware), *cpu]
+    gpu = _gpu_builds(hardware)
+    return [*gpu, *(replace(build, is_fallback=bool(gpu)) for build in cpu)]
 
 
 def _gpu_builds(hardware: Hardware) -> list[Build]:

@@ -33,7 +33,11 @@ class Tokenizer:
                 if token["content"] in self.vocabulary.control_tokens and not token["special"]
             ]
         )
-        self._added = {token["id"]: token["content"] for token in description["added_tokens"]}
+        self._added = {
+            token["id"]: token["content"]
+            for token in description["added_tokens"]
+            if token["special"] or token["content"].strip("▁")  # but Gemma's runs of spaces
+        }
         self._byte_level = '"ByteLevel"' in json.dumps(description.get("decoder"))
         self._byte_of = _byte_alphabet()
         self._anchor = self.encode("a")[-1:]
