@@ -6,9 +6,11 @@ import sys
 import pytest
 import safetensors.torch
 import torch
+from packaging.version import Version
 
 from loaders.engines.autogptq.builds import builds, why_no_kernels
 from loaders.engines.autogptq.spec import ARCHITECTURES, assess
+from loaders.engines.mapped_checkpoint import SAFE_WITH_PICKLES, MappedCheckpoint
 from loaders.errors import LoadstoneError
 from loaders.model_folder import read_json
 from loaders.registry import Misfit
@@ -16,7 +18,7 @@ from modules.library.inspection import inspect_model
 from tests.benchmarks.memory import estimate_and_peak
 from tests.support import quantised
 from tests.support.comparing import EXACT, Reloader, Trap, edited, error_of, expected_logits
-from tests.support.engines import run_in
+from tests.support.engines import environment_of, run_in
 from tests.support.made import dequantised, made
 from tests.support.models import GPTQ, LLAMA_13B, described, machine
 from tests.support.product import SMALL, reply_from
@@ -66,6 +68,11 @@ def autogptq(llama):
     return reloader
 
 
+def need_pickles():
+    if Version(environment_of("autogptq").record.versions["torch"]) < Version(SAFE_WITH_PICKLES):
+        pytest.skip("the build with kernels refuses every pickle")
+
+
 def without(*endings):
     return lambda tensors: [tensors.pop(name) for name in list(tensors) if name.endswith(endings)]
 
@@ -75,6 +82,17 @@ def test_it_computes_what_transformers_does_with_the_same_weights(autogptq, mode
     source, folder = models[name]
     expected = expected_logits(source, dequantised(folder), tmp_path)
     assert error_of(autogptq.logits(folder), expected) < EXACT
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("fp16_kernels", ["on", "off"])
+def test_a_gpu_computes_the_same(models, fp16_kernels, tmp_path):
+    on_gpu = Reloader("autogptq", gpu_layers=(2,))
+    for name in ("llama", "2-bit", "3-bit-act-order", "8-bit-rows", "short-last-group"):
+        source, folder = models[name]
+        expected = expected_logits(source, dequantised(folder), tmp_path / name)
+        logits = on_gpu.logits(folder, dtype="float16", fp16_kernels=fp16_kernels)
+        assert error_of(logits, expected) < 0.03, name
 
 
 @pytest.mark.parametrize("options", [{}, {"sym": False, "act_order": True}, {"bits": 3}], ids=str)
@@ -131,6 +149,8 @@ def add_leftovers(tensors):
     ],
 )
 def test_old_layouts_need_no_settings(autogptq, llama, name, change, tmp_path):
+    if not name.endswith(".safetensors"):
+        need_pickles()
     folder = edited(llama, tmp_path / "m", change, name)
     (folder / "quantize_config.json").unlink()
     config = read_json(folder / "config.json") | {"pretraining_tp": 2}
@@ -151,6 +171,7 @@ def test_the_tensors_overrule_the_settings(autogptq, models, tmp_path):
 
 
 def test_a_pickle_from_before_torch_1_6_is_read(autogptq, models, tmp_path):
+    need_pickles()
     original = models["2-bit"][1]
     folder = edited(original, tmp_path / "m", name="old.pt")
     old = torch.load(folder / "old.pt")
@@ -214,6 +235,7 @@ def test_two_models_in_one_folder_are_not_mixed(autogptq, llama, tmp_path):
 
 
 def test_a_pickle_that_holds_code_is_refused(autogptq, llama, tmp_path):
+    need_pickles()
     trap = Trap(tmp_path / "sprung")
     folder = edited(llama, tmp_path / "m", lambda tensors: tensors.update(note=trap), "4bit.pt")
     with pytest.raises(LoadstoneError, match="holds code"):
@@ -222,8 +244,6 @@ def test_a_pickle_that_holds_code_is_refused(autogptq, llama, tmp_path):
 
 
 def test_an_old_torch_reads_no_pickle(llama, tmp_path, monkeypatch):
-    from loaders.engines.mapped_checkpoint import MappedCheckpoint
-
     folder = edited(llama, tmp_path / "m", name="4bit.pt")
     monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.2.1+cu121"))
     with pytest.raises(LoadstoneError, match="cannot read safely"):

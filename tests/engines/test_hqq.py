@@ -58,6 +58,15 @@ def test_it_computes_what_transformers_does_with_hqqs_weights(hqq, models, name,
     assert error_of(hqq.logits(folder), expected) < 0.005  # the cache has 16 bits
 
 
+@pytest.mark.gpu
+def test_a_gpu_computes_the_same(models, tmp_path):
+    on_gpu = Reloader("hqq", gpu_layers=(2,))
+    for name in ("pickle", "old-pickle", "3-bit", "biases", "qwen3-moe"):
+        source, folder = models[name]
+        expected = expected_logits(source, dequantised(folder), tmp_path / name)
+        assert error_of(on_gpu.logits(folder, dtype="float16"), expected) < 0.03, name
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("name", ["pickle", "old-pickle", "mixtral"])
 def test_it_computes_in_a_gpus_types(hqq, models, name, dtype):
