@@ -43,7 +43,7 @@ def tensors_in(index: bytes) -> Tensors:
 def hqq_settings(index: bytes) -> dict[str, Any]:
     """The first layer's, as a `quantization_config`. HQQ's own format has them nowhere else."""
     found: dict[str, float] = {}
-    key = None
+    key: Any = None
     for opcode, value in _opcodes(index):
         if key in ("nbits", "group_size") and opcode in _NUMBER:
             found.setdefault(key, value)
@@ -54,7 +54,8 @@ def hqq_settings(index: bytes) -> dict[str, Any]:
 
 def _shapes(index: bytes) -> Iterator[tuple[str, list[int]]]:
     """A tensor is its name, its storage, its offset there, and then a tuple of its sizes."""
-    name, numbers = "", None
+    name = ""
+    numbers: list[int] | None = None
     for opcode, value in _opcodes(index):
         if opcode in _TEXT and "." in value:
             name = value
