@@ -145,7 +145,7 @@ def add_leftovers(tensors):
     [
         ("llama-7b-4bit-32g.no-act-order.safetensors", without(".g_idx", ".bias")),
         ("4bit.pt", zero_groups),
-        ("pytorch_model.bin", add_leftovers),
+        ("gptq_model-4bit-32g.bin", add_leftovers),
     ],
 )
 def test_old_layouts_need_no_settings(autogptq, llama, name, change, tmp_path):
