@@ -208,7 +208,9 @@ class Shelf:
         return next((installed[n] for n in (*names, *reversed(installed)) if n in installed), None)
 
     def _preferred(self) -> list[Recipe]:
-        """A torch that another loader has brought is shared, rather than fetch a second."""
+        """Any torch fits a CPU, so there one that another loader has brought comes first."""
+        if self._hardware.gpus:
+            return self.recipes
         return sorted(self.recipes, key=lambda r: not (r.torch and r.torch.environment.record))
 
     def _upgrades(self) -> list[Recipe]:

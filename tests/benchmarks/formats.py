@@ -37,7 +37,7 @@ FORMATS = {
     "GPTQ, asymmetric": (packed("gptq", group_size=64, sym=False), NATIVE, REPACKED),
     "GPTQ, act-order": (packed("gptq", group_size=64, act_order=True), NATIVE, REPACKED),
     "AWQ": (packed("awq", group_size=64), NATIVE, REPACKED),
-    "HQQ": (lambda repo: hqq_model(real_model(repo)), {"loader": "hqq"}, REPACKED),
+    "HQQ": (lambda repo: hqq_model(real_model(repo), dtype="float16"), {"loader": "hqq"}, REPACKED),
     "AQLM": (packed("aqlm", **SENSIBLE_AQLM), NATIVE, REPACKED),
     "bitsandbytes": (packed("bitsandbytes"), NATIVE),
     "compressed-tensors": (packed("compressed-tensors"), NATIVE),

@@ -17,7 +17,7 @@ from loaders.engines.transformers import rope
 from loaders.engines.transformers.devices import device_map, device_of
 from loaders.engines.transformers.engine import TransformersEngine
 from loaders.engines.transformers.tokenizer import Tokenizer
-from loaders.engines.transformers.weights import _check_context, _read_config
+from loaders.engines.transformers.weights import check_context, read_config
 from loaders.protocol import Load
 from loaders.runtime.engine import Report
 
@@ -25,8 +25,8 @@ from loaders.runtime.engine import Report
 def open_engine(request: Load, report: Report) -> TransformersEngine:
     torch.set_num_threads(request.threads)
     folder, dtype = Path(request.path), getattr(torch, request.settings.get("dtype", "float32"))
-    config, tokenizer = _read_config(folder), Tokenizer(folder)
-    _check_context(config.get_text_config(), request.ctx_size)
+    config, tokenizer = read_config(folder), Tokenizer(folder)
+    check_context(config.get_text_config(), request.ctx_size)
     rope.scale(config.get_text_config(), request.ctx_size, request.settings)
     places = device_map(config, request)
     with accelerate.init_empty_weights():

@@ -22,13 +22,11 @@ from loaders.model_folder import damaged, read_json
 from loaders.protocol import Load
 from loaders.runtime.engine import Report
 
-__all__ = ["device_map", "load_model"]
-
 
 def load_model(request: Load, report: Report) -> Any:
     folder = Path(request.path)
-    config = _read_config(folder)
-    _check_context(config.get_text_config(), request.ctx_size)
+    config = read_config(folder)
+    check_context(config.get_text_config(), request.ctx_size)
     rope.scale(config.get_text_config(), request.ctx_size, request.settings)
     places = device_map(config, request)
     _report_progress_bars(report)
@@ -67,7 +65,7 @@ def _model_class(config: Any) -> Any:
     return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
 
 
-def _read_config(folder: Path) -> Any:
+def read_config(folder: Path) -> Any:
     values = json.loads(json.dumps(read_json(folder / "config.json")), object_hook=_untagged)
     for section in (values, values.get("text_config") or {}):
         section.pop("quantization_config", None)  # `Packing` and `expand` see to it
@@ -91,7 +89,7 @@ def _untagged(values: dict[str, Any]) -> Any:
     return float(values["__float__"]) if list(values) == ["__float__"] else values
 
 
-def _check_context(config: Any, wanted: int) -> None:
+def check_context(config: Any, wanted: int) -> None:
     """Rotary positions go on for ever, if badly; a learned table of positions just ends."""
     limit = getattr(config, "max_position_embeddings", None)
     if limit and wanted > limit and not getattr(config, "rope_parameters", None):
