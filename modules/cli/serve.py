@@ -38,7 +38,9 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
     with _claim_port(arguments.port) as listener:
         services.store.chats(1)  # a database that cannot be used stops the start
         conversations, manager = services.conversations, services.manager
-        manager.on_loaded, manager.start_up_options = services.remember_model, options
+        manager.on_loaded = services.remember_model
+        # An adapter is made for one model.
+        manager.start_up_options = {k: v for k, v in options.items() if k != "lora"}
         try:
             _serve(listener, arguments, options, services)
         finally:

@@ -23,6 +23,7 @@ MARKERS = {
     "qweight": "gptq",
     "scales": "mlx",
 }
+ALWAYS_MARKED = ("gptq", "awq", "exl2", "exl3", "hqq", "aqlm")
 RENAMED = {"fbgemm_fp8": "fp8", "auto-round": "gptq"}
 
 
@@ -35,7 +36,9 @@ def read_format(
     if found == "gptq":
         stem = endings["qweight"].removesuffix("qweight")
         return _integer_format(stem, tensors, declared, settings)
-    if not found and not declared:
+    # A model that was unpacked and saved again often keeps its old settings.
+    is_stale = declared in ALWAYS_MARKED and any(n.endswith("_proj.weight") for n in tensors)
+    if not found and (is_stale or not declared):
         is_fp8 = any(str(entry.get("dtype")).startswith("F8") for entry in tensors.values())
         return ("fp8", Quantisation(8)) if is_fp8 else ("safetensors", None)
     if found == "mlx" and declared:

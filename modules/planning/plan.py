@@ -73,7 +73,7 @@ class Plan:
             "memory_mib": {name: sum(part[name] for part in parts) for name in parts[0]},
             "ram_mib": self.placement.ram.total,
             "largest_ctx_size": self.largest_context,
-            "settings": self.settings,
+            "settings": {k: v for k, v in self.settings.items() if k in self.loader.settings},
             "reasons": self.all_reasons,
         }
 
@@ -84,6 +84,8 @@ def make_plan(fitter: Fitter, attempt: Attempt, notes: list[str]) -> Plan:
     fit = attempt.target.fit
     sizes = [f"The repack takes about {format_size(fit.repack_size)} of disk."] * bool(fit.repack)
     reasons = [*fit.reasons, *sizes, *given_up.values(), *notes]
+    if adapter := setup.settings.get("lora"):
+        reasons.append(f"It applies the LoRA adapter {adapter}.")
     if (reach := fit.stretched_context or model.trained_context) and setup.ctx_size > reach:
         reasons.append(f"The model was made for {reach} tokens, and may ramble beyond.")
     if not model.shape.width:

@@ -25,6 +25,7 @@ class Place:
     last: int | None = None  # the last message on show
     window: int = WINDOW
     stamp: int = 0  # of what is on show
+    request: int = 0  # the page's count of them
 
     @classmethod
     def parse(cls, text: str) -> "Place":
@@ -102,7 +103,7 @@ class ChatTab:
         with errors_shown():
             match event.action:
                 case "open":
-                    place = Place(event.subject)
+                    place = Place(event.subject, request=place.request)
                 case "earlier":
                     place.window += WINDOW
                 case "regenerate":
@@ -122,9 +123,9 @@ class ChatTab:
     async def _follow(self, place: Place, **facts: str) -> AsyncIterator[tuple[Any, ...]]:
         """Takes the page to a place, and redraws it for as long as a reply is being written."""
         if place.chat and not self._services.store.chat(place.chat):
-            place = Place()
+            place = Place(request=place.request)
         transcript = await asyncio.to_thread(self._draw_transcript, place)
-        yield transcript | {"go": True, **facts}, self._draw_chats(place)
+        yield transcript | {"go": True, "request": place.request, **facts}, self._draw_chats(place)
         while transcript["replying"]:
             await asyncio.sleep(FRAME_SECONDS)
             shown, transcript = transcript, await asyncio.to_thread(self._draw_transcript, place)

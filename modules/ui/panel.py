@@ -45,6 +45,7 @@ def panel(name: str, **options: Any) -> gr.HTML:
 def content(parts: Iterable[str], **facts: Any) -> Content:
     """A panel's value. The time lets the page ignore one that arrives after a newer.
 
+    An answer that names its `request` is ordered by that instead.
     `fresh` overwrites what the user typed in it, `partial` keeps the parts beyond these, and
     `reveal` scrolls to it.
     """

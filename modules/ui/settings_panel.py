@@ -25,8 +25,11 @@ LABELS = {
     "dtype": "Compute type",
     "cpu_experts": "Experts on the CPU",
     "lora": "LoRA adapter",
+    "compress_pos_emb": "Linear RoPE scaling",
+    "alpha_value": "NTK RoPE scaling",
+    "rope_freq_base": "RoPE base",
 }
-GPU_ONLY = ("gpu_layers", "gpu_split", "cpu_experts")
+GPU_ONLY = ("gpu_layers", "gpu_split", "cpu_experts", "autosplit", "fp16_kernels", "kernel")
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,8 @@ class SettingsPanel:
     def act(self, event: gr.EventData) -> Any:
         with errors_shown():
             form = {name: text.strip() or None for name, text in event.form.items()}
-            return self._act(event.action, event.subject, self._model(event.form["model"]), form)
+            drawn = self._act(event.action, event.subject, self._model(event.form["model"]), form)
+            return drawn | {"request": event.request}
         return gr.skip()
 
     def _act(self, action: str, subject: str, model: Model, form: dict[str, Any]) -> Content:

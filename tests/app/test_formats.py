@@ -17,6 +17,7 @@ from tests.support.models import (
     safetensors_bytes,
     write_gguf,
 )
+from tests.support.tiny import edit_json
 
 SHARED = ROOT.parent / "shared/data/configs"
 STEM = "model.layers.0.mlp.up_proj"
@@ -204,3 +205,8 @@ def test_real_configs(name, format_, context, gib, cache_kib):
         cache_kib,
     )
     assert facts.weights.total / 2**30 == pytest.approx(gib, rel=0.03)
+
+
+def test_settings_left_over_from_a_quantised_model_do_not_count(folder):
+    edit_json(folder / "config.json", quantization_config={"quant_method": "awq"})
+    assert inspect_model("m", folder).facts.format == "safetensors"

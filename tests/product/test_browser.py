@@ -105,8 +105,13 @@ def test_quick_fingers_send_once_to_the_right_chat_and_lose_nothing(page, tiny_l
         page.keyboard.type("and then more", delay=40)
         expect(page.locator(".message.assistant.complete")).to_have_count(1)
         expect(composer(page)).to_have_value("and then more")
+        held = []  # the server gets the click only after the message
+        page.route("**/queue/join*", held.append, times=1)
         button(page, "New chat").click()
         page.keyboard.press("Enter")
+        expect(page.locator(".chat-row .title")).to_have_count(2)
+        held[0].continue_()
+        page.wait_for_timeout(1500)
         expect(page.locator(".chat-row .title")).to_have_text(["and then more", "first"])
         expect(page.locator(".message.user")).to_have_text(["and then more"])
 

@@ -3,9 +3,11 @@ import shutil
 import socket
 
 import pytest
+import safetensors.torch
 
 from tests.support.engines import repacked
 from tests.support.product import loadstone, real_model, reply_from
+from tests.support.quantised import quantised, read_tensors
 from tests.support.tiny import edit_json
 
 FRANCE = "What is the capital of France?"
@@ -70,12 +72,14 @@ def bad_models(tiny_llama, tmp_path_factory):
     whole = repacked(tiny_llama, folder).read_bytes()
     (folder / "cut.gguf").write_bytes(whole[:-1000])
     (folder / "novel.gguf").write_bytes(whole.replace(b"llama", b"novel", 1))
-    for name in ("cut", "awq", "novel", "no-json"):
+    for name in ("cut", "novel", "no-json"):
         shutil.copytree(tiny_llama, folder / name)
     (folder / "cut/model.safetensors").write_bytes(
         (tiny_llama / "model.safetensors").read_bytes()[:-9]
     )
-    edit_json(folder / "awq/config.json", quantization_config={"quant_method": "awq"})
+    tensors = read_tensors(quantised(tiny_llama, folder / "awq", "awq"))
+    del tensors["model.layers.1.mlp.up_proj.qzeros"]
+    safetensors.torch.save_file(tensors, folder / "awq/model.safetensors")
     edit_json(folder / "novel/config.json", model_type="novel")
     (folder / "no-json/tokenizer.json").write_text("<html>")
     return folder
@@ -87,7 +91,7 @@ def bad_models(tiny_llama, tmp_path_factory):
         ("absent", "There is no model"),
         ("cut", "model.safetensors is truncated"),
         ("cut.gguf", "cut.gguf is truncated"),
-        ("awq", "awq format"),
+        ("awq", "lacks the tensor model.layers.1.mlp.up_proj.qzeros"),
         ("novel", "no novel architecture"),
         ("novel.gguf", "unknown model architecture: 'novel'"),
         ("no-json", "tokenizer.json is not valid JSON"),

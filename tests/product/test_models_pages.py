@@ -67,7 +67,7 @@ def test_the_settings_follow_the_controls_and_are_saved(page, small_model, tmp_p
         page.get_by_label("Flash attention").select_option("off")
         button(page, "Use transformers").click()
         expect(page.get_by_label("Compute type")).to_be_visible()
-        expect(page.get_by_label("Flash attention")).to_have_count(0)
+        expect(page.get_by_label("Flash attention")).to_have_value("off")
         expect(control(page, "Cache type")).to_contain_text("set by you")
         button(page, "Save for this model").click()
         expect(control(page, "Cache type")).to_contain_text("saved for this model")

@@ -6,6 +6,10 @@ window.loadstone = (() => {
   let place = { chat: new URLSearchParams(location.search).get("chat") ?? "" };
   let following = true; // the transcript stays at its end until the reader scrolls up
 
+  // Requests are numbered, since the server may answer a later one first.
+  let requests = 0;
+  const here = () => JSON.stringify({ ...place, request: ++requests });
+
   const pixelsBelow = (root) => root.scrollHeight - root.scrollTop - root.clientHeight;
 
   // Nodes that did not change are left alone, so a click, a focus or a selection in them survives.
@@ -101,17 +105,22 @@ window.loadstone = (() => {
   function mountPanel(element, props, trigger, watch) {
     const root = element.querySelector(".panel");
     let drawnAt = 0;
-    let wentAt = 0;
+    let drawnFor = 0;
+    let settledFor = 0;
     const draw = () => {
       const value = props.value;
-      if (!value?.parts || value.drawn_at < (value.go ? wentAt : drawnAt)) return;
+      if (!value?.parts) return;
+      if (value.draft && value.request > settledFor) {
+        settledFor = value.request;
+        loadstoneDraft.settle(value.draft === "sent");
+      }
+      if (value.request ? value.request < drawnFor : value.drawn_at < drawnAt) return;
       // A reply may still be running in the chat that we left.
       if ("chat" in value && !value.go && value.chat !== place.chat) return;
-      if (value.draft && value.drawn_at > wentAt) loadstoneDraft.settle(value.draft === "sent");
-      if (value.go) wentAt = value.drawn_at;
+      drawnFor = value.request ?? drawnFor;
       if ("chat" in value) redrawTranscript(root, value);
       else redraw(root, value.parts, value.partial);
-      if (value.drawn_at > drawnAt) {
+      if (value.drawn_at !== drawnAt) {
         if (value.fresh) root.querySelector("form")?.reset();
         if (value.reveal) root.querySelector(".card")?.scrollIntoView({ block: "nearest" });
       }
@@ -119,7 +128,7 @@ window.loadstone = (() => {
     };
     const send = (action, subject = "") => {
       const form = Object.fromEntries(new FormData(root.querySelector("form") ?? undefined));
-      trigger("click", { action, subject, form, place: JSON.stringify(place) });
+      trigger("click", { action, subject, form, place: here(), request: requests });
     };
     root.addEventListener("click", (event) => onClick(event, send));
     root.addEventListener("input", (event) => onInput(event, send));
@@ -134,5 +143,5 @@ window.loadstone = (() => {
 
   const tab = () => document.querySelector("#tabs [role=tab][aria-selected=true]")?.textContent.trim();
 
-  return { mountPanel, tab, place: () => JSON.stringify(place) };
+  return { mountPanel, tab, place: here };
 })();
