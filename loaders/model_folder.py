@@ -3,6 +3,7 @@
 import json
 import re
 import struct
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,33 @@ def read_json(path: Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
     return json_object(path.read_bytes(), path)
+
+
+def read_model_config(folder: Path) -> dict[str, Any]:
+    """A `rope_scaling` that was added by hand replaces `rope_parameters`, but not its theta."""
+    config = read_json(folder / "config.json")
+    for section in (config, config.get("text_config") or {}):
+        saved, added = section.get("rope_parameters") or {}, section.get("rope_scaling")
+        if added:
+            kept = saved.keys() & {"rope_theta", "partial_rotary_factor"}
+            section["rope_scaling"] = {key: saved[key] for key in kept} | added
+    return config
+
+
+def says_act_order(folder: Path) -> bool:
+    """Without groups it means nothing."""
+    stated = read_json(folder / "config.json").get("quantization_config") or {}
+    settings = read_json(folder / "quantize_config.json") | stated
+    has_groups = settings.get("group_size") not in (-1, None)
+    return bool(settings.get("desc_act") and has_groups and settings.get("quant_method") != "awq")
+
+
+def check_group_indices(folder: Path, names: Collection[str]) -> None:
+    """Old GPTQ files have no `g_idx` at all. With act-order, a matrix without one is scrambled."""
+    wanted = {name.removesuffix("qweight") + "g_idx" for name in names if name.endswith(".qweight")}
+    missing = wanted.difference(names)
+    if missing and (missing != wanted or says_act_order(folder)):
+        raise damaged(folder, f"lacks the tensor {min(missing)}")
 
 
 def weight_files(folder: Path) -> list[Path]:

@@ -1,5 +1,6 @@
 """Reports slow work, and draws it on a terminal. Standard library only."""
 
+import math
 import shutil
 import sys
 import threading
@@ -20,7 +21,7 @@ class Cancelled(LoadstoneError):
 
 
 def format_size(size: float) -> str:
-    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.0f} MiB"
+    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{math.ceil(size / 2**20)} MiB"
 
 
 class TerminalProgress:

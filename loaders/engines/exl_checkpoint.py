@@ -13,7 +13,13 @@ from numpy.typing import NDArray
 
 from loaders.engines.exl_config import refuse_any, unsupported
 from loaders.errors import LoadstoneError
-from loaders.model_folder import damaged, read_json, read_tensor_table, weight_files
+from loaders.model_folder import (
+    check_group_indices,
+    damaged,
+    read_json,
+    read_tensor_table,
+    weight_files,
+)
 
 ANY = -1  # in a shape
 _NUMPY_TYPES = {"I16": "<i2", "I32": "<i4"}
@@ -30,6 +36,7 @@ class Checkpoint:
         for file in self.files:
             table, start = read_tensor_table(file)
             self._entries |= {rename(name): (file, start, entry) for name, entry in table.items()}
+        check_group_indices(folder, self._entries)
         self._expected: set[str] = set()
         self.gptq = gptq_settings(folder)
 

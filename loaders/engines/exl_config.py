@@ -10,7 +10,7 @@ from typing import Any
 
 from loaders.engines.transformers.rope import asked_for, scale
 from loaders.errors import LoadstoneError
-from loaders.model_folder import read_json
+from loaders.model_folder import read_json, read_model_config
 from loaders.protocol import Load
 
 ALWAYS_WINDOWED = ("mistral", "mixtral", "phi3", "starcoder2")
@@ -35,7 +35,7 @@ class ModelConfig:
     def __init__(self, request: Load) -> None:
         self.folder = Path(request.path)
         self._request = request
-        self.values = read_json(self.folder / "config.json")
+        self.values = read_model_config(self.folder)
         self.text: dict[str, Any] = self.values.get("text_config") or self.values
         self.kind = str(self.text.get("model_type"))
         if self.values.get("model_type") == "llama":  # early ones spell it LLaMA, or omit it

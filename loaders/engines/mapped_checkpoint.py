@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from loaders.engines.transformers.checkpoint import unsupported
+from loaders.engines.transformers.checkpoint import check_leftovers, unsupported
 from loaders.engines.transformers.devices import device_of
 from loaders.errors import LoadstoneError
 from loaders.model_folder import damaged, weight_files
@@ -65,6 +65,8 @@ class MappedCheckpoint:
                 if found.is_floating_point() != empty.is_floating_point():
                     raise damaged(self.folder, f"has the wrong type for {name}")
                 filled[name] = found.to(device_of(name, places), empty.dtype)
+        unused = (k for k in self.values if k not in empties and k.rpartition(".")[0] not in skip)
+        check_leftovers(self.folder, model, {name: self.values[name] for name in unused})
         filled |= {name: filled[source] for name, source in twins.items()}
         model.load_state_dict(filled, strict=False, assign=True)
 

@@ -13,7 +13,7 @@ from loaders.engines.transformers import rope
 from loaders.engines.transformers.checkpoint import unsupported
 from loaders.engines.transformers.tokenizer import Tokenizer
 from loaders.memory import BATCH_LIMIT, SLOTS
-from loaders.model_folder import read_json
+from loaders.model_folder import read_model_config
 from loaders.protocol import Load
 from loaders.runtime.engine import EngineInfo, Logits, Run
 
@@ -80,7 +80,7 @@ def _cropped(cache: Any, length: int) -> Any:
 
 def read_config(folder: Path, rope_types: Collection[str], request: Load | None = None) -> Any:
     """Left to itself, version 4 ignores `rope_parameters` and runs with a theta of 10,000."""
-    values = read_json(folder / "config.json")
+    values = read_model_config(folder)
     values.pop("quantization_config", None)  # the tensors tell more truly
     later = values.pop("rope_parameters", None)
     stated = values.pop("rope_scaling", None) or later or {}

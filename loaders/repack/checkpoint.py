@@ -6,7 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from loaders.errors import LoadstoneError
-from loaders.model_folder import damaged, read_json, read_tensor_table, weight_files
+from loaders.model_folder import (
+    check_group_indices,
+    damaged,
+    read_json,
+    read_tensor_table,
+    weight_files,
+)
 from loaders.repack.pickles import read_pickle
 from loaders.repack.stored import FLOATS, STORAGE, StoredTensor, refusal
 
@@ -30,6 +36,7 @@ class Checkpoint:
                     self._add(_TEXT_HALF.sub("", name), entry)
         if not self._tensors:
             raise refusal("a folder with no weights under a name that it knows")
+        check_group_indices(folder, self._tensors)
         self._untaken = dict.fromkeys(self._tensors)
 
     def __contains__(self, name: str) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from loaders.model_folder import read_json
+from loaders.model_folder import read_model_config
 from loaders.protocol import Repack
 from loaders.repack.checkpoint import Checkpoint
 from loaders.repack.encoding import Encoded, encode_all
@@ -42,7 +42,7 @@ def repack(request: Repack, report: Report) -> None:
 
 def _write_header(folder: Path, request: Repack) -> list[Encoded]:
     """Returns the tensors that it lists. The library would want each of them whole."""
-    model = Model(read_json(folder / "config.json"))
+    model = Model(read_model_config(folder))
     # It gets no general.name: llama.cpp tokenises differently if that has "phi-3" in it.
     writer = gguf.GGUFWriter(request.target, model.architecture.name)
     model.write_settings(writer)

@@ -10,6 +10,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Kind
 from numpy.typing import NDArray
 
+from loaders.errors import LoadstoneError
 from loaders.protocol import Repack
 from loaders.repack.blocks import BLOCK, pack_blocks, smallest_holding
 from loaders.repack.formats.integer import Integer
@@ -135,4 +136,6 @@ def _is_widened(weight: Weight, kind: Kind) -> bool:
 
 
 def _not_exact(module: str, cause: str) -> Exception:
-    return refusal(f"{module}, which has {cause}, where the plan promised the same weights")
+    error = refusal(f"{module}, which has {cause}, where the plan promised the same weights")
+    hint = " If desc_act is false in its settings, make it true." * ("act-order" in cause)
+    return LoadstoneError(f"{error}{hint}", error.code)

@@ -80,7 +80,7 @@ def _find(wanted: str, services: Services) -> Model:
 def _describe(plan: Plan) -> str:
     lines = [f"{plan.summary}{'' if plan.fits else ': does not fit'}"]
     lines += [
-        f"{use.name}: {use.total:,} of {use.free:,} MiB free "
+        f"{use.name}: takes {use.total:,} of the {use.free:,} MiB free "
         f"(weights {use.weights:,}, cache {use.cache:,}, working {use.working:,})"
         for use in plan.placement.devices
     ]

@@ -95,7 +95,7 @@ def _scheme(format_: str, settings: Config) -> Quantisation:
         case "fp8":
             return Quantisation(8)
     stated = number(get("bits", get("w_bit")))
-    packing = str(get("checkpoint_format", get("format", "gptq")))
+    packing = str(get("checkpoint_format") or get("format") or "gptq")
     return Quantisation(
         bits=stated if 1 <= stated <= 16 else 4,
         group_size=size("group_size") or size("q_group_size") or -1,

@@ -48,7 +48,7 @@ def _hardware(values: dict[str, Any]) -> Hardware:
     # No build drives two makers' GPUs at once, and the probe prefers them in this order.
     for vendor in VENDORS:
         if same := tuple(gpu for gpu in hardware.gpus if gpu.vendor == vendor):
-            return replace(hardware, gpus=same)
+            return replace(hardware, gpus=same, cpu_arch="arm64" if vendor == "apple" else "x86_64")
     return hardware
 
 

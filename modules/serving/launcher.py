@@ -192,9 +192,8 @@ class Launcher:
             launch.worker.close()
         if launch.failures:
             failed, why = list(launch.failures.items())[-1]
-            report(
-                Progress(f"Trying {plan.summary}, after {failed}", detail=why.partition("\n")[0])
-            )
+            cause = why.partition("\n")[0]
+            report(Progress(f"Trying {plan.summary}, after {failed}", detail=f"({cause})"))
         shelf, uses = self.advisor.installations.shelves[plan.loader.id], plan.placement.gpus
         if not (environment := shelf.current):
             raise LoadstoneError("It has been removed.")

@@ -167,3 +167,9 @@ def test_a_bad_machine_file_names_the_cause(tmp_path, text, cause):
     (tmp_path / "m.json").write_text(text)
     with pytest.raises(LoadstoneError, match=cause):
         read_machine(tmp_path / "m.json")
+
+
+def test_a_described_mac_with_an_apple_gpu_is_not_an_intel_one(tmp_path):
+    gpu = '{"vendor": "apple", "name": "M2", "arch": "m2", "vram_mib": 9}'
+    (tmp_path / "m.json").write_text(f'{{"os": "macos", "ram_mib": 9, "gpus": [{gpu}]}}')
+    assert read_machine(tmp_path / "m.json").cpu_arch == "arm64"

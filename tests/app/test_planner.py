@@ -354,3 +354,8 @@ def test_a_fast_kernel_is_given_up_when_the_plan_itself_puts_layers_on_the_cpu()
     )
     assert (roomy.settings["kernel"], tight.settings["kernel"]) == ("marlin", "torch")
     assert "cannot have layers on the CPU" in str(tight.reasons)
+
+
+def test_on_instinct_cards_exllama_comes_before_an_approximate_repack():
+    ranking = rank(LLAMA_13B, GPTQ | {"desc_act": True}, machine("MI100"))
+    assert order(ranking)[:2] == ["exllama", "llama.cpp"]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from loaders.engines.mapped_checkpoint import MappedCheckpoint
 from loaders.engines.transformers.checkpoint import unsupported
-from loaders.model_folder import damaged
+from loaders.model_folder import check_group_indices, damaged, says_act_order
 
 PARTS = ("qweight", "qzeros", "scales")
 BITS = (2, 3, 4, 8)
@@ -21,6 +21,7 @@ def pack_layers(model: Any, checkpoint: MappedCheckpoint, *, in_fp16: bool) -> N
     """Leaves the new layers empty. Gives the checkpoint the `g_idx` that old files go without."""
     if earliest := checkpoint.stems(".zeros"):
         raise unsupported(f"AutoGPTQ does not read a layout as old as that of {earliest[0]}.zeros.")
+    check_group_indices(checkpoint.folder, checkpoint.values)
     has_indices = bool(checkpoint.stems(".g_idx"))
     for stem, plain in find_layers(model).items():
         if any(f"{stem}.{part}" in checkpoint.values for part in PARTS):
@@ -60,6 +61,8 @@ def _groups(checkpoint: MappedCheckpoint, stem: str, inputs: int, has_indices: b
             raise damaged(checkpoint.folder, f"has groups that cannot be in {stem}.g_idx")
         return groups
     count = checkpoint.value(f"{stem}.scales").shape[:1]
+    if count != (1,) and says_act_order(checkpoint.folder):
+        raise damaged(checkpoint.folder, f"has act-order, but only zeros in {stem}.g_idx")
     for size in (inputs, *(2**power for power in range(1, 14))):
         if count == (math.ceil(inputs / size),):
             return _in_order(inputs, size)

@@ -75,8 +75,11 @@ def _rank(model: ModelFacts, hardware: Hardware, quantise: str | None) -> tuple[
     best_on = next(odd, None)
     reason = "It runs a cached GGUF repack"
     if not repacking.is_exact(model):
-        has_sound_loader = model.format in ("aqlm", "hqq") or not best_on
-        return 25 if has_sound_loader else 90, [f"{reason}."]
+        if model.format in ("aqlm", "hqq") or not best_on:
+            return 25, [f"{reason}."]
+        # Below ExLlama v1, which suits Instinct cards, and above ExLlamaV2, which does not.
+        rank = 65 if best_on.is_instinct else 90
+        return rank, [f"{reason}, since the usual kernels do not suit the {best_on.name}."]
     if not hardware.gpus:
         return 80, [f"{reason}, which is the fastest way on a CPU."]
     if best_on:

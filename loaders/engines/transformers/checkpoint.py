@@ -1,9 +1,10 @@
 """A folder's tensors, each read when it is wanted, and refused by name if it is wrong."""
 
 import pickle
+import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,9 @@ import torch
 from torch import Tensor
 
 from loaders.errors import LoadstoneError
-from loaders.model_folder import damaged, read_json, weight_files
+from loaders.model_folder import check_group_indices, damaged, read_json, weight_files
+
+_LAYER = re.compile(r"(.*?)\.\d+(?=\.)")
 
 
 class Checkpoint:
@@ -25,6 +28,7 @@ class Checkpoint:
         self.tensors: dict[str, Any] = {}
         for path in weight_files(folder):
             self.tensors |= unread_tensors(path, open_files)
+        check_group_indices(folder, self.tensors)
         config = read_json(folder / "config.json")
         self.settings: dict[str, Any] = (
             config.get("quantization_config")
@@ -103,6 +107,21 @@ def unread_tensors(path: Path, open_files: ExitStack) -> dict[str, Any]:
     if not isinstance(held, dict):
         raise damaged(path, "holds no named tensors")
     return {name: values for name, values in held.items() if isinstance(values, Tensor)}
+
+
+def check_leftovers(folder: Path, model: Any, leftovers: Mapping[str, Any]) -> None:
+    """Refuses to leave out a layer or a bias. Vision towers and old buffers may go."""
+    modules, settings = dict(model.named_modules()), model.config.to_dict()
+    has_draft_layers = any(v for k, v in settings.items() if "nextn" in k or "mtp" in k)
+    for name, values in sorted(leftovers.items()):
+        stem, _, part = name.rpartition(".")
+        is_bias = part == "bias" and isinstance(modules.get(stem), torch.nn.Linear)
+        layer = _LAYER.match(name)
+        is_layer = layer and layer[1] in modules and layer[0] not in modules
+        if (is_layer and not has_draft_layers) or (
+            is_bias and values is not None and values[...].any()
+        ):
+            raise damaged(folder, f"has the tensor {name}, which its config.json has no place for")
 
 
 def unsupported(message: str) -> LoadstoneError:

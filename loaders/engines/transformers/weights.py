@@ -11,14 +11,14 @@ import torch
 import transformers
 
 from loaders.engines.transformers import rope
-from loaders.engines.transformers.checkpoint import Checkpoint
+from loaders.engines.transformers.checkpoint import Checkpoint, check_leftovers
 from loaders.engines.transformers.devices import device_map, undispatched
 from loaders.engines.transformers.formats.expanded import expand
 from loaders.engines.transformers.lora import apply_adapter
 from loaders.engines.transformers.packing import Packing
 from loaders.engines.transformers.survey import survey
 from loaders.errors import LoadstoneError
-from loaders.model_folder import damaged, read_json
+from loaders.model_folder import damaged, read_model_config
 from loaders.protocol import Load
 from loaders.runtime.engine import Report
 
@@ -53,6 +53,8 @@ def load_model(request: Load, report: Report) -> Any:
             raise damaged(folder, f"lacks the tensor {min(found['missing_keys'])}")
         if found["mismatched_keys"]:
             raise damaged(folder, f"has the wrong shape for {min(found['mismatched_keys'])[0]}")
+        unused = {name: checkpoint.tensors.get(name) for name in found["unexpected_keys"]}
+        check_leftovers(folder, model, unused)
         packing.fill(model, places, report)
     if "lora" in request.settings:
         report("Applying the adapter", None)
@@ -66,7 +68,7 @@ def _model_class(config: Any) -> Any:
 
 
 def read_config(folder: Path) -> Any:
-    values = json.loads(json.dumps(read_json(folder / "config.json")), object_hook=_untagged)
+    values = json.loads(json.dumps(read_model_config(folder)), object_hook=_untagged)
     for section in (values, values.get("text_config") or {}):
         section.pop("quantization_config", None)  # `Packing` and `expand` see to it
     kind = str(values.get("model_type", "unnamed"))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loaders.model_folder import damaged
+from loaders.model_folder import damaged, says_act_order
 from loaders.repack.blocks import BLOCK
 from loaders.repack.checkpoint import Checkpoint
 from loaders.repack.formats.matrix import Codes, Matrix, unpack
@@ -90,7 +90,10 @@ class Gptq(Integer):
         if rest or self.bits not in (2, 3, 4, 8):
             raise checkpoint.misshapen(f"{module}.qweight")
         zeros_shape = (self._groups, math.ceil(outputs * self.bits / 32))
-        self._packed_zeros = checkpoint.take(f"{module}.qzeros", zeros_shape, WORDS)
+        self._packed_zeros = checkpoint.take(f"{module}.qzeros", (None, None), WORDS)
+        if (found := self._packed_zeros.shape) != zeros_shape:  # either of the two may be wrong
+            other = "scales" if found[0] != self._groups else "qweight"
+            raise checkpoint.misshapen(f"{module}.qzeros or {module}.{other}")
         self._order = None
         if f"{module}.g_idx" in checkpoint:
             self._order = checkpoint.take(f"{module}.g_idx", (inputs,), ("I32", "I64"))
@@ -114,6 +117,8 @@ class Gptq(Integer):
 
     def _group_of_input(self) -> NDArray[Any]:
         if self._order is None or not (groups := self._order.read()).any():
+            if self._groups > 1 and says_act_order(folder := self._checkpoint.folder):
+                raise damaged(folder, f"has act-order, but only zeros in {self.module}.g_idx")
             return super()._group_of_input()  # some old writers left g_idx all zero
         if groups.min() < 0 or groups.max() >= self._groups:
             raise damaged(self._order.file, f"names groups that {self.module}.g_idx cannot have")

@@ -117,6 +117,10 @@ def _compressed(matrix: Matrix) -> Expanding:
         is_single = math.prod(expected) == math.prod(matrix.shape(part) or ()) == 1
         matrix.check(part, None if is_single else expected)
 
+    zeros = "weight_zero_point"
+    if zeros in matrix.parts and zeros not in shapes and matrix.read(zeros).float().any():
+        raise matrix.wrong(zeros, "values, in a symmetric scheme,")
+
     def read() -> Tensor:
         parts, as_stored = {part: matrix.read(part) for part in shapes}, scheme
         if parts["weight_scale"].element_size() == 2:  # or the products would be rounded

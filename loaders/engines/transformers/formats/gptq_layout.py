@@ -63,6 +63,9 @@ def _read(matrix: Matrix, layout: Layout) -> Parts:
     if "zeros" in matrix.parts:
         return _read_earliest(matrix, layout)
     parts = {part: matrix.read(part, shape) for part, shape in layout.shapes.items()}
+    for part in ("qweight", "qzeros"):
+        if parts[part].dtype != torch.int32:
+            raise matrix.wrong(part, "type")
     if layout.is_awq:
         return parts
     settings, in_order = matrix.checkpoint.settings, layout.groups_in_order()
