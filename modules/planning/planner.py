@@ -35,6 +35,7 @@ class Ranking:
     plans: tuple[Plan, ...]  # best first
     rejected: dict[str, str]  # a loader's id and why, those that came closest first
     offered: Plan | None = None  # better than any of `plans`, once its loader is installed
+    unrelated: frozenset[str] = frozenset()  # of the rejected, those that never read the format
 
     @property
     def main_objection(self) -> str:
@@ -64,7 +65,11 @@ def rank_plans(
             scored.append((-plan.placement.missing_mib, rank * worth, plan))
     scored.sort(key=lambda entry: entry[:2], reverse=True)
     closest = sorted(rejected, key=lambda loader: rejected[loader].is_about_format)
-    ranking = Ranking(tuple(plan for *_, plan in scored), {k: rejected[k].reason for k in closest})
+    ranking = Ranking(
+        tuple(plan for *_, plan in scored),
+        {loader: rejected[loader].reason for loader in closest},
+        unrelated=frozenset(loader for loader in rejected if rejected[loader].is_about_format),
+    )
     return _as_installed(ranking, installed) if installed else ranking
 
 
@@ -85,7 +90,7 @@ def _as_installed(ranking: Ranking, installed: Mapping[str, Installation]) -> Ra
             )
         else:
             plans.append(plan)
-    return Ranking(tuple(plans), rejected | ranking.rejected, offered)
+    return Ranking(tuple(plans), rejected | ranking.rejected, offered, ranking.unrelated)
 
 
 def _plan(

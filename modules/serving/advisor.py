@@ -34,7 +34,9 @@ class Advice:
         if plans:
             return plans
         if not self.ranking.plans:
-            raise refusal(self.model, self.ranking.rejected, "model_unsupported")
+            rejected, unrelated = self.ranking.rejected, self.ranking.unrelated
+            related = {loader: why for loader, why in rejected.items() if loader not in unrelated}
+            raise refusal(self.model, related or rejected, "model_unsupported")
         reasons = {plan.loader.id: plan.shortfall for plan in self.ranking.plans}
         advice = "Free some memory, or take a smaller model. Naming a loader tries it anyway."
         raise LoadstoneError(f"{refusal(self.model, reasons, '')}\n{advice}", "does_not_fit")

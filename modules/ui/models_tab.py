@@ -42,11 +42,10 @@ class ModelsTab:
             if event.action in ("load", "select"):
                 if not (model := library.named(event.subject)):
                     raise library.not_found(event.subject)
-                reveal = True  # if the load is refused, the settings say what would help
-                with errors_shown():
-                    if event.action == "load":
-                        services.load(model)
-                        reveal = False
+                needs_loader = event.action == "load" and self._awaits_install(model)
+                if event.action == "load" and not needs_loader:
+                    services.load(model)
+                reveal = event.action == "select" or needs_loader
                 return gr.skip(), self._settings.open(model) | {"reveal": reveal}
             if event.action == "delete" and (path := library.paths().get(event.subject)):
                 services.delete_model(path)
@@ -57,6 +56,13 @@ class ModelsTab:
                 services.remove_folder(event.subject)
             return self._draw_library(), gr.skip()
         return gr.skip(), gr.skip()
+
+    def _awaits_install(self, model: Model) -> bool:
+        """Then its settings have the button for that, which an error would only cover."""
+        manager = self._services.manager
+        options, hardware = manager.usual_options(model), manager.hardware_for_next_load()
+        ranking = self._services.advisor.advise(model, options, hardware).ranking
+        return bool(ranking.offered and not ranking.plans)
 
     def _act_on_current(self, event: gr.EventData) -> Content:
         manager = self._services.manager

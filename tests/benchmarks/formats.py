@@ -14,7 +14,7 @@ from tests.support.hqq_models import hqq_model
 from tests.support.product import SMALL, real_model
 from tests.support.quantised import SENSIBLE_AQLM, cached
 
-QUESTION = "Which city is the capital of France?"
+QUESTION = "Name the capital of France."
 STORY = "Write a long story about a lighthouse keeper and the ships that pass."
 WINDOW = 1024
 NATIVE, REPACKED = {"loader": "transformers"}, {"loader": "llama.cpp"}

@@ -10,9 +10,9 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from loaders.engines.llama_cpp.spec import WHEELS
 from modules.paths import ROOT
 from tests.support.engines import environment_of
+from tests.support.hqq_models import hqq_model
 from tests.support.page import button, turn
 from tests.support.product import OFFLINE, Server, loadstone, reply_from
 from tests.support.wheels import write_wheel
@@ -36,8 +36,9 @@ def product(tmp_path, hub):
     (root / "loaders/engines/sample").mkdir()
     (root / "loaders/engines/sample/__init__.py").touch()
     (root / "loaders/engines/sample/spec.py").write_text(SPEC)
-    spec = root / "loaders/engines/llama_cpp/spec.py"
-    spec.write_text(spec.read_text().replace(WHEELS, f"{hub.url}/o/wheels/tree"))  # an absent index
+    for path in (root / "loaders/engines/llama_cpp/spec.py", root / "loaders/torch_builds.py"):
+        absent = f'WHEELS = "{hub.url}/o/wheels/tree"'
+        path.write_text(re.sub(r'WHEELS = ".*"', absent, path.read_text()))
     pin(root, 1)
     for version in "12":
         write_wheel(tmp_path, "sample", version)
@@ -141,6 +142,18 @@ def test_one_click_installs_upgrades_and_rolls_back(page, product, tmp_path):
         expect(sample).to_contain_text("sample 2")
         button(page, "Roll back sample").click()
         expect(sample).to_contain_text("sample 1")
+
+
+def test_a_model_offers_the_loader_that_it_needs(page, product, tiny_llama, tmp_path):
+    model = shutil.copytree(hqq_model(tiny_llama), tmp_path / "data/models/packed")
+    refused = loadstone("run", model, "Hi", **product)
+    assert re.search(r"loaders install hqq.*\n.*llama\.cpp: .*approximate.*\n$", refused.stderr)
+    with Server(**product) as server:
+        page.goto(server.url)
+        page.get_by_role("tab", name="Models").click()
+        button(page, "Load packed").click()
+        button(page, "Install hqq").click()
+        expect(page.get_by_role("group", name="hqq")).to_contain_text("Nothing has changed")
 
 
 def test_repacks_are_seen_and_cleared(page, tiny_llama, tmp_path):

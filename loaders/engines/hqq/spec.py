@@ -37,9 +37,12 @@ def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> 
         return misfit
     is_bf16 = model.dtype == "bfloat16" and all(gpu.has_bf16 for gpu in hardware.gpus)
     dtype = ("bfloat16" if is_bf16 else "float16") if hardware.gpus else "float32"
+    reasons = ["It runs the model's files as they are, and unpacks every weight for every token."]
+    if not hardware.gpus:
+        reasons.append("That crawls on a CPU. Naming llama.cpp tries a far faster repack.")
     return Fit(
         70,
-        ("It runs the model's files as they are, and unpacks every weight for every token.",),
+        tuple(reasons),
         cache_types=block_cache_types(model.shape),
         defaults={"dtype": dtype},
     )

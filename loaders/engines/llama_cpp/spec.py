@@ -75,6 +75,8 @@ def _rank(model: ModelFacts, hardware: Hardware, quantise: str | None) -> tuple[
     best_on = next(odd, None)
     reason = "It runs a cached GGUF repack"
     if not repacking.is_exact(model):
+        if not hardware.gpus:
+            return 25, [f"{reason}, which is the fastest way on a CPU."]
         if model.format in ("aqlm", "hqq") or not best_on:
             return 25, [f"{reason}."]
         # Below ExLlama v1, which suits Instinct cards, and above ExLlamaV2, which does not.
