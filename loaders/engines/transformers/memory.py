@@ -19,7 +19,7 @@ RUNTIME_ON_CPU = 450 * MIB  # Python, torch, Transformers and a tokenizer
 EXPANDED_FORMATS = ("compressed-tensors", "fp8")  # they save disk, and no memory
 ROUNDED_BITS = {"8bit": 8, "4bit": 4.5}
 # Measured: what importing and starting each format's library takes.
-LIBRARY_MIB = {"gptq": 200, "awq": 200, "aqlm": 200, "bitsandbytes": 100, "compressed-tensors": 90}
+LIBRARY_MIB = {"gptq": 200, "awq": 200, "aqlm": 200, "bitsandbytes": 70, "compressed-tensors": 90}
 UNPACKING_BYTES = 10  # for each weight of the one matrix that is being unpacked
 SCRATCH_BYTES = 3  # likewise, with a fast kernel
 
