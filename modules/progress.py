@@ -1,6 +1,5 @@
 """Reports slow work, and draws it on a terminal. Standard library only."""
 
-import math
 import shutil
 import sys
 import threading
@@ -21,7 +20,8 @@ class Cancelled(LoadstoneError):
 
 
 def format_size(size: float) -> str:
-    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{math.ceil(size / 2**20)} MiB"
+    mib = max(size / 2**20, 1 if size else 0)  # "0 MiB" would say that there is nothing
+    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{mib:.0f} MiB"
 
 
 class TerminalProgress:
