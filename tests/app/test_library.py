@@ -10,7 +10,7 @@ from modules.library.gguf_header import BLOCKS
 from modules.library.inspection import inspect_model
 from modules.library.own_models import OwnModels
 from tests.support.models import write_gguf
-from tests.support.tiny import edit_json
+from tests.support.quantised import quantised
 
 
 @pytest.fixture
@@ -72,8 +72,8 @@ def test_other_files_named_gguf_are_explained(tmp_path, content, cause):
 
 
 def test_a_quantised_folder_is_not_taken_for_plain_weights(folder):
-    edit_json(folder / "config.json", quantization_config={"quant_method": "awq"})
-    assert inspect_model("m", folder).facts.format == "awq"
+    packed = quantised(folder, folder.with_name("packed"), "awq")
+    assert inspect_model("m", packed).facts.format == "awq"
 
 
 def test_a_model_is_found_by_the_ways_people_name_it(folder, tmp_path):
