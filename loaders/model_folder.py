@@ -10,6 +10,7 @@ from typing import Any
 from loaders.errors import LoadstoneError
 
 HEADER_LIMIT = 100_000_000  # bytes; the safetensors library's own
+SIDE_FILES = ("quantize_config.json", "quant_config.json", "quantization_config.json")
 
 
 def damaged(path: Path, cause: str) -> LoadstoneError:

@@ -7,6 +7,7 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.model_folder import (
+    SIDE_FILES,
     check_group_indices,
     damaged,
     read_json,
@@ -15,8 +16,6 @@ from loaders.model_folder import (
 )
 from loaders.repack.pickles import read_pickle
 from loaders.repack.stored import FLOATS, STORAGE, StoredTensor, refusal
-
-QUANTISATION_FILES = ("quantize_config.json", "quant_config.json", "quantization_config.json")
 
 # The vision half of a model, and rotary frequencies, which follow from the config.
 _NOT_NEEDED = re.compile(r"^(model\.)?(vision_tower|multi_modal_projector)\.|rotary_emb\.inv_freq$")
@@ -102,7 +101,7 @@ def _entries(file: Path) -> Iterator[tuple[str, Any]]:
 
 def _quantisation_settings(folder: Path) -> dict[str, Any]:
     settings: dict[str, Any] = {}
-    for name in QUANTISATION_FILES:
+    for name in SIDE_FILES:
         settings = read_json(folder / name) | settings
     config = read_json(folder / "config.json")
     for section in (config.get("text_config") or {}, config):

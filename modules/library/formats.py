@@ -9,7 +9,6 @@ from modules.library.config import Config, number
 
 Tensors = dict[str, Any]  # a safetensors header: each name's dtype, shape and data_offsets
 
-SIDE_FILES = ("quantize_config.json", "quant_config.json", "quantization_config.json")
 # The last part of a tensor's name -> the format that has it. The first that is present wins.
 MARKERS = {
     "trellis": "exl3",

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from loaders.errors import LoadstoneError
 from loaders.facts import ModelFacts
-from loaders.model_folder import damaged, read_json, read_tensor_table, weight_files
+from loaders.model_folder import SIDE_FILES, damaged, read_json, read_tensor_table, weight_files
 from modules.library import pickles
 from modules.library.facts import folder_facts, gguf_facts, not_for_chat
-from modules.library.formats import SIDE_FILES, Tensors
+from modules.library.formats import Tensors
 from modules.library.gguf_header import read_gguf_header
 
 _SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5})(\.gguf)", re.IGNORECASE)

@@ -9,11 +9,10 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.facts import ModelFacts
-from loaders.model_folder import HEADER_LIMIT, json_object
+from loaders.model_folder import HEADER_LIMIT, SIDE_FILES, json_object
 from modules.library.address import Address
 from modules.library.catalog import preferred_gguf
 from modules.library.facts import folder_facts, gguf_facts
-from modules.library.formats import SIDE_FILES
 from modules.library.gguf_header import read_gguf_start
 from modules.library.hub import Hub, RemoteFile
 from modules.library.inspection import gguf_shards, gguf_stem
