@@ -9,53 +9,24 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from loaders.settings import Setting
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """How a reply is drawn. The defaults are neutral: they leave the model's odds as they are."""
-
-    temperature: float = Setting(
-        float, "Higher is more varied. 0 always takes the likeliest token.", 0, 100
-    ).field(1.0)
-    top_k: int = Setting(
-        int, "Keep only this many of the likeliest tokens. 0 or -1 keeps all.", -1
-    ).field(0)
-    top_p: float = Setting(
-        float, "Keep the likeliest tokens that add up to this probability.", 0, 1
-    ).field(1.0)
-    min_p: float = Setting(
-        float, "Drop tokens less likely than this share of the likeliest.", 0, 1
-    ).field(0.0)
-    repetition_penalty: float = Setting(
-        float, "Above 1, discourages tokens of the recent text.", 0.01, 100, ("repeat_penalty",)
-    ).field(1.0)
-    repetition_penalty_range: int = Setting(
-        int, "How many recent tokens the penalties look at. 0 is all.", 0
-    ).field(1024)
-    presence_penalty: float = Setting(
-        float, "Subtracted once from each token that the reply has used.", -100, 100
-    ).field(0.0)
-    frequency_penalty: float = Setting(
-        float, "Subtracted from a token each time that the reply has used it.", -100, 100
-    ).field(0.0)
-    seed: int | None = Setting(
-        int, "Fixes the random choices. Unset or -1 draws a new seed.", -1, 2**64 - 1
-    ).field(None)
-    max_tokens: int | None = Setting(
-        int,
-        "The longest reply. Unset, it may fill the context.",
-        1,
-        aliases=("max_new_tokens", "max_completion_tokens"),
-    ).field(None)
-    stop: tuple[str, ...] = Setting(tuple, "End the reply before this text.").field(())
+from loaders.sampling import Sampling
 
 
 @dataclass(frozen=True)
 class Message:
     role: str  # system, user or assistant
     content: str
+    optional: bool = False  # left out before any turn is, when a chat outgrows the context
+
+
+@dataclass(frozen=True)
+class WorkerExtension:
+    """An enabled extension that has a worker.py. Each request carries its own list of these."""
+
+    name: str
+    folder: str
+    revision: int = 0  # another one is imported afresh
+    settings: dict[str, Any] = field(default_factory=dict)
 
 
 # Requests
@@ -83,6 +54,7 @@ class Load:
     cpu_layers: int = 0  # the first ones
     gpu_layers: tuple[int, ...] = ()  # the rest: how many on each GPU that the worker sees
     settings: dict[str, Any] = field(default_factory=dict)  # the loader's own
+    codec: WorkerExtension | None = None  # that supplies the cache type, if the engine does not
 
 
 @dataclass(frozen=True)
@@ -92,20 +64,29 @@ class Check:
 
 @dataclass(frozen=True)
 class Generate:
-    """Ends in `Done`, after any number of `Delta`."""
+    """Ends in `Done`, after any number of `Delta` and `Note`."""
 
     messages: tuple[Message, ...]
     sampling: Sampling = field(default_factory=Sampling)
     template: str | None = None  # replaces the model's own
     trim: bool = False  # leave out old turns that do not fit, instead of failing
+    prefill: str = ""  # the reply's first words, which the model goes on from
+    speakers: tuple[str, ...] = ()  # the user's name and the character's, for a plain transcript
+    extensions: tuple[WorkerExtension, ...] = ()
 
 
 @dataclass(frozen=True)
 class Render:
-    """Ends in `Rendered`: the prompt that these messages would make."""
+    """Ends in `Rendered`: the prompt that the request would make, however long."""
 
-    messages: tuple[Message, ...]
-    template: str | None = None
+    request: Generate
+
+
+@dataclass(frozen=True)
+class Count:
+    """Ends in `Counted`."""
+
+    texts: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -138,6 +119,22 @@ class Delta:
 
 
 @dataclass(frozen=True)
+class Note:
+    """What an extension's token observer has to say of one token."""
+
+    extension: str
+    value: Any
+
+
+@dataclass(frozen=True)
+class Fault:
+    """An extension failed. The request goes on without it."""
+
+    extension: str
+    cause: str
+
+
+@dataclass(frozen=True)
 class Repacked:
     pass
 
@@ -161,6 +158,11 @@ class Rendered:
 
 
 @dataclass(frozen=True)
+class Counted:
+    tokens: tuple[int, ...]  # for each text
+
+
+@dataclass(frozen=True)
 class Done:
     finish_reason: str  # stop, length or cancelled
     prompt_tokens: int
@@ -178,11 +180,12 @@ class Failure:
     code: str
 
 
-Request = Repack | Load | Check | Generate | Render | Cancel
-Final = Repacked | Capabilities | Checked | Rendered | Done | Failure
-Event = Progress | Accepted | Delta | Final
+Request = Repack | Load | Check | Generate | Render | Count | Cancel
+Final = Repacked | Capabilities | Checked | Rendered | Counted | Done | Failure
+Event = Progress | Accepted | Delta | Note | Fault | Final
 
-_KINDS = {kind.__name__: kind for kind in (Request | Event | Message | Sampling).__args__}
+_PARTS = Message | Sampling | WorkerExtension
+_KINDS = {kind.__name__: kind for kind in (Request | Event | _PARTS).__args__}
 
 
 def encode(request_id: int, body: Request | Event) -> bytes:

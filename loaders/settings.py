@@ -13,10 +13,16 @@ from loaders.errors import LoadstoneError
 
 Group = TypeVar("Group")
 
+_TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True)
+_TRUTHS |= dict.fromkeys(("false", "no", "off", "0"), False)
+
 
 @dataclass(frozen=True)
 class Setting:
-    """One value that a user can set. `kind` is int, float, str, tuple (texts) or list (numbers)."""
+    """One value that a user can set.
+
+    `kind` is bool, int, float, str, tuple (texts) or list (numbers).
+    """
 
     kind: type
     help: str
@@ -24,10 +30,13 @@ class Setting:
     maximum: float | None = None
     aliases: tuple[str, ...] = ()  # other apps' names for it
     choices: tuple[str, ...] = ()
+    default: Any = None
+    group: str = ""  # the heading that its control is folded under; the common ones have none
 
     def field(self, default: Any) -> Any:
         """The dataclass field that carries this declaration."""
-        return dataclasses.field(default=default, metadata={"setting": self})
+        setting = dataclasses.replace(self, default=default)
+        return dataclasses.field(default=default, metadata={"setting": setting})
 
     def parse(self, name: str, value: object) -> Any:
         """The value as `kind`. Numbers may come as text, as they do from flags and files."""
@@ -36,6 +45,8 @@ class Setting:
             result = _texts(value)
         elif self.kind is list:
             result = self._numbers(value)
+        elif self.kind is bool:
+            result = _TRUTHS.get(str(value).strip().lower())
         elif self.choices:
             # YAML reads on and off as booleans.
             text = ("off", "on")[value] if isinstance(value, bool) else str(value).strip().lower()
@@ -53,6 +64,8 @@ class Setting:
     def expected(self) -> str:
         if self.choices:
             return listed(self.choices, "or")
+        if self.kind is bool:
+            return "true or false"
         if self.kind is list:
             return "numbers with commas between, not all 0"
         kinds = {int: "a whole number", float: "a number", str: "text", tuple: "one or more texts"}
@@ -93,7 +106,7 @@ def _texts(value: object) -> tuple[str, ...] | None:
 
 def declared(group: Any) -> dict[str, Setting]:
     """The settings of a dataclass, by name, in order."""
-    return {field.name: field.metadata["setting"] for field in dataclasses.fields(group)}
+    return {f.name: f.metadata["setting"] for f in dataclasses.fields(group) if f.metadata}
 
 
 def parsed(settings: Mapping[str, Setting], values: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Sampling
 from loaders.registry import find_loaders
+from modules.characters.gallery import Gallery
 from modules.chat.conversations import Conversations
-from modules.chat.presets import DEFAULT_PRESET, load_preset
+from modules.chat.presets import Presets
+from modules.chat.replies import Replies
 from modules.chat.store import ChatStore
+from modules.extensions.cards import offered_cards, read_card
+from modules.extensions.host import Extensions
 from modules.library.catalog import Library
 from modules.library.downloads import Downloads
 from modules.library.inspection import Model
@@ -31,10 +34,15 @@ from modules.storage.records import Records
 
 
 class Services:
-    def __init__(self, data: Path, model_folders: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, data: Path, model_folders: Sequence[Path] = (), extensions: Sequence[str] = ()
+    ) -> None:
         self.data = data
         self.specs = find_loaders()
         self.database = Database(data / "loadstone.db")
+        self.extensions = Extensions(
+            data / "extensions", Records(self.database, "extension"), extensions
+        )
         self.store = ChatStore(self.database)
         self.own_models = OwnModels(data)
         self._preferences = Records(self.database, "preference")
@@ -69,11 +77,21 @@ class Services:
         return ModelManager(Launcher(self.advisor, probe_hardware))
 
     @cached_property
-    def conversations(self) -> Conversations:
-        return Conversations(self.store, self.manager, self.preset())
+    def presets(self) -> Presets:
+        return Presets(self.data, lambda: self.extensions.sampler_settings)
 
-    def preset(self, name: str | None = None) -> Sampling:
-        return load_preset(name or DEFAULT_PRESET, [self.data / "presets", ROOT / "presets"])
+    @cached_property
+    def gallery(self) -> Gallery:
+        hooks = partial(read_card, self.extensions), partial(offered_cards, self.extensions)
+        return Gallery(self.data, *hooks)
+
+    @cached_property
+    def replies(self) -> Replies:
+        return Replies(self.manager, self.extensions, self.presets, self.gallery)
+
+    @cached_property
+    def conversations(self) -> Conversations:
+        return Conversations(self.store, self.replies)
 
     def add_folder(self, text: str) -> None:
         path = os.path.realpath(os.path.expanduser(text := text.strip().strip("\"'")))

@@ -5,19 +5,22 @@ from collections.abc import Sequence
 from loaders.errors import LoadstoneError
 from loaders.protocol import Generate, Message
 from loaders.runtime.dialect import count_opening_system
+from loaders.runtime.extensions import RequestHooks
 from loaders.runtime.prompt import Prompt, PromptFormat
 
 TURN_OVERHEAD = 5  # about what a template wraps around a message, in tokens
 
 
-def fit_prompt(request: Generate, form: PromptFormat, context: int) -> tuple[Prompt, int]:
+def fit_prompt(
+    request: Generate, form: PromptFormat, context: int, hooks: RequestHooks
+) -> tuple[Prompt, int]:
     """The prompt, and how many messages were left out of it."""
-    messages = request.messages
     if request.trim:
-        reserve = min(request.sampling.max_tokens or context, context // 4)
-        prompt, dropped = _trimmed(messages, form, context, context - reserve)
+        prompt, dropped = _trimmed(request, form, context, hooks)
     else:
-        prompt, dropped = form.build(messages), 0
+        prompt, dropped = form.build(request.messages, request.prefill), 0
+        if len(prompt.tokens) >= context:
+            prompt = form.build([m for m in request.messages if not m.optional], request.prefill)
     if not prompt.tokens:
         raise LoadstoneError("The prompt is empty.", "invalid_request")
     if len(prompt.tokens) >= context:
@@ -33,18 +36,30 @@ def fit_prompt(request: Generate, form: PromptFormat, context: int) -> tuple[Pro
 
 
 def _trimmed(
-    messages: Sequence[Message], form: PromptFormat, context: int, budget: int
+    request: Generate, form: PromptFormat, context: int, hooks: RequestHooks
 ) -> tuple[Prompt, int]:
     """Keeps the opening system messages, and the turns from the earliest cut that fits."""
-    opening = count_opening_system(messages)
-    sizes = [form.measure(message.content) + TURN_OVERHEAD for message in messages]
+    budget = context - min(request.sampling.max_tokens or context, context // 4)
+
+    def size_of(message: Message) -> int:
+        return form.measure(message.content) + TURN_OVERHEAD
+
+    if sum(map(size_of, request.messages)) <= 2 * context:
+        prompt = form.build(request.messages, request.prefill)
+        if len(prompt.tokens) <= budget:
+            return prompt, 0
+    messages = [message for message in request.messages if not message.optional]
+    opening, sizes = count_opening_system(messages), [*map(size_of, messages)]
     cuts = _cuts(messages, sizes, opening, step=context // 4)
+    if sum(sizes) > budget and (chosen := hooks.cut_chat(messages, sizes, budget)) is not None:
+        chosen = max(chosen, opening)
+        cuts = [chosen, *(cut for cut in cuts if cut > chosen)]  # ours, if that is not enough
     remaining, counted = sum(sizes), opening
     for cut in cuts:
         remaining, counted = remaining - sum(sizes[counted:cut]), cut
         if remaining > 2 * context and cut != cuts[-1]:
             continue  # not worth rendering
-        prompt = form.build([*messages[:opening], *messages[cut:]])
+        prompt = form.build([*messages[:opening], *messages[cut:]], request.prefill)
         # The turn before the newest is worth a shorter reply: "continue" means nothing without it.
         is_last_chance = cut != cuts[-1] and cut >= cuts[-2]
         if len(prompt.tokens) <= (

@@ -25,6 +25,7 @@ class Vocabulary:
     bos_token: str = ""
     eos_token: str = ""
     adds_bos: bool = False
+    size: int = 0  # a row of logits may be padded past it
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """One reply in the making: its tokens, its sampler, and the events that it sends."""
 
+import secrets
 import time
 from collections.abc import Callable
 
 from loaders.protocol import Accepted, Delta, Done, Event, Generate
 from loaders.runtime.context import fit_prompt
 from loaders.runtime.engine import Engine, Logits
+from loaders.runtime.extensions import RequestHooks
 from loaders.runtime.prompt import PromptFormat
 from loaders.runtime.reply import ReplyText
 from loaders.runtime.sampling import Sampler
@@ -18,28 +20,43 @@ NO_TEMPLATE = (
 
 class Job:
     def __init__(
-        self, request: Generate, engine: Engine, form: PromptFormat, emit: Callable[[Event], None]
+        self,
+        request: Generate,
+        engine: Engine,
+        form: PromptFormat,
+        hooks: RequestHooks,
+        emit: Callable[[Event], None],
     ) -> None:
         self._began = self._first_token_at = time.perf_counter()
         context, sampling = engine.info.context, request.sampling
-        prompt, dropped = fit_prompt(request, form, context)
-        self.emit = emit
+        prompt, dropped = fit_prompt(request, form, context, hooks)
+        self.emit, self.hooks = emit, hooks
         self.tokens = prompt.tokens  # the prompt, then the reply
         self.cached_tokens: int | None = None
         self._prompt_length = len(prompt.tokens)
         self.limit = min(context, self._prompt_length + (sampling.max_tokens or context))
-        self._sampler = Sampler(sampling, self._prompt_length)
+        self._seed = sampling.seed if sampling.seed is not None else -1
+        self._seed = self._seed if self._seed >= 0 else secrets.randbits(32)
+        hooks.start(prompt.tokens, self._seed, form.end_tokens)
+        self._sampler = Sampler(
+            sampling, self._prompt_length, self._seed, hooks.processors, hooks.samplers
+        )
         self._text = ReplyText(engine, form, prompt, sampling.stop)
         self._warnings = (NO_TEMPLATE,) if form.is_plain else ()
         emit(Accepted(self._prompt_length, dropped))
+        self._send(Delta(request.prefill))
 
     def advance(self, logits: Logits) -> str | None:
         """Adds one token, and returns the reason to finish if there is one."""
         if len(self.tokens) == self._prompt_length:
             self._first_token_at = time.perf_counter()
+        untouched = logits.copy() if self.hooks.observers else logits
         self.tokens.append(self._sampler.pick(logits, self.tokens))
-        self._send(self._text.add(self.tokens[-1]))
-        if self._text.ended:
+        self._send(delta := self._text.add(self.tokens[-1]))
+        for observe in self.hooks.observers:
+            observe(self.tokens[-1], delta.text, untouched)
+        stopped = [stops(self.tokens, delta.text) for stops in self.hooks.stop_conditions]
+        if self._text.ended or any(stopped):
             return "stop"
         return "length" if len(self.tokens) >= self.limit else None
 
@@ -53,7 +70,7 @@ class Job:
                 prompt_tokens=self._prompt_length,
                 cached_tokens=self.cached_tokens or 0,
                 completion_tokens=written,
-                seed=self._sampler.seed,
+                seed=self._seed,
                 first_token_seconds=self._first_token_at - self._began,
                 tokens_per_second=(written - 1) / seconds if written > 1 else 0.0,
                 warnings=self._warnings,

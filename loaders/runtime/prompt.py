@@ -14,11 +14,10 @@ from loaders.runtime.template import ChatTemplate
 # For base models, which come with no template.
 PLAIN_TEMPLATE = (
     "{% for message in messages %}"
-    "{{ message.role | capitalize }}: {{ message.content }}\n"
+    "{{ labels[message.role] }}{{ message.content }}\n"
     "{% endfor %}"
-    "{% if add_generation_prompt %}Assistant:{% endif %}"
+    "{% if add_generation_prompt %}{{ labels.assistant | trim }}{% endif %}"
 )
-PLAIN_ENDINGS = ("\nUser:", "\nAssistant:", "\nSystem:")
 
 # A noncharacter. Put inside a control token's text in a message, it marks that text as plain.
 _BREAK = "\ufdd0"
@@ -33,23 +32,30 @@ class Prompt:
 class PromptFormat:
     """One chat template, joined to one model's vocabulary."""
 
-    def __init__(self, engine: Engine, source: str | None = None) -> None:
+    def __init__(
+        self, engine: Engine, source: str | None = None, speakers: Sequence[str] = ()
+    ) -> None:
         self._engine = engine
         self._vocabulary = vocabulary = engine.info.vocabulary
         self.is_plain = not (source or vocabulary.template)
         source = source or vocabulary.template or PLAIN_TEMPLATE
-        self._template = ChatTemplate(source, vocabulary.bos_token, vocabulary.eos_token)
-        self._dialect = Dialect(self._template)
         longest_first = sorted(filter(None, vocabulary.control_tokens), key=len, reverse=True)
         self._controls = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        self._labels = _labels([self._guard(" ".join(name.split())) for name in speakers])
+        self._template = ChatTemplate(
+            source, vocabulary.bos_token, vocabulary.eos_token, labels=self._labels
+        )
+        self._dialect = Dialect(self._template)
         self.reasoning = reasoning.style_of(source)
         self.end_tokens, self.stop_strings = self._find_endings()
         # Fitting a long chat measures the same messages for every reply.
         self.measure = functools.lru_cache(maxsize=32_768)(self._measure)
 
-    def build(self, messages: Sequence[Message]) -> Prompt:
+    def build(self, messages: Sequence[Message], prefill: str = "") -> Prompt:
         guarded = [Message(each.role, self._guard(each.content)) for each in messages]
         text = self._template.render(self._dialect.adapt(guarded))
+        if prefill:
+            text += " " * self.is_plain + self._guard(prefill)
         tokens = self._encode(text)
         bos = self._vocabulary.control_tokens.get(self._vocabulary.bos_token)
         if self._vocabulary.adds_bos and bos is not None and tokens[:1] != [bos]:
@@ -57,7 +63,7 @@ class PromptFormat:
         return Prompt(text.replace(_BREAK, ""), tokens)
 
     def _measure(self, text: str) -> int:
-        return len(self._engine.encode(_well_formed(text), controls=False))
+        return len(encode_plain(self._engine, text))
 
     def _guard(self, content: str) -> str:
         """Keeps a message from ending its own turn by spelling a control token."""
@@ -85,14 +91,27 @@ class PromptFormat:
         strings: tuple[str, ...] = ()
         if control := self._controls.match(ending.lstrip()):
             tokens.add(controls[control[0]])
+        elif self.is_plain:
+            strings = tuple(f"\n{label.strip()}" for label in self._labels.values() if label)
         elif ending:
-            strings = PLAIN_ENDINGS if self.is_plain else (ending,)
+            strings = (ending,)
         # A model may forget to end its turn, and go straight on to open the user's.
         openers = self._controls.findall(between)
         tokens |= {controls[text] for text in openers if not self.reasoning.uses(text)}
         # One token can end a turn in one family and only end the reasoning in another.
         tokens -= {controls.get(self.reasoning.closer)}
         return frozenset(tokens), strings
+
+
+def encode_plain(engine: Engine, text: str) -> list[int]:
+    return engine.encode(_well_formed(text), controls=False)
+
+
+def _labels(speakers: Sequence[str]) -> dict[str, str]:
+    """What opens each role's lines in a plain transcript. A story's own text needs no label."""
+    user, assistant = speakers or ("User", "Assistant")
+    system = "" if speakers else "System: "
+    return {"user": f"{user}: ", "assistant": f"{assistant}: ", "system": system}
 
 
 def _well_formed(text: str) -> str:

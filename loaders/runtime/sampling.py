@@ -1,14 +1,14 @@
 """Picks the next token. The order is penalties, temperature, top-k, top-p, min-p."""
 
-import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Sampling
+from loaders.hooks import Processor
 from loaders.runtime.engine import Logits
+from loaders.sampling import Sampling
 
 Ids = NDArray[np.intp]
 
@@ -16,16 +16,24 @@ Ids = NDArray[np.intp]
 class Sampler:
     """One request's sampler, with a random generator of its own."""
 
-    def __init__(self, settings: Sampling, prompt_length: int) -> None:
+    def __init__(
+        self,
+        settings: Sampling,
+        prompt_length: int,
+        seed: int,
+        processors: Sequence[Processor] = (),
+        named: Mapping[str, Processor] | None = None,
+    ) -> None:
         self._settings = settings
         self._prompt_length = prompt_length
-        seed = settings.seed
-        self.seed = secrets.randbits(32) if seed is None or seed < 0 else seed
+        self._processors = [*processors, *(named or {}).values()]
         # Named, because numpy's default generator may change and seeds must not.
-        self._random = np.random.Generator(np.random.PCG64(self.seed))
+        self._random = np.random.Generator(np.random.PCG64(seed))
 
     def pick(self, logits: Logits, tokens: Sequence[int]) -> int:
         """`tokens` is the prompt and the reply so far. `logits` is overwritten."""
+        for process in self._processors:
+            logits = process(tokens, logits)
         apply_penalties(logits, tokens, self._prompt_length, self._settings)
         best = int(logits.argmax())
         if not np.isfinite(logits[best]):  # argmax finds a NaN first

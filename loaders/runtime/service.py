@@ -7,11 +7,13 @@ from collections.abc import Callable
 from loaders import protocol
 from loaders.protocol import Event, Final, Request
 from loaders.runtime.engine import Engine, Report
+from loaders.runtime.extensions import RequestHooks
 from loaders.runtime.failures import as_failure
 from loaders.runtime.job import Job
-from loaders.runtime.prompt import PromptFormat
+from loaders.runtime.prompt import PromptFormat, encode_plain
 from loaders.runtime.scheduler import Scheduler
 from loaders.runtime.selfcheck import check_engine
+from loaders.runtime.tokenizer import EngineTokenizer
 
 
 class Service:
@@ -29,6 +31,7 @@ class Service:
     def attach(self, engine: Engine) -> protocol.Capabilities:
         self._engine = engine
         self._scheduler = Scheduler(engine)
+        self._tokenizer = EngineTokenizer(engine)
         self._format = functools.lru_cache(maxsize=4)(functools.partial(PromptFormat, engine))
         info = engine.info
         return protocol.Capabilities(info.context, info.can_batch, info.cache_type)
@@ -48,11 +51,17 @@ class Service:
                     emit(self.attach(module.open_engine(request, _reporter(emit))))
                 case protocol.Check():
                     emit(protocol.Checked(check_engine(self._engine)))
-                case protocol.Render(messages, template):
-                    prompt = self._format(template).build(messages)
+                case protocol.Render(generate):
+                    form = self._format(generate.template, generate.speakers)
+                    prompt = form.build(generate.messages, generate.prefill)
                     emit(protocol.Rendered(prompt.text, len(prompt.tokens)))
+                case protocol.Count(texts):
+                    counts = (len(encode_plain(self._engine, text)) for text in texts)
+                    emit(protocol.Counted(tuple(counts)))
                 case protocol.Generate():
-                    job = Job(request, self._engine, self._format(request.template), emit)
+                    form = self._format(request.template, request.speakers)
+                    hooks = RequestHooks(request, self._tokenizer, emit)
+                    job = Job(request, self._engine, form, hooks, emit)
                     self._jobs[request_id] = job
                     self._scheduler.add(job)
                 case protocol.Cancel() if request_id in self._jobs:

@@ -26,12 +26,15 @@ ADDED_TEXT_LIMIT = 1_000_000  # characters that a template may add to the messag
 class ChatTemplate:
     """A compiled template, with the variables and filters that Transformers gives one."""
 
-    def __init__(self, source: str, bos_token: str = "", eos_token: str = "") -> None:
+    def __init__(
+        self, source: str, bos_token: str = "", eos_token: str = "", **variables: object
+    ) -> None:
         self._sandbox = _Sandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
         self._sandbox.filters["tojson"] = _to_json
         self._sandbox.globals.update(
+            variables,
             bos_token=bos_token,
             eos_token=eos_token,
             raise_exception=_raise_exception,

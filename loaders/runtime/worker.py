@@ -7,12 +7,13 @@ import signal
 import threading
 from typing import BinaryIO
 
-from loaders import protocol
+from loaders import lending, protocol
 
 
 def main() -> None:
     requests, events = _claim_pipes()
     faulthandler.enable()
+    lending.borrow()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C reaches us too; the app decides
     inbox: queue.SimpleQueue[tuple[int, protocol.Request]] = queue.SimpleQueue()
     threading.Thread(target=_read, args=(requests, inbox), daemon=True).start()

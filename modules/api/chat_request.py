@@ -1,13 +1,12 @@
 """Reads the body of an OpenAI chat request. A field that cannot be honoured is refused by name."""
 
 import json
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Generate, Message, Sampling
-from loaders.settings import updated
+from loaders.protocol import Message
+from modules.chat.replies import Ask, Setup
 
 ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 # Fields that would change the reply, with the values that ask for nothing. So does an empty one.
@@ -29,12 +28,12 @@ UNSUPPORTED: dict[str, tuple[Any, ...]] = {
 @dataclass(frozen=True)
 class ChatRequest:
     model: str
-    generate: Generate
+    ask: Ask
     stream: bool
     stream_usage: bool
 
 
-def parse_chat_request(data: bytes, preset: Callable[[str | None], Sampling]) -> ChatRequest:
+def parse_chat_request(data: bytes) -> ChatRequest:
     try:
         body = json.loads(data)
     except (ValueError, RecursionError) as error:
@@ -47,10 +46,10 @@ def parse_chat_request(data: bytes, preset: Callable[[str | None], Sampling]) ->
     messages = body.get("messages")
     if not isinstance(messages, list) or not messages:
         raise _invalid("messages must be a list of at least one message.")
-    sampling = updated(preset(_optional(body, "preset", str)), body)
+    setup = Setup(*(_optional(body, name, str) for name in ("character", "persona", "preset")))
     return ChatRequest(
         model=_optional(body, "model", str) or "",
-        generate=Generate(tuple(_message(*pair) for pair in enumerate(messages)), sampling),
+        ask=Ask("api", tuple(_message(*pair) for pair in enumerate(messages)), setup, body),
         stream=bool(_optional(body, "stream", bool)),
         stream_usage=bool((_optional(body, "stream_options", dict) or {}).get("include_usage")),
     )

@@ -14,7 +14,7 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import Delta, Done, Event
 from modules.api.chat_request import ChatRequest
 from modules.api.errors import error_body, error_response
-from modules.serving.backend import Events
+from modules.chat.replies import Reply
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -25,13 +25,13 @@ _STREAM_HEADERS = [
 class ChatResponse(Response):
     """The reply is cancelled as soon as the client leaves, streamed or not."""
 
-    def __init__(self, request: ChatRequest, model: str, events: Events) -> None:
+    def __init__(self, request: ChatRequest, reply: Reply) -> None:
         super().__init__()
-        self._request, self._events = request, events
+        self._request, self._events = request, reply
         self._head = {
             "id": f"chatcmpl-{uuid.uuid4().hex}",
             "created": int(time.time()),
-            "model": model,
+            "model": reply.loaded.model.name,
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -74,14 +74,13 @@ def create_api(services: Services, is_ready: Callable[[], bool]) -> FastAPI:
 
 
 def _start_reply(services: Services, body: bytes, is_abandoned: Callable[[], bool]) -> Response:
-    request = parse_chat_request(body, services.preset)
+    request = parse_chat_request(body)
     current = services.manager.status.loaded
     if current and request.model == current.model.name:
         wanted: Model | None = current.model
     else:
         wanted = services.library.named(request.model)
-    loaded, events = services.manager.generate(request.generate, wanted, is_abandoned)
-    return ChatResponse(request, loaded.model.name, events)
+    return ChatResponse(request, services.replies.start(request.ask, wanted, is_abandoned))
 
 
 async def _read_body(request: Request) -> bytes:

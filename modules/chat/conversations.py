@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Accepted, Delta, Done, Event, Generate, Message, Sampling
+from loaders.protocol import Accepted, Delta, Done, Event, Message
+from modules.chat.replies import Ask, Replies
 from modules.chat.store import ChatStore, StoredMessage
-from modules.serving.manager import ModelManager
 
 SAVE_SECONDS = 1.0
 
@@ -25,8 +25,8 @@ class _Reply:
 
 
 class Conversations:
-    def __init__(self, store: ChatStore, manager: ModelManager, sampling: Sampling) -> None:
-        self._store, self._manager, self._sampling = store, manager, sampling
+    def __init__(self, store: ChatStore, replies: Replies) -> None:
+        self._store, self._source = store, replies
         self._replies: dict[str, _Reply] = {}  # those being written, by chat
 
     def is_replying(self, chat_id: str) -> bool:
@@ -97,8 +97,8 @@ class Conversations:
 
     def _write(self, chat_id: str, reply: _Reply) -> None:
         try:
-            request = Generate(self._history(chat_id), self._sampling, trim=True)
-            loaded, events = self._manager.generate(request)
+            events = self._source.start(Ask("chat", self._history(chat_id), chat_id=chat_id))
+            loaded = events.loaded
             reply.cancel = events.cancel
             if reply.stopped:
                 events.cancel()

@@ -1,15 +1,31 @@
 """Sampler presets: YAML files that name only the settings they change."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Sampling
-from loaders.settings import declared, updated
+from loaders.sampling import Sampling
+from loaders.settings import Setting, declared, updated
+from modules.library.inspection import Model
+from modules.paths import ROOT
 
 DEFAULT_PRESET = "Balanced"
+
+
+class Presets:
+    def __init__(self, data: Path, extra_settings: Callable[[], Mapping[str, Setting]]) -> None:
+        self._folders, self._extra_settings = [data / "presets", ROOT / "presets"], extra_settings
+
+    def names(self) -> list[str]:
+        return sorted({path.stem for folder in self._folders for path in folder.glob("*.yaml")})
+
+    def values(self, name: str | None, model: Model | None) -> dict[str, Any]:
+        """The settings that a preset sets. With no name, the default for that model."""
+        return dataclasses.asdict(load_preset(name or DEFAULT_PRESET, self._folders))
 
 
 def load_preset(name: str, folders: Sequence[Path]) -> Sampling:

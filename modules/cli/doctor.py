@@ -23,7 +23,7 @@ from modules.services import Services
 LOW_DISK = 5 * 2**30
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
     parser.add_argument(
         "--json", action="store_true", help="Print JSON, which `plan --hardware` reads."
     )

@@ -9,7 +9,7 @@ from modules.progress import TerminalProgress
 from modules.services import Services
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
     parser.add_argument("repo", metavar="REPO", help="owner/name, owner/name:branch, or a URL.")
     parser.add_argument("--json", action="store_true", help="Print JSON.")
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from loaders.errors import LoadstoneError
-from loaders.registry import LoaderSpec, find_loaders
+from loaders.registry import LoaderSpec
 from loaders.settings import Setting
 from modules.planning.options import Options, load_settings, parse_options
+from modules.services import Services
 
 _METAVARS: dict[type, str] = {int: "N", float: "N", list: "N,N"}
 
@@ -26,6 +27,14 @@ def add_common_flags(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="Another folder of models, read in place. May be repeated.",
     )
+    parser.add_argument(
+        "--extensions",
+        metavar="NAME-OR-PATH",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="Turn these on too, for this run.",
+    )
     parser.add_argument("--verbose", action="store_true", help="Show logs and tracebacks.")
 
 
@@ -41,7 +50,9 @@ def add_setting_flags(
             "action": "extend" if setting.kind is tuple else "store",
             "metavar": "|".join(setting.choices) or _METAVARS.get(setting.kind, "TEXT"),
         }
-        section.add_argument(flag, help=setting.help, **options)
+        if setting.kind is bool:
+            options |= {"nargs": "?", "const": True, "metavar": "true|false"}
+        section.add_argument(flag, help=setting.help.replace("%", "%%"), **options)
         spellings = {
             f"--{word.replace('_', dash)}" for word in (name, *setting.aliases) for dash in "-_"
         }
@@ -50,8 +61,8 @@ def add_setting_flags(
     return section
 
 
-def add_load_flags(parser: argparse.ArgumentParser) -> None:
-    section = add_setting_flags(parser, "loading", load_settings(find_loaders()))
+def add_load_flags(parser: argparse.ArgumentParser, services: Services) -> None:
+    section = add_setting_flags(parser, "loading", load_settings(services.specs))
     for bits in (8, 4):
         flags, cache_type = (f"--cache-{bits}bit", f"--cache_{bits}bit"), f"q{bits}"
         options = {"dest": "cache_type", "action": "store_const", "const": cache_type}

@@ -11,7 +11,7 @@ from modules.progress import format_size
 from modules.services import Services
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
     parser.add_argument("--json", action="store_true", help="Print JSON.")
 
 

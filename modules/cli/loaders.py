@@ -18,7 +18,7 @@ from modules.serving.installations import Installations
 ACTIONS = ("install", "upgrade", "rollback", "remove")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
     parser.add_argument("action", nargs="?", choices=ACTIONS, help="Unset, list them.")
     parser.add_argument("name", nargs="?", metavar="NAME", help="The loader.")
     parser.add_argument(

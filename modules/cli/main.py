@@ -9,7 +9,18 @@ import traceback
 from types import ModuleType
 
 from loaders.errors import LoadstoneError
-from modules.cli import doctor, download, listing, loaders, plan, repacks, run, serve
+from modules.cli import (
+    doctor,
+    download,
+    exporting,
+    importing,
+    listing,
+    loaders,
+    plan,
+    repacks,
+    run,
+    serve,
+)
 from modules.cli.flags import add_common_flags
 from modules.paths import data_folder
 from modules.services import Services
@@ -21,6 +32,8 @@ COMMANDS: dict[str, ModuleType] = {
     "plan": plan,
     "loaders": loaders,
     "repacks": repacks,
+    "import": importing,
+    "export": exporting,
     "doctor": doctor,
 }
 
@@ -30,12 +43,17 @@ def main(argv: list[str]) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    command, arguments = parse(argv)
+    shared = argparse.ArgumentParser(prog="loadstone", add_help=False, allow_abbrev=False)
+    add_common_flags(shared)  # they may stand before the command or after it
+    arguments, rest = shared.parse_known_args(argv)
     logging.basicConfig(level=logging.ERROR, handlers=[_log_handler(arguments.verbose)])
     if arguments.verbose:
         logging.getLogger("loadstone").setLevel(logging.DEBUG)
     try:
-        command.execute(arguments, Services(data_folder(arguments.data_dir), arguments.model_dir))
+        data = data_folder(arguments.data_dir)
+        services = Services(data, arguments.model_dir, arguments.extensions)
+        command, parser = _command(rest, shared, services)
+        command.execute(parser.parse_args(rest, arguments), services)
         return 0
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -49,14 +67,13 @@ def main(argv: list[str]) -> int:
         return 2 if getattr(error, "code", None) == "invalid_request" else 1
 
 
-def parse(argv: list[str]) -> tuple[ModuleType, argparse.Namespace]:
-    """The shared flags may stand before the command or after it."""
-    shared = argparse.ArgumentParser(prog="loadstone", add_help=False, allow_abbrev=False)
-    add_common_flags(shared)
-    found, rest = shared.parse_known_args(argv)
+def _command(
+    rest: list[str], shared: argparse.ArgumentParser, services: Services
+) -> tuple[ModuleType, argparse.ArgumentParser]:
+    """Takes the command's name off `rest`. Some of its flags come from the extensions."""
     name = rest.pop(0) if rest and rest[0] in COMMANDS else ""
     command = COMMANDS.get(name, serve)
-    others = [f"  {each:<10}{module.__doc__}" for each, module in COMMANDS.items()]
+    others = [f"  {each:<12}{module.__doc__}" for each, module in COMMANDS.items()]
     parser = argparse.ArgumentParser(
         prog=f"loadstone {name}".strip(),
         description=command.__doc__,
@@ -65,8 +82,8 @@ def parse(argv: list[str]) -> tuple[ModuleType, argparse.Namespace]:
         parents=[shared],
         allow_abbrev=False,  # or a new flag could break a script that shortened an old one
     )
-    command.add_arguments(parser)
-    return command, parser.parse_args(rest, found)
+    command.add_arguments(parser, services)
+    return command, parser
 
 
 def _log_handler(verbose: bool) -> logging.Handler:

@@ -16,7 +16,7 @@ from modules.planning.probe import probe_hardware
 from modules.services import Services
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
     parser.add_argument(
         "model", metavar="MODEL", help="A path, a library name or a hub id. No weights are needed."
     )
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="Plan for the machine in this JSON file, as if every loader were installed.",
     )
     parser.add_argument("--json", action="store_true", help="Print JSON.")
-    add_load_flags(parser)
+    add_load_flags(parser, services)
 
 
 def execute(arguments: argparse.Namespace, services: Services) -> None:

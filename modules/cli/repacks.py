@@ -8,7 +8,7 @@ from modules.services import Services
 from modules.serving.repack_cache import BUDGET
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
     parser.add_argument("action", nargs="?", choices=("clear",), help="Delete them all.")
     parser.add_argument("--budget", metavar="GIB", help=BUDGET.help)
     parser.add_argument("--json", action="store_true", help="Print JSON.")

@@ -8,54 +8,58 @@ from pathlib import Path
 from typing import Any
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Delta, Done, Generate, Message, Render, Sampling
-from loaders.settings import declared, updated
+from loaders.protocol import Delta, Done, Message
+from loaders.sampling import Sampling
+from loaders.settings import declared
+from modules.chat.replies import Ask, Reply, Setup
 from modules.cli.flags import add_load_flags, add_setting_flags, load_options
 from modules.cli.prepare import describe, prepare
 from modules.progress import TerminalProgress
 from modules.services import Services
-from modules.serving.launcher import Loaded
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
     parser.add_argument("model", metavar="MODEL", help="A path, a library name or a hub id.")
     parser.add_argument("text", metavar="TEXT", help="The message, or - to read it from stdin.")
     parser.add_argument("--preset", metavar="NAME", help="The sampler preset to start from.")
+    parser.add_argument("--character", metavar="NAME", help="Who answers: a name or an id.")
+    parser.add_argument("--persona", metavar="NAME", help="Who asks.")
     parser.add_argument(
         "--chat-template", metavar="FILE", type=Path, help="A Jinja template to use instead."
     )
     parser.add_argument("--show-prompt", action="store_true", help="Print the prompt and stop.")
     parser.add_argument("--json", action="store_true", help="Print JSON, with usage and a receipt.")
-    add_setting_flags(parser, "sampling", declared(Sampling))
-    add_load_flags(parser)
+    add_setting_flags(parser, "sampling", declared(Sampling) | services.extensions.sampler_settings)
+    add_load_flags(parser, services)
 
 
 def execute(arguments: argparse.Namespace, services: Services) -> None:
     options = load_options(arguments, services.specs)
-    sampling = updated(services.preset(arguments.preset), vars(arguments))
     template = _read_template(arguments.chat_template) if arguments.chat_template else None
     text = _decode(sys.stdin.buffer.read(), "stdin") if arguments.text == "-" else arguments.text
-    messages = (Message("user", text),)
+    setup = Setup(arguments.character, arguments.persona, arguments.preset)
+    ask = Ask("run", (Message("user", text),), setup, vars(arguments), template)
+    services.replies.check(ask)
     try:
         with TerminalProgress() as progress:
             model = prepare(services, arguments.model, options, progress)
             loaded = services.manager.load(model, options, progress)
             progress.say(describe(loaded))
         if arguments.show_prompt:
-            prompt = loaded.backend.render(Render(messages, template))
+            prompt = services.replies.render(ask)
             report = {"prompt": prompt.text, "usage": {"prompt_tokens": prompt.prompt_tokens}}
             print(json.dumps(report) if arguments.json else prompt.text)
         elif arguments.json:
-            print(json.dumps(_report(loaded, Generate(messages, sampling, template))))
+            print(json.dumps(_report(services.replies.start(ask))))
         else:
-            _stream(loaded, Generate(messages, sampling, template))
+            _stream(services.replies.start(ask))
     finally:
         services.installations.installs.close()
         services.manager.unload()
 
 
-def _stream(loaded: Loaded, request: Generate) -> None:
-    for event in loaded.backend.generate(request):
+def _stream(reply: Reply) -> None:
+    for event in reply:
         if isinstance(event, Delta):
             print(event.reasoning, end="", file=sys.stderr, flush=True)
             print(event.text, end="", flush=True)
@@ -67,8 +71,9 @@ def _stream(loaded: Loaded, request: Generate) -> None:
                 print("The reply was cut by --max-tokens or by the context.", file=sys.stderr)
 
 
-def _report(loaded: Loaded, request: Generate) -> dict[str, Any]:
-    *events, done = loaded.backend.generate(request)
+def _report(reply: Reply) -> dict[str, Any]:
+    loaded = reply.loaded
+    *events, done = reply
     assert isinstance(done, Done)
     deltas = [event for event in events if isinstance(event, Delta)]
     return {

@@ -22,7 +22,7 @@ from modules.services import Services
 HOST = "127.0.0.1"
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
     parser.add_argument(
         "--model", help="A path, a library name or a hub id. Unset, the one used last."
     )
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--port", "--listen-port", type=_port, default=7860, help="7860 unless set; 0 takes any."
     )
     parser.add_argument("--no-browser", action="store_true", help="Do not open the page.")
-    add_load_flags(parser)
+    add_load_flags(parser, services)
 
 
 def execute(arguments: argparse.Namespace, services: Services) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import queue
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Protocol
 
@@ -63,7 +63,10 @@ class Backend(Protocol):
         """Starts a reply. The result's `cancel` stops it."""
 
     def render(self, request: Render) -> Rendered:
-        """The prompt that these messages make, and its count of tokens."""
+        """The prompt that a request makes, and its count of tokens."""
+
+    def count_tokens(self, texts: Sequence[str]) -> tuple[int, ...]:
+        """For each text, as it would stand in a message."""
 
     def close(self) -> None:
         """Frees the model. Unfinished requests fail."""

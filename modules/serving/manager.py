@@ -3,17 +3,18 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from loaders.errors import LoadstoneError
 from loaders.hardware import Hardware
 from loaders.memory import MIB
-from loaders.protocol import Generate, Progress
+from loaders.protocol import Progress
 from modules.library.inspection import Model
 from modules.planning.options import Options, without_loader
 from modules.progress import Cancelled, Report
-from modules.serving.backend import Backend, Events
+from modules.serving.backend import Backend
 from modules.serving.launcher import Launch, Launcher, Loaded
 
 NO_MODEL = "No model is loaded. Load one on the Models tab, or name one from the library."
@@ -38,6 +39,7 @@ class ModelManager:
         self._launcher = launcher
         self._displaced: Loaded | None = None  # by a request for a model that then failed to load
         self._turn = threading.RLock()  # held while the model changes, and to start a reply
+        self._users: list[Loaded] = []  # an entry for each reply that is being prepared
         self._launches: list[Launch] = []  # running, or waiting for their turn
 
     def load(self, model: Model, options: Options, report: Report | None = None) -> Loaded:
@@ -90,13 +92,14 @@ class ModelManager:
             return options
         return without_loader(options)
 
-    def generate(
-        self,
-        request: Generate,
-        model: Model | None = None,
-        is_abandoned: Callable[[], bool] = lambda: False,
-    ) -> tuple[Loaded, Events]:
-        """Starts a reply, once any load has ended. Another `model` is loaded when replies end."""
+    @contextmanager
+    def using(
+        self, model: Model | None = None, is_abandoned: Callable[[], bool] = lambda: False
+    ) -> Iterator[Loaded]:
+        """The model, once any load has ended. Another `model` is loaded when replies end.
+
+        No request for another model takes it away during the block.
+        """
 
         def wait_while(condition: Callable[[], object]) -> None:
             while condition():
@@ -113,14 +116,18 @@ class ModelManager:
                 raise LoadstoneError(self.status.problem or NO_MODEL, "no_model")
             elif self.status.state != "ready":
                 loaded = self._load(self._enqueue(), loaded.model, loaded.options, None)
-            return loaded, loaded.backend.generate(request)
+            self._users.append(loaded)
+        try:
+            yield loaded
+        finally:
+            self._users.pop()
 
     def _switch(
         self, old: Loaded | None, model: Model, wait_while: Callable[[Callable[[], object]], None]
     ) -> Loaded:
         options, launch = self.usual_options(model), self._enqueue()
         try:
-            wait_while(lambda: old and old.backend.busy and not launch.cancelled)
+            wait_while(lambda: old and (self._users or old.backend.busy) and not launch.cancelled)
         except Cancelled:
             self._launches.remove(launch)
             raise

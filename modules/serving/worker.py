@@ -7,13 +7,13 @@ import signal
 import subprocess
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import IO, cast
 
 import psutil
 
-from loaders import protocol
+from loaders import lending, protocol
 from loaders.protocol import Capabilities, Failure, Final
 from modules.environments.environment import Environment
 from modules.locks import share
@@ -44,7 +44,7 @@ class WorkerBackend:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=_QUIET | dict(os.environ) | environment.variables() | variables,
+            env=_QUIET | dict(os.environ) | lending.offer() | environment.variables() | variables,
         )
         self._input = cast(IO[bytes], self._process.stdin)
         self._lock = threading.Lock()  # over _pending and _ending
@@ -85,6 +85,10 @@ class WorkerBackend:
 
     def render(self, request: protocol.Render) -> protocol.Rendered:
         return cast(protocol.Rendered, self._wait_for(request, lambda _: None))
+
+    def count_tokens(self, texts: Sequence[str]) -> tuple[int, ...]:
+        request = protocol.Count(tuple(texts))
+        return cast(protocol.Counted, self._wait_for(request, lambda _: None)).tokens
 
     def generate(self, request: protocol.Generate) -> Events:
         return self._submit(request)

@@ -7,12 +7,14 @@ import gradio as gr
 from fastapi import FastAPI
 
 from modules.services import Services
+from modules.ui.characters_tab import CharactersTab
 from modules.ui.chat_tab import ChatTab
 from modules.ui.download_tab import DownloadTab
 from modules.ui.loaders_tab import LoadersTab
 from modules.ui.markdown import code_styles
 from modules.ui.models_tab import ModelsTab
 from modules.ui.panel import FOLDER, QUIET, content, macros, panel
+from modules.ui.presets_tab import PresetsTab
 
 REFRESH_SECONDS = 0.5
 STATIC = FOLDER / "static"
@@ -59,6 +61,10 @@ def _build(services: Services) -> gr.Blocks:
         with gr.Tabs(elem_id="tabs"):
             with gr.Tab("Chat"):
                 chat = ChatTab(services)
+            with gr.Tab("Characters") as characters_tab:
+                characters = CharactersTab(services)
+            with gr.Tab("Presets") as presets_tab:
+                presets = PresetsTab(services)
             with gr.Tab("Models") as models_tab:
                 models = ModelsTab(services)
             with gr.Tab("Download") as download_tab:
@@ -66,6 +72,8 @@ def _build(services: Services) -> gr.Blocks:
             with gr.Tab("Loaders") as loaders_tab:
                 loaders = LoadersTab(services)
         chat.connect(page)
+        characters.connect(characters_tab)
+        presets.connect(presets_tab)
         models.connect(models_tab)
         download.connect(download_tab)
         loaders.connect(loaders_tab)

@@ -4,6 +4,7 @@ Gradio's own HTML component evaluates its value as JavaScript, and its Chatbot r
 message for each token. A panel's template is fixed, and only the parts that changed are redrawn.
 """
 
+import base64
 import functools
 import html
 import re
@@ -47,9 +48,23 @@ def content(parts: Iterable[str], **facts: Any) -> Content:
 
     An answer that names its `request` is ordered by that instead.
     `fresh` overwrites what the user typed in it, `partial` keeps the parts beyond these, and
-    `reveal` scrolls to it.
+    `reveal` scrolls to it. `download` is a result of `offer_file`.
     """
     return {"parts": [str(part) for part in parts], "drawn_at": time.time(), **facts}
+
+
+def offer_file(name: str, data: bytes) -> dict[str, str]:
+    """The browser saves it. Files travel inside events, since the guard refuses Gradio's routes."""
+    return {"name": name, "data": base64.b64encode(data).decode()}
+
+
+def uploaded(event: gr.EventData) -> Iterator[tuple[str, bytes]]:
+    """The name and content of each file that was chosen with the `upload` macro."""
+    for file in event.files:
+        if file["data"] is None:
+            _warn(f"{file['name']} is too large, or cannot be read.")
+        else:
+            yield file["name"], base64.b64decode(file["data"])
 
 
 @functools.cache
@@ -76,4 +91,8 @@ def errors_shown() -> Iterator[None]:
     try:
         yield
     except LoadstoneError as error:
-        gr.Warning(html.escape(str(error)), title="That did not work")  # takes HTML
+        _warn(str(error))
+
+
+def _warn(text: str) -> None:
+    gr.Warning(html.escape(text), title="That did not work")  # takes HTML

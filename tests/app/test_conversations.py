@@ -4,7 +4,8 @@ from types import SimpleNamespace as Fields
 import pytest
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Delta, Done, Failure, Sampling
+from loaders.protocol import Delta, Done, Failure
+from loaders.sampling import Sampling
 from modules.chat import conversations as module
 from modules.chat.conversations import Conversations
 from modules.chat.store import ChatStore

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from loaders.protocol import Sampling
 from loaders.registry import find_loaders
+from loaders.sampling import Sampling
 from loaders.settings import declared
 from modules.paths import ROOT
 from modules.planning.options import load_settings

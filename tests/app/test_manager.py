@@ -6,7 +6,8 @@ import psutil
 import pytest
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Delta, Generate, Message, Sampling
+from loaders.protocol import Delta, Generate, Message
+from loaders.sampling import Sampling
 from modules.progress import Cancelled
 from tests.support.engines import repacked
 from tests.support.product import wait_until
@@ -30,7 +31,8 @@ def workers():
 
 def start(services, tokens=5, model=None):
     request = Generate((Message("user", "Hi"),), Sampling(temperature=0, max_tokens=tokens))
-    return services.manager.generate(request, model)[1]
+    with services.manager.using(model) as loaded:
+        return loaded.backend.generate(request)
 
 
 def text_of(events):
@@ -147,9 +149,9 @@ def test_memory_returns_after_five_loads_one_of_them_failed(services, load, smal
 def test_a_switch_whose_client_has_left_does_not_happen(services, load, folder, tiny_llama):
     load(tiny_llama)
     workers()[0].suspend()
-    running, request = start(services), Generate((Message("user", "Hi"),))
-    with pytest.raises(Cancelled):
-        services.manager.generate(request, services.library.at(folder), is_abandoned=lambda: True)
+    running, other = start(services), services.library.at(folder)
+    with pytest.raises(Cancelled), services.manager.using(other, is_abandoned=lambda: True):
+        pass
     workers()[0].resume()
     assert text_of(start(services)) == text_of(running)
     assert services.manager.status.model.path == tiny_llama

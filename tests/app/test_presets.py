@@ -1,7 +1,7 @@
 import pytest
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Sampling
+from loaders.sampling import Sampling
 from modules.chat.presets import load_preset
 from modules.paths import ROOT
 

@@ -6,7 +6,8 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from loaders.protocol import Delta, Generate, Load, Message, Sampling
+from loaders.protocol import Delta, Generate, Load, Message
+from loaders.sampling import Sampling
 from modules.services import Services
 from tests.benchmarks.cache import perplexity
 from tests.support.engines import DistantEngine, environment_of

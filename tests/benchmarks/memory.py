@@ -8,7 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from loaders.protocol import Generate, Message, Render, Sampling
+from loaders.protocol import Generate, Message, Render
+from loaders.sampling import Sampling
 from modules.services import Services
 from tests.support.product import SMALL, real_model
 
@@ -21,7 +22,7 @@ def estimate_and_peak(folder, options):
         services = Services(Path(data))
         try:
             loaded = services.manager.load(services.library.at(folder), options)
-            overhead = loaded.backend.render(Render((Message("user", ""),))).prompt_tokens
+            overhead = loaded.backend.render(Render(Generate((Message("user", ""),)))).prompt_tokens
             text = " word" * (loaded.plan.ctx_size - overhead - REPLY)
             endless = Sampling(temperature=0, frequency_penalty=-100)
             *_, done = loaded.backend.generate(Generate((Message("user", text),), endless))

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Sampling
 from loaders.runtime.sampling import Sampler, apply_penalties, candidates
+from loaders.sampling import Sampling
 
 
 def row(*values):

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from loaders import protocol
 from loaders.errors import LoadstoneError
-from loaders.protocol import Sampling
 from loaders.registry import find_loaders
+from loaders.sampling import Sampling
 from loaders.settings import updated
 from modules.planning.options import parse_options
 

@@ -16,6 +16,10 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
+def open_tab(page, name):
+    page.get_by_role("tab", name=name, exact=True).click()
+
+
 def replies(page):
     return page.locator(".message.assistant .text")
 

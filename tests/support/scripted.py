@@ -6,9 +6,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from loaders.protocol import Delta, Generate, Message, Sampling
+from loaders.protocol import Delta, Generate, Message
 from loaders.runtime.engine import EngineInfo, Vocabulary
 from loaders.runtime.service import Service
+from loaders.sampling import Sampling
 
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -29,7 +30,7 @@ class ScriptedEngine:
         self.controls = {text: 256 + index for index, text in enumerate(controls)}
         self.script = None if script is None else [*map(self._token_for, script)]
         vocabulary = Vocabulary(
-            template, self.controls, frozenset({257}), controls[0], controls[1], adds_bos
+            template, self.controls, frozenset({257}), *controls[:2], adds_bos, len(self.pieces)
         )
         usual = {"context": 4096, "slots": 4, "batch_limit": 64, "can_batch": True}
         info = usual | {"can_rewind": True} | info
@@ -88,13 +89,15 @@ class Bench:
         self.service = Service(lambda id_, event: self.events[id_].append(event))
         self.service.attach(engine)
 
-    def start(self, messages="Hi", *, trim=False, template=None, **sampling):
+    def start(self, messages="Hi", **options):
+        """Each option is a field of `Generate` or of `Sampling`."""
+        own = {name: options.pop(name) for name in Generate.__annotations__ if name in options}
         if isinstance(messages, str):
             messages = [Message("user", messages)]
-        sampling = Sampling(**{"temperature": 0} | sampling)
+        sampling = Sampling(**{"temperature": 0} | options)
         id_ = len(self.events)
         self.events[id_] = []
-        self.service.handle(id_, Generate(tuple(messages), sampling, template, trim))
+        self.service.handle(id_, Generate(tuple(messages), sampling, **own))
         return Reply(id_, self.events[id_])
 
     def finish(self):

@@ -70,6 +70,7 @@ class Tokenizer:
             bos_token=bos_token,
             eos_token=self._text(llama.llama_vocab_eos(vocab)),
             adds_bos=llama.llama_vocab_get_add_bos(vocab),
+            size=self.size,
         )
 
     def _text(self, token: int) -> str:

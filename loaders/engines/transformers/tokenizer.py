@@ -5,6 +5,7 @@ Several loaders use it. Transformers is needed only for a folder that has no tok
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,8 @@ class Tokenizer:
         self._backend = tokenizers.Tokenizer.from_str(json.dumps(_readable(description)))
         self._backend.no_truncation()
         self._backend.no_padding()
-        self.vocabulary = read_vocabulary(folder, description)
+        size = max(self._backend.get_vocab().values()) + 1
+        self.vocabulary = replace(read_vocabulary(folder, description), size=size)
         self._backend.add_special_tokens(
             [
                 token["content"]

@@ -3,6 +3,7 @@ window.loadstone = (() => {
   const NEAR_BOTTOM_PIXELS = 24;
   const TYPING_PAUSE_MS = 60;
   let typing;
+  let sendFromChats;
   let place = { chat: new URLSearchParams(location.search).get("chat") ?? "" };
   let following = true; // the transcript stays at its end until the reader scrolls up
 
@@ -70,12 +71,18 @@ window.loadstone = (() => {
 
   function onInput(event, send) {
     const { target } = event;
-    if (!target.closest("[data-live]")) return;
+    if (target.dataset.upload) {
+      const { upload, subject = "" } = target.dataset;
+      return loadstoneFiles.read(target).then((files) => send(upload, subject, target.form, files));
+    }
+    if (!target.form) return;
     if (target.dataset.sets) target.form.elements[target.dataset.sets].value = target.value;
     const slider = target.form.querySelector(`[data-sets="${target.name}"]`);
     if (slider) slider.value = target.value;
+    const live = target.closest("[data-live]");
+    if (!live) return;
     clearTimeout(typing);
-    typing = setTimeout(() => send("edit"), TYPING_PAUSE_MS);
+    typing = setTimeout(() => send(live.dataset.live || "edit", "", target.form), TYPING_PAUSE_MS);
   }
 
   function openTab(name) {
@@ -91,9 +98,12 @@ window.loadstone = (() => {
       openTab(subject);
     } else if (action === "copy") {
       navigator.clipboard.writeText(subject);
+    } else if (action === "chat-with") {
+      openTab("Chat");
+      sendFromChats("start", subject);
     } else if (!question || confirm(question)) {
       clearTimeout(typing);
-      send(action, subject);
+      send(action, subject, button.closest("form"));
       if (action === "install") openTab("Loaders"); // which shows the progress
       if (action === "open") {
         place = { chat: subject }; // now, or a quick message would land in the chat that we left
@@ -121,15 +131,18 @@ window.loadstone = (() => {
       if ("chat" in value) redrawTranscript(root, value);
       else redraw(root, value.parts, value.partial);
       if (value.drawn_at !== drawnAt) {
-        if (value.fresh) root.querySelector("form")?.reset();
+        if (value.fresh) root.querySelectorAll("form").forEach((form) => form.reset());
+        if (value.download) loadstoneFiles.save(value.download);
         if (value.reveal) root.querySelector(".card")?.scrollIntoView({ block: "nearest" });
       }
       drawnAt = value.drawn_at;
     };
-    const send = (action, subject = "") => {
-      const form = Object.fromEntries(new FormData(root.querySelector("form") ?? undefined));
-      trigger("click", { action, subject, form, place: here(), request: requests });
+    const send = (action, subject, source, files = []) => {
+      const fields = new FormData(source ?? root.querySelector("form") ?? undefined);
+      const form = Object.fromEntries(fields);
+      trigger("click", { action, subject, form, files, place: here(), request: requests });
     };
+    if (element.closest("#chats")) sendFromChats = send;
     root.addEventListener("click", (event) => onClick(event, send));
     root.addEventListener("input", (event) => onInput(event, send));
     root.addEventListener("submit", (event) => {

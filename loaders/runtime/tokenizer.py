@@ -1,0 +1,22 @@
+"""An engine's tokenizer, as extensions and grammars see it."""
+
+import functools
+from collections.abc import Sequence
+
+from loaders.runtime.engine import Engine
+
+
+class EngineTokenizer:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def encode(self, text: str) -> list[int]:
+        return self._engine.encode(text)
+
+    def decode(self, token_ids: Sequence[int]) -> str:
+        spelt = (self._engine.token_bytes(int(token)) for token in token_ids)
+        return b"".join(spelt).decode(errors="replace")
+
+    @functools.cached_property
+    def pieces(self) -> Sequence[bytes]:
+        return tuple(map(self._engine.token_bytes, range(self._engine.info.vocabulary.size)))

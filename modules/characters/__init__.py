@@ -1,0 +1,1 @@
+"""Character cards, personas and lorebooks: their files, and where they are kept."""

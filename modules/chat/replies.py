@@ -1,0 +1,180 @@
+"""Makes a reply from a conversation, a preset, a character and the extensions.
+
+The page, the API and `run` all come through here, so they answer alike.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from loaders.errors import LoadstoneError
+from loaders.protocol import Delta, Done, Event, Fault, Generate, Message, Render, Rendered
+from loaders.sampling import Sampling
+from modules.characters.card import Cast
+from modules.characters.gallery import Gallery
+from modules.chat.presets import Presets
+from modules.chat.turns import TurnHooks
+from modules.extensions.extension import ExtensionFailed
+from modules.extensions.hooks import Input, Turn
+from modules.extensions.host import Extensions
+from modules.library.inspection import Model
+from modules.serving.launcher import Loaded
+from modules.serving.manager import ModelManager
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a chat or a request has chosen, by id. Unset is the default."""
+
+    character: str | None = None
+    persona: str | None = None
+    preset: str | None = None
+
+
+@dataclass(frozen=True)
+class Ask:
+    source: str  # chat, api or run
+    messages: tuple[Message, ...]
+    setup: Setup = field(default_factory=Setup)
+    values: Mapping[str, Any] = field(default_factory=dict)  # sampler settings, over the preset's
+    template: str | None = None
+    chat_id: str = ""
+    has_new_input: bool = True  # not for a regeneration, whose input has been changed already
+
+
+class Reply:
+    """One reply's events, as `Events` gives them.
+
+    A chat can redraw its reply, and finds what `change_output` made of it in `output`. Other
+    readers cannot, so they get the text only once it has been changed.
+    """
+
+    def __init__(
+        self, loaded: Loaded, request: Generate, hooks: TurnHooks, new_input: Input | None
+    ) -> None:
+        self.loaded, self.input = loaded, new_input
+        self.output: str | None = None
+        self._hooks, self._pieces = hooks, [""]
+        self._changes_output = hooks.any_has("change_output")
+        self._holds_text = self._changes_output and hooks.turn.source != "chat"
+        self._events = loaded.backend.generate(request)
+        self.cancel = self._events.cancel
+
+    def __iter__(self) -> Iterator[Event]:
+        for event in self._events:
+            yield from self._passed(event)
+
+    async def __aiter__(self) -> AsyncIterator[Event]:
+        async for event in self._events:
+            runs_hooks = self._changes_output and isinstance(event, Done)
+            passed = await asyncio.to_thread(self._passed, event) if runs_hooks else None
+            for each in passed or self._passed(event):
+                yield each
+
+    def _passed(self, event: Event) -> list[Event]:
+        match event:
+            case Fault(name, cause):
+                self._hooks.note(ExtensionFailed(name, cause))
+                return []
+            case Delta(text, reasoning) if self._changes_output:
+                self._pieces.append(text)
+                if self._holds_text:
+                    return [Delta(reasoning=reasoning)] if reasoning else []
+            case Done():
+                if self._changes_output:
+                    self.output = self._hooks.change_output("".join(self._pieces))
+                held: list[Event] = [Delta(self.output or "")] if self._holds_text else []
+                return [*held, replace(event, warnings=(*event.warnings, *self._hooks.warnings))]
+        return [event]
+
+
+@dataclass(frozen=True)
+class Replies:
+    manager: ModelManager
+    extensions: Extensions
+    presets: Presets
+    gallery: Gallery
+
+    def start(
+        self,
+        ask: Ask,
+        model: Model | None = None,
+        is_abandoned: Callable[[], bool] = lambda: False,
+    ) -> Reply:
+        cast = self.check(ask)
+        with self.manager.using(model, is_abandoned) as loaded:
+            return Reply(loaded, *self._prepare(ask, cast, loaded))
+
+    def render(self, ask: Ask) -> Rendered:
+        cast = self.check(ask)
+        with self.manager.using() as loaded:
+            return loaded.backend.render(Render(self._prepare(ask, cast, loaded)[0]))
+
+    def greetings(self, setup: Setup) -> list[tuple[str, str]]:
+        """Each version of a chat's first message, as the model reads it and as it is shown."""
+        cast = self.gallery.cast(setup.character, setup.persona)
+        hooks = TurnHooks(self.extensions, Turn("chat", cast))
+        return [(text, hooks.change_output(text)) for text in hooks.greetings()]
+
+    def check(self, ask: Ask) -> Cast:
+        """Raises what is wrong with it, before a model is loaded for nothing."""
+        if ask.setup.preset:
+            self.presets.values(ask.setup.preset, None)
+        if unheard := self._unheard(self.extensions.sampling(Sampling(), ask.values)):
+            raise LoadstoneError(unheard[0], "invalid_request")
+        return self.gallery.cast(ask.setup.character, ask.setup.persona)
+
+    def _prepare(
+        self, ask: Ask, cast: Cast, loaded: Loaded
+    ) -> tuple[Generate, TurnHooks, Input | None]:
+        backend = loaded.backend
+        sampling, warnings = self._sampling(ask, cast, loaded.model)
+        about_model = loaded.model.name, backend.capabilities.context, backend.count_tokens
+        turn = Turn(ask.source, cast, sampling, ask.chat_id, *about_model)
+        hooks = TurnHooks(self.extensions, turn)
+        hooks.warnings += warnings
+        if cast.character and not hooks.any_has("greetings"):
+            hooks.warnings.append("The character was not used: turn on character_cards.")
+        hooks.change_sampling()
+        messages, new_input = list(ask.messages), None
+        if ask.has_new_input and messages and messages[-1].role == "user":
+            new_input = hooks.change_input(messages[-1].content)
+            messages[-1] = Message("user", new_input.text)
+        if cast.character and ask.source != "chat":
+            messages = _greeted(messages, hooks.greetings())
+        request = replace(hooks.request(messages), template=ask.template, trim=ask.source == "chat")
+        return request, hooks, new_input
+
+    def _sampling(self, ask: Ask, cast: Cast, model: Model) -> tuple[Sampling, list[str]]:
+        preferred = cast.character.preset if cast.character else None
+        warnings = []
+        try:
+            values = self.presets.values(ask.setup.preset or preferred, model)
+        except LoadstoneError as error:
+            if ask.setup.preset or not preferred:
+                raise
+            values = self.presets.values(None, model)  # a card may come from another machine
+            warnings.append(f"The character's preset was not used. {error}")
+        preset = self.extensions.sampling(Sampling(), values)
+        sampling = self.extensions.sampling(preset, ask.values)
+        return sampling, warnings + self._unheard(sampling)
+
+    def _unheard(self, sampling: Sampling) -> list[str]:
+        """The settings that belong to an extension that is off."""
+        active = self.extensions.active
+        return [
+            f"{name} needs the extension {extension.name}, which is not on."
+            for extension in self.extensions.all
+            if extension not in active
+            for name, setting in extension.manifest.sampler_settings.items()
+            if sampling.extra.get(name, setting.default) != setting.default
+        ]
+
+
+def _greeted(messages: list[Message], greetings: Sequence[str]) -> list[Message]:
+    """A conversation that is only beginning opens as it would on the page."""
+    if not greetings or any(message.role == "assistant" for message in messages):
+        return messages
+    opening = next((i for i, each in enumerate(messages) if each.role != "system"), len(messages))
+    return [*messages[:opening], Message("assistant", greetings[0]), *messages[opening:]]

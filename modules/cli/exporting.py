@@ -1,0 +1,13 @@
+"""exporting."""
+
+import argparse
+
+from modules.services import Services
+
+
+def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
+    pass
+
+
+def execute(arguments: argparse.Namespace, services: Services) -> None:
+    pass

@@ -1,0 +1,1 @@
+"""Finds extensions, keeps their settings, and calls their hooks in the app."""

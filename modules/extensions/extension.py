@@ -1,0 +1,99 @@
+"""One extension in the app: its settings, its code once that is needed, and what went wrong."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from loaders.errors import LoadstoneError
+from loaders.plugins import FAILURES, Plugin, describe_failure, import_part
+from loaders.protocol import WorkerExtension
+from modules.extensions import tgw
+from modules.extensions.hooks import AppHooks
+from modules.extensions.manifest import Manifest
+
+log = logging.getLogger("loadstone.extensions")
+
+
+class Extension:
+    def __init__(self, manifest: Manifest, saved: Mapping[str, Any], revision: int) -> None:
+        self.manifest, self.name = manifest, manifest.name
+        self.problem = manifest.problem  # why it does not run at all
+        self.fault = ""  # its latest failure in a hook
+        self.settings = _Settings(manifest, saved)
+        self._revision = revision
+        self._plugin: Plugin | None = None
+        self._is_imported = False
+        self._importing = threading.RLock()
+
+    @property
+    def hooks(self) -> frozenset[str]:
+        """The app's hooks that it has. The first look imports it."""
+        with self._importing:
+            if not self._is_imported and not self.problem:
+                self._is_imported = True
+                try:
+                    self._plugin = self._import()
+                except FAILURES as error:
+                    self.problem = self._describe(error)
+        return self._plugin.hooks if self._plugin else frozenset()
+
+    def ask(self, hook: str, accept: Callable[[Any], Any], /, **arguments: Any) -> Any:
+        """The hook's result as `accept` converts it, or None. A failure is `ExtensionFailed`."""
+        if hook not in self.hooks:
+            return None
+        assert self._plugin
+        try:
+            result = self._plugin.call(hook, settings=self.settings, **arguments)
+            return None if result is None else accept(result)
+        except FAILURES as error:
+            raise ExtensionFailed(self.name, self._describe(error), error) from error
+
+    def for_worker(self, sampler_values: Mapping[str, Any]) -> WorkerExtension:
+        declared = self.manifest.sampler_settings
+        values = {name: sampler_values.get(name, each.default) for name, each in declared.items()}
+        folder = str(self.manifest.folder)
+        return WorkerExtension(self.name, folder, self._revision, {**self.settings, **values})
+
+    def _import(self) -> Plugin | None:
+        if self.manifest.has("app.py"):
+            return Plugin(AppHooks, import_part(self.manifest.folder, "app", self._revision))
+        if self.manifest.has("script.py"):
+            return Plugin(AppHooks, tgw.adapt(self.manifest, self._revision))
+        return None
+
+    def _describe(self, error: BaseException) -> str:
+        log.debug("The extension %s failed", self.name, exc_info=error)
+        return describe_failure(error, self.manifest.folder)
+
+
+class ExtensionFailed(LoadstoneError):
+    def __init__(self, name: str, cause: str, error: BaseException | None = None) -> None:
+        super().__init__(f"The extension {name} failed, and was left out. {cause}")
+        self.name, self.cause = name, cause
+        self.is_refusal = isinstance(error, LoadstoneError)  # it has said why in its own words
+
+
+class _Settings(Mapping[str, Any]):
+    """A live view, so that a tab or a route made at start-up sees later changes."""
+
+    def __init__(self, manifest: Manifest, saved: Mapping[str, Any]) -> None:
+        self._declared = manifest.settings
+        self.replace(saved)
+
+    def replace(self, saved: Mapping[str, Any]) -> None:
+        values = {name: setting.default for name, setting in self._declared.items()}
+        for name in values.keys() & saved.keys():
+            with suppress(LoadstoneError):  # a new version of the extension may allow less
+                values[name] = self._declared[name].parse(name, saved[name])
+        self._values = values
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)

@@ -1,0 +1,108 @@
+"""What is known of an extension without running it: its folder, and its extension.yaml."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from loaders.errors import LoadstoneError
+from loaders.plugins import API_VERSION
+from loaders.sampling import Sampling
+from loaders.settings import Setting, declared, listed
+from modules.files import parse_document
+
+PARTS = ("extension.yaml", "app.py", "worker.py", "script.py")
+_KINDS: dict[str, type] = {"bool": bool, "int": int, "float": float, "text": str, "texts": tuple}
+_TEXT_KEYS = ("title", "description", "version")
+_KEYS = ("api", *_TEXT_KEYS, "on_by_default", "settings", "samplers", "cache_types")
+_SETTING_KEYS = ("type", "default", "help", "min", "max", "choices")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    folder: Path
+    origin: str  # bundled, folder or package
+    title: str = ""
+    description: str = ""
+    version: str = ""
+    on_by_default: bool = False
+    settings: dict[str, Setting] = field(default_factory=dict)
+    # A sampler's settings are set by presets, flags and requests, as the built-in ones are.
+    samplers: dict[str, dict[str, Setting]] = field(default_factory=dict)
+    cache_types: dict[str, Any] = field(default_factory=dict)
+    problem: str = ""  # why it cannot be used
+
+    @property
+    def sampler_settings(self) -> dict[str, Setting]:
+        return {name: each for group in self.samplers.values() for name, each in group.items()}
+
+    def has(self, part: str) -> bool:
+        return (self.folder / part).is_file()
+
+
+def is_extension(folder: Path) -> bool:
+    return any((folder / part).is_file() for part in PARTS)
+
+
+def read_manifest(name: str, folder: Path, origin: str) -> Manifest:
+    """A fault in the file becomes the result's `problem`."""
+    path, title = folder / "extension.yaml", re.sub("[_-]+", " ", name).capitalize()
+    try:
+        document = (parse_document(path.read_bytes()) if path.is_file() else None) or {}
+        _check_keys(document, _KEYS, "It")
+        if Setting(int, "", 1).parse("api", document.get("api", 1)) > API_VERSION:
+            raise LoadstoneError("It was written for a newer Loadstone's hooks. Update Loadstone.")
+        texts = {key: str(document[key]).strip() for key in _TEXT_KEYS if document.get(key)}
+        samplers = _mapping(document.get("samplers"), "samplers")
+        manifest = Manifest(
+            name,
+            folder,
+            origin,
+            **{"title": title} | texts,
+            # Code that a user has only copied in does not run until they say so.
+            on_by_default=origin == "bundled" and bool(document.get("on_by_default")),
+            settings=_settings(document.get("settings")),
+            samplers={each: _settings(group, each) for each, group in samplers.items()},
+            cache_types=_mapping(document.get("cache_types"), "cache_types"),
+        )
+        if taken := manifest.sampler_settings.keys() & declared(Sampling).keys():
+            raise LoadstoneError(f"Loadstone has a setting {min(taken)} of its own.")
+        return manifest
+    except (LoadstoneError, OSError) as error:
+        return Manifest(name, folder, origin, title, problem=f"extension.yaml: {error}")
+
+
+def _settings(section: Any, group: str = "") -> dict[str, Setting]:
+    entries = _mapping(section, group or "settings")
+    return {name: _setting(name, entry, group) for name, entry in entries.items()}
+
+
+def _setting(name: str, entry: Any, group: str) -> Setting:
+    _check_keys(entry, _SETTING_KEYS, name)
+    kinds = Setting(str, "", choices=tuple(_KINDS))
+    kind = _KINDS[kinds.parse(f"{name}'s type", entry.get("type"))]
+    low, high = (
+        None if entry.get(key) is None else Setting(kind, "").parse(f"{name}'s {key}", entry[key])
+        for key in ("min", "max")
+    )
+    listing = entry.get("choices") or []
+    choices = Setting(tuple, "").parse(f"{name}'s choices", listing)
+    parts = kind, str(entry.get("help") or "").strip(), low, high, (), choices
+    default = entry.get("default", choices[0] if choices else kind())
+    return Setting(*parts, Setting(*parts).parse(f"{name}'s default", default), group)
+
+
+def _mapping(section: Any, what: str) -> dict[str, Any]:
+    if not isinstance(section := section or {}, dict):
+        raise LoadstoneError(f"{what} must be lines of `name: value`.")
+    if odd := [key for key in section if not re.fullmatch("[a-z][a-z0-9_]*", str(key))]:
+        raise LoadstoneError(f"{odd[0]!r} is not a name of small letters, digits and underscores.")
+    return section
+
+
+def _check_keys(section: Any, known: tuple[str, ...], what: str) -> None:
+    if not isinstance(section, dict):
+        raise LoadstoneError(f"{what} must be lines of `name: value`.")
+    if unknown := [str(key) for key in section if key not in known]:
+        raise LoadstoneError(f"{what} has {listed(unknown)}, and may have {listed(known, 'or')}.")
