@@ -1,9 +1,18 @@
 """The characters, personas and lorebooks in a data folder."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from modules.characters.card import Card, Cast
+
+
+@dataclass(frozen=True)
+class Imported:
+    kind: str  # character, lorebook or persona
+    id: str
+    name: str
+    notes: tuple[str, ...] = ()
 
 
 class Gallery:
@@ -28,3 +37,24 @@ class Gallery:
 
     def cast(self, character: str | None, persona: str | None) -> Cast:
         return Cast()
+
+    def thumbnail(self, id: str) -> str | None:
+        """A small data: URL."""
+        return None
+
+    def import_file(
+        self, data: bytes, file_name: str, picture: bytes | None = None
+    ) -> Imported | None:
+        """None if it is no character, lorebook or persona. `picture` is one kept beside it."""
+        return None
+
+    def export_character(self, wanted: str) -> bytes:
+        """Card V3 JSON in UTF-8, for an id or a name."""
+        raise NotImplementedError
+
+    def export_character_png(self, wanted: str) -> bytes:
+        raise NotImplementedError
+
+    def export_lorebook(self, wanted: str) -> bytes:
+        """Lorebook V3 JSON in UTF-8, for an id or a name."""
+        raise NotImplementedError
