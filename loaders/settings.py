@@ -4,10 +4,12 @@ Standard library only: the app and every worker import this.
 """
 
 import dataclasses
+import json
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 from loaders.errors import LoadstoneError
 
@@ -15,13 +17,23 @@ Group = TypeVar("Group")
 
 _TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True)
 _TRUTHS |= dict.fromkeys(("false", "no", "off", "0"), False)
+_TAKES: dict[type, str] = {
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    tuple: "one or more texts",
+    set: "token ids with commas between",
+    dict: "pairs of `token id: number`, each number",
+}
 
 
 @dataclass(frozen=True)
 class Setting:
     """One value that a user can set.
 
-    `kind` is bool, int, float, str, tuple (texts) or list (numbers).
+    `kind` is bool, int, float, str, tuple (texts), list (numbers), set (token ids) or dict (a
+    number for each token id). The last four are held as tuples and as a dict with text for keys,
+    which JSON and YAML give back unchanged.
     """
 
     kind: type
@@ -32,17 +44,26 @@ class Setting:
     choices: tuple[str, ...] = ()
     default: Any = None
     group: str = ""  # the heading that its control is folded under; the common ones have none
+    syntax: str = ""  # "names" for a tuple that commas and lines divide; "json" for a str
 
     def field(self, default: Any) -> Any:
         """The dataclass field that carries this declaration."""
         setting = dataclasses.replace(self, default=default)
+        if isinstance(default, dict):
+            return dataclasses.field(default_factory=default.copy, metadata={"setting": setting})
         return dataclasses.field(default=default, metadata={"setting": setting})
 
     def parse(self, name: str, value: object) -> Any:
         """The value as `kind`. Numbers may come as text, as they do from flags and files."""
         result: object
         if self.kind is tuple:
-            result = _texts(value)
+            result = _names(value) if self.syntax == "names" else _texts(value)
+        elif self.kind is set:
+            result = _token_ids(value)
+        elif self.kind is dict:
+            result = self._by_token(value)
+        elif self.syntax == "json":
+            result = _json_object(value)
         elif self.kind is list:
             result = self._numbers(value)
         elif self.kind is bool:
@@ -60,6 +81,18 @@ class Setting:
             raise LoadstoneError(message, "invalid_request")
         return result
 
+    def text(self, value: Any) -> str:
+        """A value for a control or a flag, which `parse` reads back exactly. Unset is ""."""
+        if value is None:
+            return ""
+        if self.kind is dict:
+            return ", ".join(f"{token}: {number}" for token, number in value.items())
+        if self.kind is tuple and self.syntax != "names":
+            return ", ".join(json.dumps(item, ensure_ascii=False) for item in value)
+        if self.kind in (tuple, list, set):
+            return ", ".join(map(str, value))
+        return str(value).lower() if self.kind is bool else str(value)
+
     @property
     def expected(self) -> str:
         if self.choices:
@@ -68,18 +101,38 @@ class Setting:
             return "true or false"
         if self.kind is list:
             return "numbers with commas between, not all 0"
-        kinds = {int: "a whole number", float: "a number", str: "text", tuple: "one or more texts"}
+        if self.syntax:
+            return {"names": "names with commas between", "json": "a JSON object"}[self.syntax]
         if self.maximum is not None:
-            return f"{kinds[self.kind]} from {self.minimum} to {self.maximum}"
+            return f"{_TAKES[self.kind]} from {self.minimum} to {self.maximum}"
         if self.minimum is not None:
-            return f"{kinds[self.kind]} of {self.minimum} or more"
-        return kinds[self.kind]
+            return f"{_TAKES[self.kind]} of {self.minimum} or more"
+        return _TAKES[self.kind]
 
     def _numbers(self, value: object) -> tuple[float, ...] | None:
         items = value.split(",") if isinstance(value, str) else value
         items = items if isinstance(items, (list, tuple)) else [items]
         numbers = [number for number in map(self._number, items) if number is not None]
         return tuple(numbers) if any(numbers) and len(numbers) == len(items) else None
+
+    def _by_token(self, value: object) -> dict[str, float] | None:
+        """Also JSON, and llama.cpp's list of pairs, in which false is a ban."""
+        if isinstance(value, str):
+            stated = _from_json(value)
+            value = [pair.split(":") for pair in _divided(value)] if stated is None else stated
+        pairs = list(value.items()) if isinstance(value, dict) else value
+        if not isinstance(pairs, (list, tuple)):
+            return None
+        result = {}
+        for pair in pairs:
+            if not isinstance(pair, (list, tuple)) or len(pair) != 2:
+                return None
+            token = _WHOLE._number(pair[0])
+            number = self._number(self.minimum if pair[1] is False else pair[1])
+            if token is None or number is None:
+                return None
+            result[str(token)] = number
+        return result
 
     def _number(self, value: object) -> float | None:
         if isinstance(value, bool) or not isinstance(value, (int, float, str)):
@@ -97,11 +150,52 @@ class Setting:
         return None if too_low or too_high else number
 
 
+_WHOLE = Setting(int, "", 0)
+
+
 def _texts(value: object) -> tuple[str, ...] | None:
-    items = [value] if isinstance(value, str) else value
-    if isinstance(items, (list, tuple)) and all(isinstance(item, str) for item in items):
-        return tuple(item for item in items if item)
-    return None
+    """One text stays one, unless it is all JSON strings with commas between, in brackets or not."""
+    if isinstance(value, str):
+        readings = (_from_json(value), _from_json(f"[{value}]") if value.strip() else None)
+        value = next(filter(_are_texts, readings), [value])
+    return tuple(filter(None, value)) if _are_texts(value) else None
+
+
+def _are_texts(value: object) -> TypeGuard[Sequence[str]]:
+    return isinstance(value, (list, tuple)) and all(isinstance(item, str) for item in value)
+
+
+def _names(value: object) -> tuple[str, ...] | None:
+    texts = _texts(value)
+    return None if texts is None else tuple(dict.fromkeys(_divided(",".join(texts))))
+
+
+def _token_ids(value: object) -> tuple[float, ...] | None:
+    items = _divided(value.strip().strip("[]")) if isinstance(value, str) else value
+    items = items if isinstance(items, (list, tuple)) else [items]
+    ids = [token for token in map(_WHOLE._number, items) if token is not None]
+    return tuple(dict.fromkeys(ids)) if len(ids) == len(items) else None
+
+
+def _json_object(value: object) -> str | None:
+    """As text, which keeps the order of its keys. An empty one is unset, as in SillyTavern."""
+    try:
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError):
+        return None
+    stated = _from_json(text.strip() or "{}")
+    return (text if stated else "") if isinstance(stated, dict) else None
+
+
+def _divided(text: str) -> list[str]:
+    return [part.strip() for part in re.split("[,\n]", text) if part.strip()]
+
+
+def _from_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
 
 
 def declared(group: Any) -> dict[str, Setting]:

@@ -12,7 +12,7 @@ from loaders.settings import Setting
 from modules.planning.options import Options, load_settings, parse_options
 from modules.services import Services
 
-_METAVARS: dict[type, str] = {int: "N", float: "N", list: "N,N"}
+_METAVARS: dict[type, str] = {int: "N", float: "N", list: "N,N", set: "ID,ID", dict: "ID:N,ID:N"}
 
 
 def add_common_flags(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +47,7 @@ def add_setting_flags(
         options: dict[str, Any] = {
             "dest": name,
             "type": functools.partial(_parse, setting),
-            "action": "extend" if setting.kind is tuple else "store",
+            "action": "extend" if setting.kind in (tuple, set) else "store",
             "metavar": "|".join(setting.choices) or _METAVARS.get(setting.kind, "TEXT"),
         }
         if setting.kind is bool:
