@@ -6,6 +6,7 @@ Standard library only.
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -186,6 +187,16 @@ Event = Progress | Accepted | Delta | Note | Fault | Final
 
 _PARTS = Message | Sampling | WorkerExtension
 _KINDS = {kind.__name__: kind for kind in (Request | Event | _PARTS).__args__}
+
+
+def well_formed(text: str) -> str:
+    """JSON can carry half a surrogate pair, which no tokenizer or database takes."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def count_opening_system(messages: Sequence[Message]) -> int:
+    others = (index for index, message in enumerate(messages) if message.role != "system")
+    return next(others, len(messages))
 
 
 def encode(request_id: int, body: Request | Event) -> bytes:

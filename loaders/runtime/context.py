@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Generate, Message
-from loaders.runtime.dialect import count_opening_system
+from loaders.protocol import Generate, Message, count_opening_system
 from loaders.runtime.extensions import RequestHooks
 from loaders.runtime.prompt import Prompt, PromptFormat
 

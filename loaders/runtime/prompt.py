@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from loaders.protocol import Message
+from loaders.protocol import Message, well_formed
 from loaders.runtime import reasoning
 from loaders.runtime.dialect import Dialect
 from loaders.runtime.engine import Engine
@@ -67,7 +67,7 @@ class PromptFormat:
 
     def _guard(self, content: str) -> str:
         """Keeps a message from ending its own turn by spelling a control token."""
-        return self._controls.sub(lambda found: _BREAK.join(found[0]), _well_formed(content))
+        return self._controls.sub(lambda found: _BREAK.join(found[0]), well_formed(content))
 
     def _encode(self, text: str) -> list[int]:
         """Encodes as much as possible in one piece, so that the tokenizer's own rules hold."""
@@ -104,7 +104,7 @@ class PromptFormat:
 
 
 def encode_plain(engine: Engine, text: str) -> list[int]:
-    return engine.encode(_well_formed(text), controls=False)
+    return engine.encode(well_formed(text), controls=False)
 
 
 def _labels(speakers: Sequence[str]) -> dict[str, str]:
@@ -112,8 +112,3 @@ def _labels(speakers: Sequence[str]) -> dict[str, str]:
     user, assistant = speakers or ("User", "Assistant")
     system = "" if speakers else "System: "
     return {"user": f"{user}: ", "assistant": f"{assistant}: ", "system": system}
-
-
-def _well_formed(text: str) -> str:
-    """JSON can carry half a surrogate pair, which no tokenizer takes."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -59,9 +59,10 @@ class Scheduler:
             self._waiting.appendleft(newest)
         while self._waiting and self._has_room_for(self._waiting[0]):
             job = self._waiting.popleft()
-            self._running[job] = slot = self._slots.take(job.tokens)
+            self._running[job] = slot = self._slots.take(job.tokens, job.hooks)
             if job.cached_tokens is None:
                 job.cached_tokens = len(slot.tokens)
+                job.hooks.cache_used(job.cached_tokens)
 
     def _has_room_for(self, job: Job) -> bool:
         jobs = [*self._running, job]
@@ -86,7 +87,7 @@ class Scheduler:
     def _run(self, batch: dict[Job, Run]) -> None:
         began = time.perf_counter()
         try:
-            results = self._slots.forward(list(batch.values()))
+            results = self._slots.forward(list(batch.values()), next(iter(batch)).hooks)
         except Exception as error:
             for job in batch:
                 self._fail(job, error)

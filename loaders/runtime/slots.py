@@ -7,7 +7,9 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from loaders.hooks import CachedPrompt
 from loaders.runtime.engine import Engine, Logits, Run
+from loaders.runtime.extensions import RequestHooks
 
 
 @dataclass
@@ -16,6 +18,7 @@ class Slot:
     # Only ever compared for equality, so an image's hash could stand among them.
     tokens: list[int] = field(default_factory=list)
     prompt_length: int = 0
+    pinned: int = 0  # its first tokens, which stay while anything else can give way
     busy: bool = False
     last_used: int = 0
 
@@ -26,41 +29,54 @@ class Slots:
         self._slots = [Slot(index) for index in range(engine.info.slots)]
         self._clock = itertools.count(1)
 
-    def take(self, tokens: Sequence[int]) -> Slot:
+    def take(self, tokens: Sequence[int], hooks: RequestHooks) -> Slot:
         """An idle slot, rewound to the start that it shares with `tokens`."""
         idle = [slot for slot in self._slots if not slot.busy]
         shared = {slot.index: _shared_length(slot.tokens, tokens) for slot in idle}
-        # A few tokens of a common system prompt are not worth another chat's whole history.
-        worthwhile = [slot for slot in idle if 0 < slot.prompt_length <= 3 * shared[slot.index]]
-        if worthwhile:
+        if worthwhile := [slot for slot in idle if _is_worth_reusing(slot, shared[slot.index])]:
             slot = max(worthwhile, key=lambda slot: shared[slot.index])
         else:
-            slot = min(idle, key=lambda slot: (bool(slot.tokens), slot.last_used))
+            empty = [slot for slot in idle if not slot.tokens]
+            slot = min(empty, key=lambda slot: slot.last_used) if empty else self._victim(hooks)
         # The last token is always run again, for its logits.
         self._rewind(slot, min(shared[slot.index], len(tokens) - 1))
-        slot.busy, slot.prompt_length = True, len(tokens)
+        slot.busy, slot.prompt_length, slot.pinned = True, len(tokens), hooks.pinned
         return slot
 
     def release(self, slot: Slot, *, clear: bool = False) -> None:
         slot.busy, slot.last_used = False, next(self._clock)
+        slot.pinned = min(slot.pinned, len(slot.tokens))  # it may have been stopped in the prompt
         if clear:
             self._rewind(slot, 0)
 
-    def forward(self, runs: Sequence[Run]) -> list[Logits]:
-        """Makes room by forgetting idle slots, oldest first, and runs."""
-        excess = sum(len(each.tokens) for each in self._slots) - self._engine.info.context
-        excess += sum(len(run.tokens) for run in runs)
-        for slot in sorted(self._slots, key=lambda slot: slot.last_used):
-            if excess > 0 and not slot.busy:
-                excess -= len(slot.tokens)
-                self._rewind(slot, 0)
+    def forward(self, runs: Sequence[Run], hooks: RequestHooks) -> list[Logits]:
+        """Makes room by forgetting idle slots, and runs."""
+        room = self._engine.info.context - sum(len(run.tokens) for run in runs)
+        while sum(len(slot.tokens) for slot in self._slots) > room:
+            slot = self._victim(hooks)
+            self._rewind(slot, slot.pinned if len(slot.tokens) > slot.pinned else 0)
         logits = self._engine.forward(runs)
         for run in runs:
             self._slots[run.slot].tokens += run.tokens
         return logits
 
+    def _victim(self, hooks: RequestHooks) -> Slot:
+        """An extension's choice, or else the oldest of those that lose the least of a pin."""
+        used = [slot for slot in self._slots if slot.tokens and not slot.busy]
+        used.sort(key=lambda slot: slot.last_used)
+        chosen = hooks.choose_eviction([CachedPrompt(tuple(s.tokens), s.pinned) for s in used])
+        if chosen is not None:
+            return used[chosen]
+        return min(used, key=lambda slot: (slot.pinned > 0, slot.pinned == len(slot.tokens)))
+
     def _rewind(self, slot: Slot, length: int) -> None:
         del slot.tokens[self._engine.rewind(slot.index, length) :]
+        slot.pinned = slot.pinned if slot.pinned <= len(slot.tokens) else 0
+
+
+def _is_worth_reusing(slot: Slot, shared: int) -> bool:
+    """A few tokens of a common system prompt are not worth another chat's whole history."""
+    return shared >= slot.pinned if slot.pinned else 0 < slot.prompt_length <= 3 * shared
 
 
 def _shared_length(first: Sequence[int], second: Sequence[int]) -> int:

@@ -14,6 +14,7 @@ from loaders.errors import LoadstoneError
 from modules.api.chat_request import parse_chat_request
 from modules.api.chat_response import ChatResponse
 from modules.api.errors import error_response
+from modules.api.extension_routes import add_extension_routes
 from modules.library.inspection import Model
 from modules.services import Services
 
@@ -65,6 +66,8 @@ def create_api(services: Services, is_ready: Callable[[], bool]) -> FastAPI:
             return await asyncio.get_running_loop().run_in_executor(waiting_room, start)
         finally:
             gone.cancel()
+
+    add_extension_routes(app, services.extensions)
 
     @app.api_route("/v1/{path:path}", methods=["GET", "POST", "PUT", "DELETE"])
     async def unknown(request: Request, path: str) -> None:

@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Accepted, Delta, Done, Event, Message
-from modules.chat.replies import Ask, Replies
-from modules.chat.store import ChatStore, StoredMessage
+from loaders.protocol import Accepted, Delta, Done, Event, Message, Note, well_formed
+from modules.chat.replies import Ask, Replies, Reply
+from modules.chat.store import Chat, ChatStore, Setup, StoredMessage
 
 SAVE_SECONDS = 1.0
 
@@ -44,24 +44,58 @@ class Conversations:
         """Adds the user's message, to a new chat if none is named, and starts the reply."""
         if not text.strip():
             raise LoadstoneError("Type a message first.", "invalid_request")
-        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        text = well_formed(text)
         with self._store.transaction():
-            if chat_id:
-                self._check_up_to_date(chat_id, last_seen)
-            else:
-                chat_id, last_seen = self._store.create_chat(text), None
+            if not chat_id:
+                chat_id, last_seen = self._store.create_chat(""), None
+            chat = self._up_to_date(chat_id, last_seen)
+            if not self._has_begun(chat_id):
+                self._store.rename(chat_id, f"{chat.title}: {text}" if chat.title else text)
             question = self._store.append(chat_id, last_seen, "user", text)
             reply = self._store.append(chat_id, question.id, "assistant", "", "writing")
-        self._start(chat_id, reply)
+        self._start(chat, reply)
         return chat_id
+
+    def set_up(self, chat_id: str | None, setup: Setup) -> str:
+        """For a new chat if none is named. Until the user has spoken, it is greeted afresh."""
+        chat = self._store.chat(chat_id) if chat_id else None
+        has_same_cast = chat and dataclasses.replace(chat.setup, preset=setup.preset) == setup
+        if chat and (has_same_cast or self._has_begun(chat.id)):
+            self._store.set_setup(chat.id, setup)
+            return chat.id
+        name, greetings = self._source.opening(setup)  # runs extensions, so before the transaction
+        with self._store.transaction():
+            chat_id = chat.id if chat else self._store.create_chat("")
+            self._store.set_setup(chat_id, setup)
+            if not self._has_begun(chat_id):
+                self._store.rename(chat_id, name)
+                self._store.clear(chat_id)
+                for text, shown in greetings:
+                    greeting = self._store.append(chat_id, None, "assistant", text)
+                    self._store.save(greeting.with_texts(shown, text))
+                self._store.show(chat_id, min(self._store.openings(chat_id), default=None))
+        return chat_id
+
+    def start(self, leaving: str | None, character: str) -> str:
+        """A new chat with a character. One that the user is leaving unused is used for it."""
+        is_unused = leaving and not self._has_begun(leaving)
+        return self.set_up(leaving if is_unused else None, Setup(character))
+
+    def choose_greeting(self, chat_id: str, last_seen: int | None, greeting_id: int) -> None:
+        with self._store.transaction():
+            self._up_to_date(chat_id, last_seen)
+            if not self._has_begun(chat_id) and greeting_id in self._store.openings(chat_id):
+                self._store.show(chat_id, greeting_id)
 
     def regenerate(self, chat_id: str, last_seen: int | None) -> None:
         """Writes another reply in place of the last, which stays in the tree."""
         with self._store.transaction():
-            self._check_up_to_date(chat_id, last_seen)
+            chat = self._up_to_date(chat_id, last_seen)
+            if not self._has_begun(chat_id):
+                raise LoadstoneError("There is no reply to write again.", "invalid_request")
             (last,) = self._store.branch(chat_id, 1)
             reply = self._store.append(chat_id, last.parent_id, "assistant", "", "writing")
-        self._start(chat_id, reply)
+        self._start(chat, reply)
 
     def stop(self, chat_id: str) -> None:
         if reply := self._replies.get(chat_id):
@@ -81,7 +115,10 @@ class Conversations:
             self.stop(chat_id)
             reply.ended.wait(2)
 
-    def _check_up_to_date(self, chat_id: str, last_seen: int | None) -> None:
+    def _has_begun(self, chat_id: str) -> bool:
+        return any(not message.is_greeting for message in self._store.branch(chat_id, 1))
+
+    def _up_to_date(self, chat_id: str, last_seen: int | None) -> Chat:
         chat = self._store.chat(chat_id)
         if chat is None:
             raise LoadstoneError("This chat has been deleted. Start a new one.", "stale_chat")
@@ -90,14 +127,15 @@ class Conversations:
         if chat.leaf_id != last_seen:
             message = "This chat went on in another window. It is up to date now; try again."
             raise LoadstoneError(message, "stale_chat")
+        return chat
 
-    def _start(self, chat_id: str, message: StoredMessage) -> None:
-        reply = self._replies[chat_id] = _Reply(message)
-        threading.Thread(target=self._write, args=(chat_id, reply), daemon=True).start()
+    def _start(self, chat: Chat, message: StoredMessage) -> None:
+        reply = self._replies[chat.id] = _Reply(message)
+        threading.Thread(target=self._write, args=(chat.id, chat.setup, reply), daemon=True).start()
 
-    def _write(self, chat_id: str, reply: _Reply) -> None:
+    def _write(self, chat_id: str, setup: Setup, reply: _Reply) -> None:
         try:
-            events = self._source.start(Ask("chat", self._history(chat_id), chat_id=chat_id))
+            events = self._ask(chat_id, setup)
             loaded = events.loaded
             reply.cancel = events.cancel
             if reply.stopped:
@@ -110,6 +148,8 @@ class Conversations:
                 if time.monotonic() - saved_at >= SAVE_SECONDS and not reply.ended.is_set():
                     self._store.save(reply.message)
                     saved_at = time.monotonic()
+            if events.output is not None:
+                reply.message = reply.message.with_texts(events.output, reply.message.content)
             self._finish(chat_id, reply, "complete")
         except Exception as error:
             if not isinstance(error, LoadstoneError):
@@ -119,9 +159,18 @@ class Conversations:
             with suppress(LoadstoneError):  # the store itself may be what failed
                 self._finish(chat_id, reply, "failed", error=str(error))
 
-    def _history(self, chat_id: str) -> tuple[Message, ...]:
-        branch = self._store.branch(chat_id)
-        return tuple(Message(each.role, each.content) for each in branch if each.content)
+    def _ask(self, chat_id: str, setup: Setup) -> Reply:
+        """Extensions change a question once, and the chat keeps what they made of it."""
+        *earlier, question, _ = self._store.branch(chat_id)
+        said = [each for each in (*earlier, question) if each.for_model]
+        messages = tuple(Message(each.role, each.for_model) for each in said)
+        is_new = not question.details.get("is_asked")
+        reply = self._source.start(Ask("chat", messages, setup, chat_id=chat_id, is_new=is_new))
+        if reply.input:
+            changed = question.with_texts(reply.input.shown, reply.input.text)
+            typed = {} if changed.content == question.content else {"typed": question.content}
+            self._store.save(_with(changed, is_asked=True, **typed))
+        return reply
 
     def _finish(self, chat_id: str, reply: _Reply, status: str, **details: object) -> None:
         if self._replies.get(chat_id) is not reply:
@@ -139,6 +188,9 @@ def _after(message: StoredMessage, event: Event) -> StoredMessage:
         case Delta(text, reasoning):
             content, reasoning = message.content + text, message.reasoning + reasoning
             return dataclasses.replace(message, content=content, reasoning=reasoning)
+        case Note(extension, value):
+            notes = message.details.get("notes", {})
+            return _with(message, notes=notes | {extension: [*notes.get(extension, []), value]})
         case Accepted() | Done():
             return _with(message, **dataclasses.asdict(event))
     return message

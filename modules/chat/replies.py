@@ -9,11 +9,22 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Delta, Done, Event, Fault, Generate, Message, Render, Rendered
+from loaders.protocol import (
+    Delta,
+    Done,
+    Event,
+    Fault,
+    Generate,
+    Message,
+    Render,
+    Rendered,
+    count_opening_system,
+)
 from loaders.sampling import Sampling
 from modules.characters.card import Cast
 from modules.characters.gallery import Gallery
 from modules.chat.presets import Presets
+from modules.chat.store import Setup
 from modules.chat.turns import TurnHooks
 from modules.extensions.extension import ExtensionFailed
 from modules.extensions.hooks import Input, Turn
@@ -24,15 +35,6 @@ from modules.serving.manager import ModelManager
 
 
 @dataclass(frozen=True)
-class Setup:
-    """What a chat or a request has chosen, by id. Unset is the default."""
-
-    character: str | None = None
-    persona: str | None = None
-    preset: str | None = None
-
-
-@dataclass(frozen=True)
 class Ask:
     source: str  # chat, api or run
     messages: tuple[Message, ...]
@@ -40,7 +42,7 @@ class Ask:
     values: Mapping[str, Any] = field(default_factory=dict)  # sampler settings, over the preset's
     template: str | None = None
     chat_id: str = ""
-    has_new_input: bool = True  # not for a regeneration, whose input has been changed already
+    is_new: bool = True  # not for a regeneration, whose input has been changed already
 
 
 class Reply:
@@ -111,11 +113,12 @@ class Replies:
         with self.manager.using() as loaded:
             return loaded.backend.render(Render(self._prepare(ask, cast, loaded)[0]))
 
-    def greetings(self, setup: Setup) -> list[tuple[str, str]]:
-        """Each version of a chat's first message, as the model reads it and as it is shown."""
+    def opening(self, setup: Setup) -> tuple[str, list[tuple[str, str]]]:
+        """The character's name, and each greeting as the model reads it and as it is shown."""
         cast = self.gallery.cast(setup.character, setup.persona)
         hooks = TurnHooks(self.extensions, Turn("chat", cast))
-        return [(text, hooks.change_output(text)) for text in hooks.greetings()]
+        name = cast.character.name if cast.character else ""
+        return name, [(text, hooks.change_output(text)) for text in hooks.greetings()]
 
     def check(self, ask: Ask) -> Cast:
         """Raises what is wrong with it, before a model is loaded for nothing."""
@@ -138,7 +141,7 @@ class Replies:
             hooks.warnings.append("The character was not used: turn on character_cards.")
         hooks.change_sampling()
         messages, new_input = list(ask.messages), None
-        if ask.has_new_input and messages and messages[-1].role == "user":
+        if ask.is_new and messages and messages[-1].role == "user":
             new_input = hooks.change_input(messages[-1].content)
             messages[-1] = Message("user", new_input.text)
         if cast.character and ask.source != "chat":
@@ -176,5 +179,5 @@ def _greeted(messages: list[Message], greetings: Sequence[str]) -> list[Message]
     """A conversation that is only beginning opens as it would on the page."""
     if not greetings or any(message.role == "assistant" for message in messages):
         return messages
-    opening = next((i for i, each in enumerate(messages) if each.role != "system"), len(messages))
+    opening = count_opening_system(messages)
     return [*messages[:opening], Message("assistant", greetings[0]), *messages[opening:]]

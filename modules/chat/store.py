@@ -3,7 +3,7 @@
 import json
 import secrets
 import time
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from modules.storage.database import Database
@@ -22,10 +22,20 @@ _BRANCH = """
 
 
 @dataclass(frozen=True)
+class Setup:
+    """What a chat or a request has chosen. Unset is the default."""
+
+    character: str | None = None
+    persona: str | None = None
+    preset: str | None = None
+
+
+@dataclass(frozen=True)
 class Chat:
     id: str
     title: str
     leaf_id: int | None
+    setup: Setup
 
 
 @dataclass(frozen=True)
@@ -38,30 +48,58 @@ class StoredMessage:
     status: str = "complete"  # or writing, failed
     details: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def for_model(self) -> str:
+        """An extension may have made what the model reads differ from what the chat shows."""
+        return str(self.details.get("for_model", self.content))
+
+    @property
+    def is_greeting(self) -> bool:
+        return self.role == "assistant" and self.parent_id is None
+
+    def with_texts(self, shown: str, for_model: str) -> "StoredMessage":
+        differing = {} if shown == for_model else {"for_model": for_model}
+        return replace(self, content=shown, details=self.details | differing)
+
 
 class ChatStore:
     def __init__(self, database: Database) -> None:
         self._run, self.transaction = database.run, database.transaction
 
     def chats(self, limit: int = -1) -> list[Chat]:
-        query = "SELECT id, title, leaf_id FROM chats ORDER BY updated_at DESC LIMIT ?"
-        return [Chat(*row) for row in self._run(query, (limit,))]
+        return self._chats("ORDER BY updated_at DESC LIMIT ?", limit)
 
     def chat(self, chat_id: str) -> Chat | None:
-        rows = self._run("SELECT id, title, leaf_id FROM chats WHERE id = ?", (chat_id,))
-        return Chat(*rows[0]) if rows else None
+        return next(iter(self._chats("WHERE id = ?", chat_id)), None)
 
     def branch(self, chat_id: str, limit: int = 2**62) -> list[StoredMessage]:
         """The last `limit` messages of the branch on show, oldest first."""
         rows = self._run(_BRANCH, {"chat": chat_id, "limit": limit})
         return [StoredMessage(*row[:-1], details=json.loads(row[-1])) for row in rows]  # type: ignore[misc]
 
-    def create_chat(self, first_text: str) -> str:
-        chat_id, title = secrets.token_hex(8), " ".join(first_text[: 10 * TITLE_LENGTH].split())
-        if len(title) > TITLE_LENGTH:
-            title = title[: TITLE_LENGTH - 1].rstrip() + "…"
-        self._run("INSERT INTO chats VALUES (?, ?, NULL, ?)", (chat_id, title, time.time()))
+    def openings(self, chat_id: str) -> list[int]:
+        """The versions of its first message."""
+        query = "SELECT id FROM messages WHERE chat_id = ? AND parent_id IS NULL ORDER BY id"
+        return [id_ for (id_,) in self._run(query, (chat_id,))]
+
+    def create_chat(self, title: str) -> str:
+        chat_id = secrets.token_hex(8)
+        query = "INSERT INTO chats (id, title, updated_at) VALUES (?, ?, ?)"
+        self._run(query, (chat_id, _shortened(title), time.time()))
         return chat_id
+
+    def rename(self, chat_id: str, title: str) -> None:
+        self._run("UPDATE chats SET title = ? WHERE id = ?", (_shortened(title), chat_id))
+
+    def show(self, chat_id: str, leaf_id: int | None) -> None:
+        self._run("UPDATE chats SET leaf_id = ? WHERE id = ?", (leaf_id, chat_id))
+
+    def clear(self, chat_id: str) -> None:
+        self._run("DELETE FROM messages WHERE chat_id = ?", (chat_id,))
+        self.show(chat_id, None)
+
+    def set_setup(self, chat_id: str, setup: Setup) -> None:
+        self._run("UPDATE chats SET setup = ? WHERE id = ?", (json.dumps(asdict(setup)), chat_id))
 
     def delete_chat(self, chat_id: str) -> None:
         self._run("DELETE FROM chats WHERE id = ?", (chat_id,))
@@ -87,3 +125,12 @@ class ChatStore:
             "UPDATE messages SET content = ?, reasoning = ?, status = ?, details = ? WHERE id = ?",
             (message.content, message.reasoning, message.status, details, message.id),
         )
+
+    def _chats(self, clause: str, value: object) -> list[Chat]:
+        rows = self._run(f"SELECT id, title, leaf_id, setup FROM chats {clause}", (value,))
+        return [Chat(id_, title, leaf, Setup(**json.loads(s))) for id_, title, leaf, s in rows]
+
+
+def _shortened(text: str) -> str:
+    title = " ".join(text[: 10 * TITLE_LENGTH].split())
+    return title if len(title) <= TITLE_LENGTH else title[: TITLE_LENGTH - 1].rstrip() + "…"

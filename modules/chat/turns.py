@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from loaders.protocol import Generate, Message
+from loaders.protocol import Generate, Message, count_opening_system, well_formed
 from modules.extensions.extension import Extension, ExtensionFailed
 from modules.extensions.hooks import Contribution, Input, Turn
 from modules.extensions.host import Extensions
@@ -16,11 +16,7 @@ class TurnHooks:
     def __init__(self, extensions: Extensions, turn: Turn) -> None:
         self._extensions, self.turn = extensions, turn
         self._active = extensions.active
-        self.warnings = [
-            f"The extension {each.name} is not running. {each.problem}"
-            for each in extensions.all
-            if each.problem and extensions.is_enabled(each.name)
-        ]
+        self.warnings = extensions.problems
 
     def any_has(self, hook: str) -> bool:
         return any(hook in extension.hooks for extension in self._active)
@@ -96,7 +92,7 @@ class TurnHooks:
 
 def placed(messages: Sequence[Message], added: Sequence[Contribution]) -> tuple[Message, ...]:
     """A depth beyond the start of the conversation is its start."""
-    opening = next((i for i, each in enumerate(messages) if each.role != "system"), len(messages))
+    opening = count_opening_system(messages)
     before: dict[int, list[Message]] = {}
     for each in sorted(added, key=lambda each: each.depth is not None):
         index = opening if each.depth is None else max(opening, len(messages) - each.depth)
@@ -110,7 +106,7 @@ def placed(messages: Sequence[Message], added: Sequence[Contribution]) -> tuple[
 def _text(value: Any) -> str:
     if not isinstance(value, str):
         raise TypeError(f"it gave {type(value).__name__}, not text")
-    return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return well_formed(value)
 
 
 def _texts(values: Iterable[Any]) -> list[str]:

@@ -58,6 +58,9 @@ def _serve(
         tempfile.TemporaryDirectory(prefix="loadstone-") as scratch,
     ):
         loading, interrupted = None, _note_interrupts()
+        services.extensions.on_fault = progress.say
+        for problem in services.extensions.problems:
+            progress.say(problem)
         installs = services.installations.installs
         if arguments.model is None:
             installs.start_usual(progress.say)

@@ -18,7 +18,7 @@ log = logging.getLogger("loadstone.extensions")
 
 class Extension:
     def __init__(self, manifest: Manifest, saved: Mapping[str, Any], revision: int) -> None:
-        self.manifest, self.name = manifest, manifest.name
+        self.manifest, self.name, self.title = manifest, manifest.name, manifest.title
         self.problem = manifest.problem  # why it does not run at all
         self.fault = ""  # its latest failure in a hook
         self.settings = _Settings(manifest, saved)
@@ -36,7 +36,7 @@ class Extension:
                 try:
                     self._plugin = self._import()
                 except FAILURES as error:
-                    self.problem = self._describe(error)
+                    self.problem = self.failure(error).cause
         return self._plugin.hooks if self._plugin else frozenset()
 
     def ask(self, hook: str, accept: Callable[[Any], Any], /, **arguments: Any) -> Any:
@@ -48,7 +48,11 @@ class Extension:
             result = self._plugin.call(hook, settings=self.settings, **arguments)
             return None if result is None else accept(result)
         except FAILURES as error:
-            raise ExtensionFailed(self.name, self._describe(error), error) from error
+            raise self.failure(error) from error
+
+    def failure(self, error: BaseException) -> "ExtensionFailed":
+        log.debug("The extension %s failed", self.name, exc_info=error)
+        return ExtensionFailed(self.name, describe_failure(error, self.manifest.folder), error)
 
     def for_worker(self, sampler_values: Mapping[str, Any]) -> WorkerExtension:
         declared = self.manifest.sampler_settings
@@ -62,10 +66,6 @@ class Extension:
         if self.manifest.has("script.py"):
             return Plugin(AppHooks, tgw.adapt(self.manifest, self._revision))
         return None
-
-    def _describe(self, error: BaseException) -> str:
-        log.debug("The extension %s failed", self.name, exc_info=error)
-        return describe_failure(error, self.manifest.folder)
 
 
 class ExtensionFailed(LoadstoneError):

@@ -23,6 +23,7 @@ class Extensions:
         self._revisions = itertools.count()
         self._by_name: dict[str, Extension] = {}  # in order; replaced whole
         self._enabled: frozenset[str] = frozenset()
+        self.on_fault: Callable[[str], None] = lambda _: None  # told of each new one
         self.changes = 0  # goes up with each, for whatever is derived from the extensions
         self.reload()
 
@@ -35,6 +36,13 @@ class Extensions:
         """Those that are on and whose code imports."""
         enabled = [each for each in self.all if self.is_enabled(each.name)]
         return [each for each in enabled if each.hooks or not each.problem]
+
+    @property
+    def problems(self) -> list[str]:
+        """Of those that are on, and cannot run."""
+        active = self.active
+        idle = [each for each in self.all if self.is_enabled(each.name) and each not in active]
+        return [f"The extension {each.name} is not running. {each.problem}" for each in idle]
 
     def named(self, name: str) -> Extension:
         if name not in self._by_name:
@@ -116,8 +124,10 @@ class Extensions:
                 self.note(failure)
 
     def note(self, failure: ExtensionFailed) -> None:
-        if extension := self._by_name.get(failure.name):
+        extension = self._by_name.get(failure.name)
+        if extension and extension.fault != failure.cause:
             extension.fault = failure.cause
+            self.on_fault(str(failure))
 
     def _saved(self, name: str) -> dict[str, Any]:
         return self._records.get(name) or {}

@@ -33,6 +33,8 @@ STEPS: tuple[tuple[str, ...], ...] = (
             PRIMARY KEY (kind, name)
         )""",
     ),
+    # Its character, persona and preset, as JSON.
+    ("ALTER TABLE chats ADD setup TEXT NOT NULL DEFAULT '{}'",),
 )
 
 

@@ -9,8 +9,10 @@ from typing import Any
 
 import gradio as gr
 
+from modules.chat.store import Setup
 from modules.library.address import Address
 from modules.services import Services
+from modules.ui.drawn_replies import DrawnReplies
 from modules.ui.panel import QUIET, Content, content, errors_shown, macros, panel
 
 WINDOW = 40
@@ -36,11 +38,13 @@ class ChatTab:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._conversations = services.conversations
+        self._drawn = DrawnReplies(services.extensions)
         self.place = gr.Textbox(visible=False)
         with gr.Row(elem_id="chat"):
             with gr.Column(elem_id="sidebar", scale=0):
                 self.chats = panel("chats")
             with gr.Column(elem_id="conversation"):
+                self.bar = panel("setup")
                 self.notice = panel("notice")
                 self.transcript = panel("transcript")
                 with gr.Row(elem_id="composer"):
@@ -59,13 +63,13 @@ class ChatTab:
                     self._stop_button = gr.Button("Stop", elem_id="stop", scale=0)
 
     def connect(self, page: gr.Blocks) -> None:
-        views = [self.transcript, self.chats]
+        views = [self.transcript, self.chats, self.bar]
         at_place = {"js": "() => loadstone.place()", **QUIET}
         page.load(self._open, self.place, views, **at_place)
         restore = "(text) => text || loadstoneDraft.saved() || ''"
         page.load(None, self._composer, self._composer, js=restore, **QUIET)
         self._stop_button.click(self._stop, self.place, **at_place)
-        gr.on([self.chats.click, self.transcript.click], self._act, None, views, **QUIET)
+        gr.on([view.click for view in views], self._act, None, views, **QUIET)
         self.notice.click(self._get_starter, None, self.notice, **QUIET)
         gr.on(
             [self._composer.submit, self._send_button.click],
@@ -76,11 +80,11 @@ class ChatTab:
             **QUIET,
         )
 
-    def refresh(self, place_text: str) -> tuple[Any, Content, Content]:
+    def refresh(self, place_text: str) -> tuple[Any, ...]:
         place = Place.parse(place_text)
         transcript = self._draw_transcript(place)
         changed = transcript["stamp"] != place.stamp
-        return transcript if changed else gr.skip(), self._draw_chats(place), self._draw_notice()
+        return transcript if changed else gr.skip(), *self._draw_around(place), self._draw_notice()
 
     async def _open(self, place_text: str) -> tuple[Any, ...]:
         """A running reply is left to the page's refresh: a browser allows only six streams."""
@@ -88,7 +92,7 @@ class ChatTab:
 
     async def _send(self, text: str, place_text: str) -> AsyncIterator[tuple[Any, ...]]:
         if not text.strip():
-            yield gr.skip(), gr.skip()
+            yield gr.skip(), gr.skip(), gr.skip()
             return
         place, outcome = Place.parse(place_text), "refused"
         with errors_shown():
@@ -101,17 +105,28 @@ class ChatTab:
     async def _act(self, event: gr.EventData) -> AsyncIterator[tuple[Any, ...]]:
         place = Place.parse(event.place)
         with errors_shown():
-            match event.action:
-                case "open":
-                    place = Place(event.subject, request=place.request)
-                case "earlier":
-                    place.window += WINDOW
-                case "regenerate":
-                    await asyncio.to_thread(self._conversations.regenerate, place.chat, place.last)
-                case "delete":
-                    await asyncio.to_thread(self._conversations.delete, event.subject)
+            await asyncio.to_thread(self._change, place, event)
         async for views in self._follow(place):
             yield views
+
+    def _change(self, place: Place, event: gr.EventData) -> None:
+        conversations = self._conversations
+        match event.action:
+            case "open":
+                place.chat, place.window = event.subject, WINDOW
+            case "start":
+                place.chat, place.window = conversations.start(place.chat, event.subject), WINDOW
+            case "set-up":
+                setup = Setup(**{name: value or None for name, value in event.form.items()})
+                place.chat = conversations.set_up(place.chat, setup)
+            case "earlier":
+                place.window += WINDOW
+            case "greeting":
+                conversations.choose_greeting(place.chat, place.last, int(event.subject))
+            case "regenerate":
+                conversations.regenerate(place.chat, place.last)
+            case "delete":
+                conversations.delete(event.subject)
 
     def _stop(self, place_text: str) -> None:
         self._conversations.stop(Place.parse(place_text).chat)
@@ -125,17 +140,24 @@ class ChatTab:
         if place.chat and not self._services.store.chat(place.chat):
             place = Place(request=place.request)
         transcript = await asyncio.to_thread(self._draw_transcript, place)
-        yield transcript | {"go": True, "request": place.request, **facts}, self._draw_chats(place)
+        chats, bar = await asyncio.to_thread(self._draw_around, place)
+        arrival = {"go": True, "request": place.request, **facts}
+        yield transcript | arrival, chats, bar | {"fresh": True}
         while transcript["replying"]:
             await asyncio.sleep(FRAME_SECONDS)
             shown, transcript = transcript, await asyncio.to_thread(self._draw_transcript, place)
             if transcript["stamp"] != shown["stamp"]:
-                yield transcript, gr.skip()
+                yield transcript, gr.skip(), gr.skip()
 
     def _draw_transcript(self, place: Place) -> Content:
         draw = macros("chat")
         messages = self._conversations.messages(place.chat, place.window)
-        parts = [draw.message(message, message is messages[-1]) for message in messages]
+        is_unused = len(messages) == 1 and messages[0].is_greeting
+        greetings = self._services.store.openings(place.chat) if is_unused else []
+        parts = [
+            draw.message(each, self._drawn.by_extension(each), each is messages[-1], greetings)
+            for each in messages
+        ]
         if not messages:
             parts = [draw.empty()]
         elif messages[0].parent_id is not None:
@@ -149,11 +171,17 @@ class ChatTab:
             replying=bool(messages) and messages[-1].status == "writing",
         )
 
-    def _draw_chats(self, place: Place) -> Content:
-        draw, chats = macros("chat"), self._services.store.chats(CHAT_LIST_LIMIT)
-        return content(
-            [draw.new_chat(), *(draw.chat(each, each.id == place.chat) for each in chats)]
-        )
+    def _draw_around(self, place: Place) -> tuple[Content, Content]:
+        """The list of chats, and the open one's character, persona and preset."""
+        services, draw = self._services, macros("chat")
+        chats, gallery = services.store.chats(CHAT_LIST_LIMIT), services.gallery
+        rows = [draw.new_chat(), *(draw.chat(each, each.id == place.chat) for each in chats)]
+        setup = chat.setup if (chat := services.store.chat(place.chat)) else Setup()
+        characters = gallery.characters()
+        picture = setup.character in characters and gallery.thumbnail(setup.character)
+        presets = {name: name for name in services.presets.names()}
+        bar = draw.setup(setup, picture, characters, gallery.personas(), presets)
+        return content(rows), content([bar])
 
     def _draw_notice(self) -> Content:
         services, status = self._services, self._services.manager.status

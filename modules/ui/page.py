@@ -10,6 +10,7 @@ from modules.services import Services
 from modules.ui.characters_tab import CharactersTab
 from modules.ui.chat_tab import ChatTab
 from modules.ui.download_tab import DownloadTab
+from modules.ui.extensions_tab import ExtensionsTab
 from modules.ui.loaders_tab import LoadersTab
 from modules.ui.markdown import code_styles
 from modules.ui.models_tab import ModelsTab
@@ -71,19 +72,24 @@ def _build(services: Services) -> gr.Blocks:
                 download = DownloadTab(services)
             with gr.Tab("Loaders") as loaders_tab:
                 loaders = LoadersTab(services)
+            with gr.Tab("Extensions") as extensions_tab:
+                extensions = ExtensionsTab(services.extensions)
+            extensions.add_their_tabs()
+        extensions.add_their_assets()
         chat.connect(page)
         characters.connect(characters_tab)
         presets.connect(presets_tab)
         models.connect(models_tab)
         download.connect(download_tab)
         loaders.connect(loaders_tab)
+        extensions.connect(page, extensions_tab)
 
         def refresh(place: str, tab: str) -> tuple[Any, ...]:
             pill = content([macros("models").pill(services.manager.status)])
             shelves = loaders.refresh() if tab == loaders_tab.label else gr.skip()  # reads the disk
             return pill, *chat.refresh(place), models.refresh(), download.refresh(), shelves
 
-        chat_parts = [chat.transcript, chat.chats, chat.notice]
+        chat_parts = [chat.transcript, chat.chats, chat.bar, chat.notice]
         gr.on(
             [page.load, gr.Timer(REFRESH_SECONDS).tick],
             refresh,

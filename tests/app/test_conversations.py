@@ -1,14 +1,17 @@
 import queue
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace as Fields
 
 import pytest
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Delta, Done, Failure
-from loaders.sampling import Sampling
+from loaders.protocol import Capabilities, Delta, Done, Failure
 from modules.chat import conversations as module
 from modules.chat.conversations import Conversations
 from modules.chat.store import ChatStore
+from modules.services import Services
 from modules.serving.backend import Events
 from modules.storage.database import Database
 from tests.support.product import wait_until
@@ -21,17 +24,25 @@ def done(reason="stop"):
 class App:
     """Conversations over a real store, with the test in the model's place."""
 
-    def __init__(self, path):
+    def __init__(self, path, extensions=()):
         self.store = ChatStore(Database(path))
-        self.chats = Conversations(self.store, self, Sampling())
+        services = Services(path.parent, extensions=extensions)
+        self.extensions = services.extensions
+        self.chats = Conversations(self.store, replace(services.replies, manager=self))
         self.started = queue.SimpleQueue()
+        self.capabilities = Capabilities(4096, True, "f16")
+
+    def using(self, *_):
+        model, plan = Fields(name="m", path=Path("m")), Fields(loader=Fields(id="l"))
+        return nullcontext(Fields(model=model, warnings=(), plan=plan, backend=self))
+
+    def count_tokens(self, texts):
+        return [len(text) for text in texts]
 
     def generate(self, request):
         events = Events(lambda: events.put(done("cancelled")))
         self.started.put((request, events))
-        return Fields(
-            model=Fields(name="m"), warnings=(), plan=Fields(loader=Fields(id="l"))
-        ), events
+        return events
 
     def send(self, text, chat_id=None):
         chat_id = self.chats.send(chat_id, self.last(chat_id).id if chat_id else None, text)

@@ -21,9 +21,8 @@ window.loadstone = (() => {
       if (!old) return current.append(node);
       if (old.isEqualNode(node)) return;
       if (old.nodeName === "DETAILS" && node.nodeName === "DETAILS") node.open = old.open;
-      if (!old.attributes || old.nodeName !== node.nodeName || old.name !== node.name) {
-        return old.replaceWith(node);
-      }
+      const identity = (each) => [each.nodeName, each.name, each.dataset?.key].join();
+      if (!old.attributes || identity(old) !== identity(node)) return old.replaceWith(node);
       for (const { name } of [...old.attributes]) node.hasAttribute(name) || old.removeAttribute(name);
       for (const { name, value } of node.attributes) old.setAttribute(name, value);
       patch(old, node);
@@ -82,7 +81,9 @@ window.loadstone = (() => {
     const live = target.closest("[data-live]");
     if (!live) return;
     clearTimeout(typing);
-    typing = setTimeout(() => send(live.dataset.live || "edit", "", target.form), TYPING_PAUSE_MS);
+    const report = () => send(live.dataset.live || "edit", "", target.form);
+    if (target.matches("select, [type=checkbox]")) report();
+    else typing = setTimeout(report, TYPING_PAUSE_MS);
   }
 
   function openTab(name) {
@@ -132,6 +133,7 @@ window.loadstone = (() => {
       else redraw(root, value.parts, value.partial);
       if (value.drawn_at !== drawnAt) {
         if (value.fresh) root.querySelectorAll("form").forEach((form) => form.reset());
+        if (value.extras) loadstoneExtras.apply(value.extras, send);
         if (value.download) loadstoneFiles.save(value.download);
         if (value.reveal) root.querySelector(".card")?.scrollIntoView({ block: "nearest" });
       }

@@ -1,0 +1,95 @@
+"""The Extensions tab, and what extensions add to the page: tabs, styles and scripts."""
+
+from typing import Any
+
+import gradio as gr
+
+from modules.extensions.extension import Extension, ExtensionFailed
+from modules.extensions.host import Extensions
+from modules.ui.panel import QUIET, Content, content, errors_shown, macros, panel
+
+START_UP_HOOKS = {"tab", "routes"}
+
+
+class ExtensionsTab:
+    def __init__(self, extensions: Extensions) -> None:
+        self._extensions = extensions
+        self._tabs: dict[str, gr.Tab] = {}
+        self._started = {each.name for each in extensions.active if each.hooks & START_UP_HOOKS}
+        with gr.Column(elem_classes="sheet narrow"):
+            self._list = panel("extensions")
+
+    def add_their_tabs(self) -> None:
+        for extension in self._extensions.active:
+            if "tab" in extension.hooks:
+                with gr.Tab(extension.title) as self._tabs[extension.name]:
+                    self._fill_tab(extension)
+
+    def add_their_assets(self) -> None:
+        """Outside the tabs, since Gradio mounts a tab only once it is opened."""
+        self._assets = panel("extension-assets")
+
+    def connect(self, page: gr.Blocks, tab: gr.Tab) -> None:
+        additions: list[Any] = [self._assets, *self._tabs.values()]
+        page.load(
+            lambda: dict(zip(additions, self._additions(), strict=True)), None, additions, **QUIET
+        )
+        tab.select(self._draw, None, self._list, **QUIET)
+        self._list.click(self._act, None, [self._list, *additions], **QUIET)
+        self._assets.click(self._note_script_fault, **QUIET)
+
+    def _fill_tab(self, extension: Extension) -> None:
+        with gr.Column(elem_classes="sheet"):
+            try:
+                extension.ask("tab", bool)
+            except ExtensionFailed as failure:
+                self._extensions.note(failure)
+                panel("", value=content([macros("parts").problem(str(failure))]))
+
+    def _act(self, event: gr.EventData) -> tuple[Any, ...]:
+        extensions, name = self._extensions, event.subject
+        with errors_shown():
+            match event.action:
+                case "on" | "off":
+                    extensions.enable(name, event.action == "on")
+                case "up" | "down":
+                    extensions.move(name, -1 if event.action == "up" else 1)
+                case "reload":
+                    extensions.reload()
+                    gr.Info("Their files were read again.", title="Reloaded", duration=3)
+                case "save":
+                    extensions.configure(name, self._typed(name, event.form))
+                    gr.Info("They hold from the next reply.", title="Settings saved", duration=3)
+        return self._draw(), *self._additions()
+
+    def _typed(self, name: str, form: dict[str, str]) -> dict[str, Any]:
+        """A box that is not ticked is absent from a form."""
+        values: dict[str, Any] = {}
+        for key, setting in self._extensions.named(name).manifest.settings.items():
+            text = form.get(key, "off" if setting.kind is bool else "")
+            values[key] = text.splitlines() if setting.kind is tuple else text
+        return values
+
+    def _note_script_fault(self, event: gr.EventData) -> None:
+        name, cause = event.subject
+        self._extensions.note(ExtensionFailed(name, f"Its script: {cause[:400]}"))
+
+    def _additions(self) -> list[Any]:
+        extensions = self._extensions
+        extras = {kind: dict(extensions.answers(kind, str)) for kind in ("css", "js")}
+        shown = [gr.Tab(visible=extensions.is_enabled(name)) for name in self._tabs]
+        return [content([], extras=extras), *shown]
+
+    def _draw(self) -> Content:
+        extensions, draw = self._extensions, macros("extensions")
+        active, everyone = extensions.active, extensions.all
+
+        def card(each: Extension) -> str:
+            is_new = each in active and each.name not in self._started
+            needs_restart = is_new and bool(each.hooks & START_UP_HOOKS)
+            place = each is everyone[0], each is everyone[-1]
+            return str(
+                draw.extension(each, extensions.is_enabled(each.name), needs_restart, *place)
+            )
+
+        return content([draw.heading(extensions.folder), *map(card, everyone)])
