@@ -4,6 +4,7 @@ The page, the API and `run` all come through here, so they answer alike.
 """
 
 import asyncio
+import secrets
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -134,7 +135,7 @@ class Replies:
         backend = loaded.backend
         sampling, warnings = self._sampling(ask, cast, loaded.model)
         about_model = loaded.model.name, backend.capabilities.context, backend.count_tokens
-        turn = Turn(ask.source, cast, sampling, ask.chat_id, *about_model)
+        turn = Turn(ask.source, cast, sampling, ask.chat_id, ask.messages, *about_model)
         hooks = TurnHooks(self.extensions, turn)
         hooks.warnings += warnings
         if cast.character and not hooks.any_has("greetings"):
@@ -161,6 +162,8 @@ class Replies:
             warnings.append(f"The character's preset was not used. {error}")
         preset = self.extensions.sampling(Sampling(), values)
         sampling = self.extensions.sampling(preset, ask.values)
+        if sampling.seed is None or sampling.seed < 0:  # here, so that the hooks can follow it
+            sampling = replace(sampling, seed=secrets.randbits(32))
         return sampling, warnings + self._unheard(sampling)
 
     def _unheard(self, sampling: Sampling) -> list[str]:

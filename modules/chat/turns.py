@@ -63,12 +63,13 @@ class TurnHooks:
             added += self._ask(each, "contribute_prompt", _added, messages=list(messages)) or []
         prefill = self._chain("change_prefill", "text", "", _text, str)
         sampling, cast = self.turn.sampling, self.turn.cast
+        card = cast.character
         workers = [each for each in self._active if each.manifest.has("worker.py")]
         return Generate(
             placed(messages, added),
             sampling,
             prefill=prefill,
-            speakers=(cast.persona.name, cast.character.name) if cast.character else (),
+            speakers=(cast.persona.name, card.text("nickname") or card.name) if card else (),
             extensions=tuple(each.for_worker(sampling.extra) for each in workers),
         )
 

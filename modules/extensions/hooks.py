@@ -44,6 +44,7 @@ class Turn:
     cast: Cast
     sampling: Sampling = field(default_factory=Sampling)
     chat_id: str = ""
+    messages: tuple[Message, ...] = ()  # as they were asked, before any extension changed them
     # These three are empty for a greeting, which needs no model.
     model: str = ""
     context: int = 0  # in tokens

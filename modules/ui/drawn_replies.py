@@ -28,13 +28,11 @@ class DrawnReplies:
         return drawn
 
     def _draw(self, message: StoredMessage) -> Any:
+        draw, text = macros("chat").spans, message.content
         for extension in self._extensions.active:
             if notes := message.details["notes"].get(extension.name):
                 try:
-                    draw = macros("chat").spans
-                    if drawn := extension.ask(
-                        "draw_reply", draw, text=message.content, notes=notes
-                    ):
+                    if drawn := extension.ask("draw_reply", draw, text=text, notes=notes):
                         return drawn
                 except ExtensionFailed as failure:
                     self._extensions.note(failure)

@@ -30,12 +30,10 @@ class ExtensionsTab:
         self._assets = panel("extension-assets")
 
     def connect(self, page: gr.Blocks, tab: gr.Tab) -> None:
-        additions: list[Any] = [self._assets, *self._tabs.values()]
-        page.load(
-            lambda: dict(zip(additions, self._additions(), strict=True)), None, additions, **QUIET
-        )
+        outputs: list[Any] = [self._list, self._assets, *self._tabs.values()]
+        page.load(lambda: (gr.skip(), *self._additions()), None, outputs, **QUIET)
         tab.select(self._draw, None, self._list, **QUIET)
-        self._list.click(self._act, None, [self._list, *additions], **QUIET)
+        self._list.click(self._act, None, outputs, **QUIET)
         self._assets.click(self._note_script_fault, **QUIET)
 
     def _fill_tab(self, extension: Extension) -> None:
