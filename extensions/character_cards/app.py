@@ -1,6 +1,12 @@
 """Character cards."""
 
-from modules.extensions.hooks import Turn, hook
+from modules.characters import formats
+from modules.extensions.hooks import Card, Turn, hook
+
+
+@hook
+def read_card(data: bytes, file_name: str) -> Card | None:
+    return formats.read_card(data, file_name)
 
 
 @hook
