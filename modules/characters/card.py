@@ -3,23 +3,29 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from modules.characters.values import dig, readable
+
 
 @dataclass(frozen=True)
 class Card:
     data: dict[str, Any]  # the `data` of a V3 card, unknown fields included
     picture: bytes | None = None
+    outer: dict[str, Any] = field(default_factory=dict)  # what its file held beside `data`
+    notes: tuple[str, ...] = field(default=(), compare=False)  # for the user who imports it
 
     @property
     def name(self) -> str:
-        return self.text("name")
+        return self.text("name").strip()
 
     @property
     def preset(self) -> str | None:
         """The one that it prefers."""
-        return (self.data.get("extensions", {}).get("loadstone") or {}).get("preset")
+        name = dig(self.data, "extensions", "loadstone", "preset")
+        return name if name and isinstance(name, str) else None
 
     def text(self, name: str) -> str:
-        return str(self.data.get(name) or "")
+        """A field of `data`, empty if it is absent. Lines end in \\n."""
+        return readable(self.data.get(name))
 
 
 @dataclass(frozen=True)

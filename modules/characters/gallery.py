@@ -1,10 +1,24 @@
 """The characters, personas and lorebooks in a data folder."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from loaders.errors import LoadstoneError
+from modules.characters import formats
+from modules.characters.books import Books
 from modules.characters.card import Card, Cast
+from modules.characters.cards import Cards, Offered
+from modules.characters.choices import Choices
+from modules.characters.documents import tidy_card
+from modules.characters.lorebooks import lorebook_document
+from modules.characters.personas import Personas, tgw_persona
+from modules.characters.values import json_bytes, readable
+
+EXTENSION = "character_cards"
+
+_OTHER_WORDS = re.compile(r'lorebook_v3|"keysecondary"|"insertion_order"|^user_bio:', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -17,44 +31,78 @@ class Imported:
 
 class Gallery:
     def __init__(
-        self,
-        data: Path,
-        read_card: Callable[[bytes, str], Card | None],
-        offered: Callable[[], Iterable[tuple[str, Card]]],
+        self, data: Path, read_card: Callable[[bytes, str], Card | None], offered: Offered
     ) -> None:
-        self._data, self._read_card, self._offered = data, read_card, offered
+        self._read_card = read_card
+        self._choices = Choices(data / "gallery.json")
+        self.cards = Cards(data / "characters", offered)
+        self.books = Books(data / "lorebooks", self._choices)
+        self.users = Personas(data / "personas", self._choices)
 
     def characters(self) -> dict[str, str]:
         """Names, by id."""
-        return {}
+        return self.cards.names()
 
     def personas(self) -> dict[str, str]:
-        return {}
+        return self.users.names()
 
     def find_character(self, wanted: str) -> str:
         """The id for an id or a name."""
-        return wanted
+        return self.cards.find(wanted)
 
     def cast(self, character: str | None, persona: str | None) -> Cast:
-        return Cast()
+        card = self.cards.get(character) if character else None
+        return Cast(card, self.users.get(persona), self.books.in_use(card))
 
     def thumbnail(self, id: str) -> str | None:
         """A small data: URL."""
-        return None
+        return self.cards.thumbnail(id, 72)
+
+    def problems(self) -> list[str]:
+        """A sentence for each file that cannot be read."""
+        parts = self.cards, self.books, self.users, self._choices
+        return [problem for part in parts for problem in part.problems()]
 
     def import_file(
         self, data: bytes, file_name: str, picture: bytes | None = None
     ) -> Imported | None:
         """None if it is no character, lorebook or persona. `picture` is one kept beside it."""
+        name = readable(formats.stem(file_name))
+        if card := self._read_card(data, file_name):
+            return self._import_card(
+                tidy_card(replace(card, picture=card.picture or picture), name)
+            )
+        document = formats.document_in(data, _OTHER_WORDS)
+        if book := lorebook_document(document, name):
+            id = self.books.add(name, book)  # SillyTavern's cards know a book by its file's name
+            return Imported("lorebook", id, readable(book["data"]["name"]))
+        if persona := tgw_persona(document, name):
+            notes = ("Its picture was left out: a persona has none here.",) * bool(picture)
+            return Imported("persona", self.users.save("", persona), persona.name, notes)
+        if formats.read_card(data, file_name):
+            raise LoadstoneError(f"It is a character card. Turn on {EXTENSION} to import it.")
         return None
 
     def export_character(self, wanted: str) -> bytes:
         """Card V3 JSON in UTF-8, for an id or a name."""
-        raise NotImplementedError
+        return formats.card_json(self.cards.get(wanted))
 
     def export_character_png(self, wanted: str) -> bytes:
-        raise NotImplementedError
+        return formats.card_png(self.cards.get(wanted))
 
     def export_lorebook(self, wanted: str) -> bytes:
         """Lorebook V3 JSON in UTF-8, for an id or a name."""
-        raise NotImplementedError
+        return json_bytes(self.books.document(wanted))
+
+    def _import_card(self, card: Card) -> Imported:
+        notes = list(card.notes)
+        try:
+            id = self.cards.add(card)
+        except LoadstoneError as error:
+            if error.code != "bad_file":
+                raise
+            id = self.cards.add(replace(card, picture=None))
+            notes.append(f"{error} The character was imported without it.")
+        if list(self.characters().values()).count(card.name) > 1:
+            notes.append(f"Another character is called {card.name}, so this one's id is {id}.")
+        return Imported("character", id, card.name, tuple(map(readable, notes)))

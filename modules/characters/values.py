@@ -1,0 +1,96 @@
+"""Gives the values in people's files the types that they were meant to have."""
+
+import json
+import math
+import re
+from typing import Any
+
+from loaders.errors import LoadstoneError
+
+MAX_VALUES = 2_000_000
+MAX_CHARACTERS = 256 * 2**20
+MAX_DEPTH = 64
+
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+# A comma inside a /pattern/ does not end it.
+_LIST_ITEM = re.compile(r"\s*(/(?:\\.|[^/\\])+/[a-z]*(?=\s*(?:,|$))|[^,]+)")
+
+
+def bad_file(problem: str) -> LoadstoneError:
+    return LoadstoneError(problem, "bad_file")
+
+
+def dig(value: Any, *path: str) -> Any:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def as_text(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    if isinstance(value, list):
+        return ", ".join(map(as_text, value))
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def readable(value: Any) -> str:
+    """For a page or a prompt: one kind of line end, and no half of a surrogate pair."""
+    return re.sub(r"\r\n?", "\n", as_text(value)).encode(errors="replace").decode()
+
+
+def as_texts(value: Any) -> list[str]:
+    items = value if isinstance(value, list) else [value] if value != "" else []
+    return [as_text(item) for item in items if item is not None]
+
+
+def as_words(value: Any) -> list[str]:
+    """A list, or one text with commas."""
+    if not isinstance(value, str):
+        return as_texts(value)
+    return [word.strip() for word in _LIST_ITEM.findall(value) if word.strip()]
+
+
+def as_number(value: Any) -> int | float | None:
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    if type(value) is int:
+        return value
+    return int(number) if number.is_integer() else number if math.isfinite(number) else None
+
+
+def as_whole(value: Any) -> int | None:
+    return None if (number := as_number(value)) is None else int(number)
+
+
+def as_flag(value: Any) -> bool | None:
+    return _FLAGS.get(str(value).strip().lower())
+
+
+def plain(document: Any) -> Any:
+    """A copy that JSON can hold. YAML has dates too, and aliases that can grow without end."""
+    values = characters = 0
+
+    def copy(value: Any, depth: int) -> Any:
+        nonlocal values, characters
+        values += 1
+        characters += len(value) if isinstance(value, str) else 0
+        if values > MAX_VALUES or characters > MAX_CHARACTERS or depth > MAX_DEPTH:
+            raise bad_file("It is too large, or nested too deeply.")
+        if isinstance(value, dict):
+            return {str(key): copy(each, depth + 1) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [copy(each, depth + 1) for each in value]
+        if isinstance(value, float):
+            return value if math.isfinite(value) else None
+        return value if value is None or isinstance(value, str | int) else copy(str(value), depth)
+
+    return copy(document, 0)
+
+
+def json_bytes(document: Any) -> bytes:
+    """Half a surrogate pair, which UTF-8 cannot hold, comes out as JSON's own escape."""
+    text = json.dumps(document, ensure_ascii=False, indent=2)
+    return f"{text}\n".encode(errors="backslashreplace")
