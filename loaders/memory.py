@@ -20,6 +20,14 @@ TORCH_HOST = 1500 * MIB  # in RAM, with the CUDA libraries
 
 
 @dataclass(frozen=True)
+class Packing:
+    """What an extension says of a cache type of its own."""
+
+    bytes: float  # for each number, with its share of any scale
+    block: int = 1  # a head's size must be a multiple of it
+
+
+@dataclass(frozen=True)
 class Setup:
     """One way to load a model, apart from which layers go where."""
 
