@@ -7,7 +7,7 @@ the text of every message reaches the prompt.
 from collections.abc import Sequence
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Message
+from loaders.protocol import Message, count_opening_system
 from loaders.runtime.template import ChatTemplate
 
 OPENING_TURN = "..."  # stands in for the user where a template will not let the assistant begin
@@ -55,11 +55,6 @@ class Dialect:
             return False
         places = [prompt.find(message.content) for message in messages]
         return -1 not in places and places == sorted(places)
-
-
-def count_opening_system(messages: Sequence[Message]) -> int:
-    others = (index for index, message in enumerate(messages) if message.role != "system")
-    return next(others, len(messages))
 
 
 def _marker(index: int) -> str:

@@ -1,0 +1,43 @@
+"""What one reply is about: the card, the user and the chat so far."""
+
+import itertools
+import random
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+from modules.extensions.hooks import Message, Turn
+
+from . import values
+
+
+class Scene:
+    def __init__(self, turn: Turn, messages: Sequence[Message] = ()) -> None:
+        self.turn = turn
+        # Kept from hook to hook. Another extension can replace a card's field for one reply here.
+        self.notes: dict[str, Any] = turn.state.setdefault("character_cards", {})
+        self.card = {**turn.cast.character.data, **self.notes} if turn.cast.character else {}
+        self.char = self.field("nickname") or self.field("name") or "Assistant"
+        self.user = turn.cast.persona.name
+        self.opening = [*itertools.takewhile(lambda each: each.role == "system", messages)]
+        self.chat = [message for message in messages if message.role != "system"]
+        seed = secrets.randbits(64) if turn.sampling.seed in (None, -1) else turn.sampling.seed
+        self.dice = random.Random(f"{seed} {len(self.chat)}")  # for this reply alone
+        # A chat that comes through the API has no id, but always begins the same way.
+        first = next((each.content for each in self.chat if each.role == "user"), "")
+        self._identity = turn.chat_id or first[:200]
+
+    def field(self, name: str) -> str:
+        return values.text(self.card.get(name))
+
+    @property
+    def greetings(self) -> list[str]:
+        """The first may be empty: lore knows the others by their numbers."""
+        return [self.field("first_mes"), *values.texts(self.card.get("alternate_greetings"))]
+
+    def last(self, *roles: str) -> str:
+        return next((each.content for each in reversed(self.chat) if each.role in roles), "")
+
+    def lasting_dice(self, *subject: object) -> random.Random:
+        """They fall the same way for `subject` in every reply of this chat."""
+        return random.Random(ascii((self._identity, *subject)))

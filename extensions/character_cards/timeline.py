@@ -1,0 +1,87 @@
+"""Whether an entry fires, given the chat. Nothing is remembered: earlier replies are scanned again.
+
+A moment is the number of messages that the chat had when a reply was asked for.
+"""
+
+import bisect
+import enum
+import functools
+
+from .entries import Entry
+from .keys import Haystack, Keys
+from .macros import Macros
+from .scene import Scene
+
+
+class Phase(enum.Enum):
+    FREE = enum.auto()
+    STICKY = enum.auto()
+    COOLING = enum.auto()
+
+
+class Timeline:
+    def __init__(self, scene: Scene, macros: Macros) -> None:
+        self._scene, self._macros, self.keys = scene, macros, Keys(macros.expand)
+        self.now = len(scene.chat)
+        self._replies = [at for at, each in enumerate(scene.chat) if each.role == "assistant"]
+        self._moments = [*filter(None, self._replies), self.now]  # nobody asked for a greeting
+        self.haystack = functools.lru_cache(maxsize=512)(self._haystack)
+
+    def triggers(self, entry: Entry, moment: int, lore: str = "") -> bool:
+        """By its keys and its conditions. `lore` is the text of the entries that have fired."""
+        replies = bisect.bisect_left(self._replies, moment)
+        if moment < entry.delay or replies < entry.after_replies or replies % entry.every_replies:
+            return False
+        if entry.greeting is not None and entry.greeting != self._greeting:
+            return False
+        return self.keys.match(entry, self.haystack(moment, entry.scan_depth, lore))
+
+    def is_lucky(self, entry: Entry, moment: int) -> bool:
+        if entry.chance >= 100:
+            return True
+        dice = self._scene.dice
+        if entry.sticky or entry.cooldown:  # later replies must find the same throw
+            dice = self._scene.lasting_dice(entry.content[:200], moment)
+        return dice.random() * 100 < entry.chance
+
+    def phase(self, entry: Entry) -> Phase:
+        if not (entry.sticky or entry.cooldown) or entry.recursion_level:
+            return Phase.FREE
+        # Go back to a lull so long that nothing before it can matter, and play on from there.
+        triggered = [self.now]
+        for moment in reversed(self._moments[:-1]):
+            if self._free_at(entry, moment) <= triggered[-1]:
+                break
+            if self.triggers(entry, moment) and self.is_lucky(entry, moment):
+                triggered.append(moment)
+        fired = None
+        for moment in reversed(triggered[1:]):
+            if fired is None or moment >= self._free_at(entry, fired):
+                fired = moment
+        if fired is None or self.now >= self._free_at(entry, fired):
+            return Phase.FREE
+        return Phase.STICKY if self.now < fired + entry.sticky else Phase.COOLING
+
+    def _free_at(self, entry: Entry, fired: int) -> int:
+        """The cooldown is counted from the first reply that it no longer sticks to."""
+        unstuck = fired + entry.sticky
+        if unstuck <= self.now:
+            unstuck = self._moments[bisect.bisect_left(self._moments, unstuck)]
+        return unstuck + entry.cooldown
+
+    def _haystack(self, moment: int, depth: int, lore: str = "") -> Haystack:
+        """As SillyTavern writes it, since patterns rely on that: newest first, each after \\x01."""
+        names = {"user": self._scene.user, "assistant": self._scene.char}
+        recent = reversed(self._scene.chat[max(0, moment - depth) : moment])
+        lines = [f"{names[message.role]}: {message.content.strip()}" for message in recent]
+        return Haystack("\n".join(f"\x01{line}" for line in [*lines, lore] if line))
+
+    @functools.cached_property
+    def _greeting(self) -> int:
+        """The number of the greeting that the chat's opening is most like."""
+        if self._replies[:1] != [0]:
+            return 0
+        opening = set(self._scene.chat[0].content.split())
+        versions = map(self._macros.expand, self._scene.greetings)
+        differences = [len(opening ^ set(text.split())) for text in versions]
+        return differences.index(min(differences))
