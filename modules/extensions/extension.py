@@ -64,7 +64,7 @@ class Extension:
         if self.manifest.has("app.py"):
             return Plugin(AppHooks, import_part(self.manifest.folder, "app", self._revision))
         if self.manifest.has("script.py"):
-            return Plugin(AppHooks, tgw.adapt(self.manifest, self._revision))
+            return Plugin(AppHooks, tgw.adapt(self.manifest, self.settings))
         return None
 
 

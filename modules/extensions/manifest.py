@@ -9,6 +9,7 @@ from loaders.errors import LoadstoneError
 from loaders.plugins import API_VERSION
 from loaders.sampling import Sampling
 from loaders.settings import Setting, declared, listed
+from modules.extensions.tgw_source import read_params
 from modules.files import parse_document
 
 PARTS = ("extension.yaml", "app.py", "worker.py", "script.py")
@@ -48,6 +49,8 @@ def is_extension(folder: Path) -> bool:
 def read_manifest(name: str, folder: Path, origin: str) -> Manifest:
     """A fault in the file becomes the result's `problem`."""
     path, title = folder / "extension.yaml", re.sub("[_-]+", " ", name).capitalize()
+    is_script = (folder / "script.py").is_file() and not (folder / "app.py").is_file()
+    display_name, params = read_params(folder) if is_script else ("", {})
     try:
         document = (parse_document(path.read_bytes()) if path.is_file() else None) or {}
         _check_keys(document, _KEYS, "It")
@@ -59,10 +62,10 @@ def read_manifest(name: str, folder: Path, origin: str) -> Manifest:
             name,
             folder,
             origin,
-            **{"title": title} | texts,
+            **{"title": display_name or title} | texts,
             # Code that a user has only copied in does not run until they say so.
             on_by_default=origin == "bundled" and bool(document.get("on_by_default")),
-            settings=_settings(document.get("settings")),
+            settings=params | _settings(document.get("settings")),
             samplers={each: _settings(group, each) for each, group in samplers.items()},
             cache_types=_mapping(document.get("cache_types"), "cache_types"),
         )
