@@ -10,10 +10,11 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import Capabilities, Delta, Done, Failure
 from modules.chat import conversations as module
 from modules.chat.conversations import Conversations
-from modules.chat.store import ChatStore
+from modules.chat.store import ChatStore, Setup
 from modules.services import Services
 from modules.serving.backend import Events
 from modules.storage.database import Database
+from tests.support.extensions import write_extension
 from tests.support.product import wait_until
 
 
@@ -133,3 +134,55 @@ def test_a_failed_read_writes_nothing(app, monkeypatch):
         with pytest.raises(LoadstoneError, match="Input/output error"):
             app.send("2", chat_id)
     assert (len(app.store.chats()), app.texts(chat_id)) == (1, ["1", "a"])
+
+
+TRANSLATOR = """
+    @hook
+    def change_input(text):
+        return Input(f"{text} in English", f"{text} as shown")
+
+    @hook
+    def change_output(text):
+        return f"{text} in French"
+"""
+GREETER = """
+    @hook
+    def characters():
+        return [Card({"name": "Ivo", "first_mes": "Hello {{user}}", "alternate_greetings": ["Yo"]})]
+"""
+
+
+def with_extension(tmp_path, code):
+    return App(tmp_path / "db", [str(write_extension(tmp_path / "mine", app=code))])
+
+
+def test_the_model_reads_its_own_side_of_a_changed_chat(tmp_path):
+    app = with_extension(tmp_path, TRANSLATOR)
+    chat_id = app.turn("2", "b", app.turn("1", "a"))
+    app.chats.regenerate(chat_id, app.last(chat_id).id)
+    request, events = app.started.get(timeout=10)
+    app.end(chat_id, events, Delta("c"), done())
+    assert [each.content for each in request.messages] == ["1 in English", "a", "2 in English"]
+    assert app.texts(chat_id) == ["1 as shown", "a in French", "2 as shown", "c in French"]
+    assert app.store.branch(chat_id)[0].details["typed"] == "1"
+
+
+def test_a_chat_opens_with_the_greeting_that_was_chosen(tmp_path):
+    app = with_extension(tmp_path, GREETER)
+    chat_id = app.chats.start(None, "Ivo")
+    first, second = app.store.openings(chat_id)
+    assert app.texts(chat_id) == ["Hello User"]
+    app.chats.choose_greeting(chat_id, first, second)
+    app.turn("Hi", "a", chat_id)
+    app.chats.choose_greeting(chat_id, app.last(chat_id).id, first)
+    assert (app.store.chat(chat_id).title, app.texts(chat_id)) == ("Ivo: Hi", ["Yo", "Hi", "a"])
+
+
+def test_only_an_unused_chat_is_started_again(tmp_path):
+    app = with_extension(tmp_path, GREETER)
+    used = app.turn("1", "a")
+    app.chats.set_up(used, Setup("Ivo"))
+    unused = app.chats.start(used, "Ivo")
+    assert app.chats.set_up(unused, Setup()) == unused != used
+    assert (app.texts(used), app.texts(unused)) == (["1", "a"], [])
+    assert app.store.chat(used).setup == Setup("Ivo")
