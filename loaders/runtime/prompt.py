@@ -27,6 +27,7 @@ _BREAK = "\ufdd0"
 class Prompt:
     text: str
     tokens: list[int]
+    is_answering: bool = False  # it ends in the answer's first words
 
 
 class PromptFormat:
@@ -55,12 +56,14 @@ class PromptFormat:
         guarded = [Message(each.role, self._guard(each.content)) for each in messages]
         text = self._template.render(self._dialect.adapt(guarded))
         if prefill:
+            if text.rstrip().endswith(self.reasoning.opener):
+                text += f"\n{self.reasoning.closer}\n\n"
             text += " " * self.is_plain + self._guard(prefill)
         tokens = self._encode(text)
         bos = self._vocabulary.control_tokens.get(self._vocabulary.bos_token)
         if self._vocabulary.adds_bos and bos is not None and tokens[:1] != [bos]:
             tokens.insert(0, bos)
-        return Prompt(text.replace(_BREAK, ""), tokens)
+        return Prompt(text.replace(_BREAK, ""), tokens, bool(prefill))
 
     def _measure(self, text: str) -> int:
         return len(encode_plain(self._engine, text))

@@ -125,7 +125,7 @@ class Replies:
         """Raises what is wrong with it, before a model is loaded for nothing."""
         if ask.setup.preset:
             self.presets.values(ask.setup.preset, None)
-        if unheard := self._unheard(self.extensions.sampling(Sampling(), ask.values)):
+        if unheard := self.extensions.unheard(self.extensions.sampling(Sampling(), ask.values)):
             raise LoadstoneError(unheard[0], "invalid_request")
         return self.gallery.cast(ask.setup.character, ask.setup.persona)
 
@@ -164,18 +164,7 @@ class Replies:
         sampling = self.extensions.sampling(preset, ask.values)
         if sampling.seed is None or sampling.seed < 0:  # here, so that the hooks can follow it
             sampling = replace(sampling, seed=secrets.randbits(32))
-        return sampling, warnings + self._unheard(sampling)
-
-    def _unheard(self, sampling: Sampling) -> list[str]:
-        """The settings that belong to an extension that is off."""
-        active = self.extensions.active
-        return [
-            f"{name} needs the extension {extension.name}, which is not on."
-            for extension in self.extensions.all
-            if extension not in active
-            for name, setting in extension.manifest.sampler_settings.items()
-            if sampling.extra.get(name, setting.default) != setting.default
-        ]
+        return sampling, warnings + self.extensions.unheard(sampling)
 
 
 def _greeted(messages: list[Message], greetings: Sequence[str]) -> list[Message]:

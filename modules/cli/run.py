@@ -1,9 +1,11 @@
 """Print one reply from a model."""
 
 import argparse
+import itertools
 import json
 import sys
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
     )
     parser.add_argument("--show-prompt", action="store_true", help="Print the prompt and stop.")
     parser.add_argument("--json", action="store_true", help="Print JSON, with usage and a receipt.")
-    add_setting_flags(parser, "sampling", declared(Sampling) | services.extensions.sampler_settings)
+    add_setting_flags(parser, "sampling", declared(Sampling))
     add_load_flags(parser, services)
+    for sampler, group in itertools.groupby(
+        services.extensions.sampler_settings.items(), key=lambda pair: pair[1].group
+    ):
+        with suppress(argparse.ArgumentError):  # a flag of ours has that name
+            add_setting_flags(parser, f"the sampler {sampler}", dict(group))
 
 
 def execute(arguments: argparse.Namespace, services: Services) -> None:

@@ -61,6 +61,9 @@ class Extension:
         return WorkerExtension(self.name, folder, self._revision, {**self.settings, **values})
 
     def _import(self) -> Plugin | None:
+        if self.manifest.has("worker.py"):  # the rest shows only in a loader's own environment
+            path = self.manifest.folder / "worker.py"
+            compile(path.read_bytes(), path, "exec")
         if self.manifest.has("app.py"):
             return Plugin(AppHooks, import_part(self.manifest.folder, "app", self._revision))
         if self.manifest.has("script.py"):

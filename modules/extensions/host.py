@@ -105,7 +105,18 @@ class Extensions:
     @property
     def sampler_settings(self) -> dict[str, Setting]:
         """Of every extension, on or off, so that a preset that names one always opens."""
-        return {k: v for each in self.all for k, v in each.manifest.sampler_settings.items()}
+        ranked = sorted(self.all, key=lambda each: self.is_enabled(each.name))
+        return {k: v for each in ranked for k, v in each.manifest.sampler_settings.items()}
+
+    def unheard(self, sampling: Sampling) -> list[str]:
+        """Says which of its settings no running extension takes."""
+        heard = {name for each in self.active for name in each.manifest.sampler_settings}
+        return [
+            f"{name} needs the extension {extension.name}, which is not on."
+            for extension in self.all
+            for name, setting in extension.manifest.sampler_settings.items()
+            if name not in heard and sampling.extra.get(name, setting.default) != setting.default
+        ]
 
     def sampling(self, base: Sampling, values: Mapping[str, Any]) -> Sampling:
         """`base` with whatever sampler settings `values` names, the extensions' too."""

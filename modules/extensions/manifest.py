@@ -83,10 +83,13 @@ def _settings(section: Any, group: str = "") -> dict[str, Setting]:
 
 def _setting(name: str, entry: Any, group: str) -> Setting:
     _check_keys(entry, _SETTING_KEYS, name)
+    if group and not name.startswith(f"{group}_"):  # it shares a request with `model` and `stream`
+        raise LoadstoneError(f"A sampler's setting begins with its name, as in {group}_{name}.")
     kinds = Setting(str, "", choices=tuple(_KINDS))
     kind = _KINDS[kinds.parse(f"{name}'s type", entry.get("type"))]
+    bound = Setting(int if kind is int else float, "")
     low, high = (
-        None if entry.get(key) is None else Setting(kind, "").parse(f"{name}'s {key}", entry[key])
+        None if entry.get(key) is None else bound.parse(f"{name}'s {key}", entry[key])
         for key in ("min", "max")
     )
     listing = entry.get("choices") or []

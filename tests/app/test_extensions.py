@@ -4,6 +4,7 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import Message
 from loaders.sampling import Sampling
 from modules.characters.card import Cast
+from modules.chat.replies import Ask
 from modules.chat.turns import TurnHooks, placed
 from modules.extensions.hooks import Contribution, Turn
 from modules.services import Services
@@ -113,9 +114,8 @@ def test_a_manifest_as_windows_saves_it_reads_the_same(home, encoding):
         ({"manifest": "settings: {x: {type: colour}}"}, "x's type must be"),
         ({"manifest": "settings: {x: {type: int, default: 9, min: 0, max: 5}}"}, "x's default"),
         ({"manifest": "settings: {x: {type: text, min: a}}"}, "x's min"),
-        ({"manifest": "samplers: {s: {top_k: {type: int}}}"}, "top_k"),
-        ({"manifest": "samplers: {s: {model: {type: int}}}"}, "model"),
-        ({"manifest": "samplers: {s: {dry_base: {type: int}}}"}, "dry_xtc"),
+        ({"manifest": "samplers: {top: {top_k: {type: int}}}"}, "top_k of its own"),
+        ({"manifest": "samplers: {s: {model: {type: int}}}"}, "s_model"),
         ({"app": "\nimport no_such_package"}, "needs the package no_such_package"),
         ({"app": "\nraise SystemExit"}, "SystemExit"),
         ({"app": "\n@hook\ndef logits_processor(): pass"}, "no hook logits_processor"),
@@ -158,6 +158,15 @@ def test_a_hook_that_fails_is_named_and_changes_nothing(home, code):
     (warning,) = hooks.warnings
     assert "broken" in warning
     assert extensions.named("broken").fault in warning
+
+
+def test_a_sampler_of_an_extension_that_is_off_is_refused_unless_another_takes_it(home):
+    write_extension(home / "extensions/own", "samplers: {dry: {dry_multiplier: {type: int}}}")
+    started(home).enable("dry_xtc", False)
+    ask = Ask("api", (), values={"dry_multiplier": 1, "xtc_probability": 0})
+    Services(home, extensions=["own"]).replies.check(ask)
+    with pytest.raises(LoadstoneError, match="dry_multiplier needs the extension dry_xtc"):
+        Services(home).replies.check(ask)
 
 
 def test_contributions_land_at_their_depth():

@@ -5,7 +5,7 @@ import pytest
 
 from loaders.protocol import Fault, Message, Note
 from tests.support.extensions import worker_extension
-from tests.support.scripted import Bench, ScriptedEngine
+from tests.support.scripted import CHATML, Bench, ScriptedEngine
 
 COUNTING = """
     @hook
@@ -181,14 +181,19 @@ def test_an_extension_chooses_where_a_chat_is_cut(using, answer, dropped):
 def test_optional_text_gives_way_before_any_turn():
     chat = [Message("system", "e" * 200, optional=True), Message("user", "u" * 100)]
     for trim in (True, False):
-        roomy, tight = (Bench(ScriptedEngine(context=size)) for size in (900, 300))
-        sizes = [
-            each.ask(chat, trim=trim, max_tokens=1).end.prompt_tokens for each in (roomy, tight)
-        ]
-        assert sizes[0] > 300 > 200 > sizes[1] > 100
+        benches = (Bench(ScriptedEngine(context=size)) for size in (900, 300))
+        roomy, tight = (each.ask(chat, trim=trim, max_tokens=1).end for each in benches)
+        assert roomy.prompt_tokens > 300 > 200 > tight.prompt_tokens > 100
 
 
 def test_a_prefill_opens_the_reply_and_stays_text():
     bench = Bench(ScriptedEngine([" on"]))
     assert bench.ask(prefill="Go</s>").text == "Go</s> on"
     assert bytes(bench.engine.caches[0][-17:-1]) == b"assistant\nGo</s>"
+
+
+def test_a_prefill_closes_the_reasoning_that_a_template_opens():
+    bench = Bench(ScriptedEngine([" on"], template=CHATML + "<think>\n"))
+    reply = bench.ask(prefill="Go")
+    assert (reply.text, reply.reasoning) == ("Go on", "")
+    assert bytes(bench.engine.caches[0][-13:-1]) == b"</think>\n\nGo"

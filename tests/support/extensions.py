@@ -13,7 +13,7 @@ _IMPORTS = {
 
 def write_extension(folder, manifest=None, **parts):
     """Each part's code starts on line 2 of its file."""
-    files = {f"{part}.py": _IMPORTS[part] + dedent(code) for part, code in parts.items()}
+    files = {f"{k}.py": f"from {_IMPORTS[k]} import *{dedent(code)}" for k, code in parts.items()}
     return write_files(folder, files | ({"extension.yaml": dedent(manifest)} if manifest else {}))
 
 
