@@ -1,2 +1,3 @@
-# For facts and code: always the likeliest token.
+loadstone: 1
+description: For facts and code. It always takes the likeliest token.
 temperature: 0

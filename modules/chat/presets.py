@@ -1,52 +1,179 @@
-"""Sampler presets: YAML files that name only the settings they change."""
+"""Sampler presets: YAML files that name only the settings they change, ours and the user's."""
 
-import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from loaders.errors import LoadstoneError
 from loaders.sampling import Sampling
-from loaders.settings import Setting, declared, updated
+from loaders.settings import Setting, declared
+from modules.chat.preset_files import Preset, read_document, read_preset
+from modules.chat.preset_imports import preset_in, unused_notes
+from modules.chat.preset_names import LONGEST, NameIndex, checked, folded, made_safe
+from modules.chat.recommended import recommendation
+from modules.files import write_whole
 from modules.library.inspection import Model
-from modules.paths import ROOT
+from modules.paths import ROOT, inside
 
-DEFAULT_PRESET = "Balanced"
+RECOMMENDED, FALLBACK = "Recommended", "Balanced"
+OURS = ROOT / "presets"
+_SUFFIXES = (".txt", ".yml", ".yaml")  # of two files with one name, the later is used
 
 
 class Presets:
     def __init__(self, data: Path, extra_settings: Callable[[], Mapping[str, Setting]]) -> None:
-        self._folders, self._extra_settings = [data / "presets", ROOT / "presets"], extra_settings
+        self.folder, self._extra_settings = data / "presets", extra_settings
+        self._index = NameIndex(self.folder / ".names.json")
+        self._lock = threading.RLock()
+
+    @property
+    def settings(self) -> dict[str, Setting]:
+        return declared(Sampling) | dict(self._extra_settings())
+
+    @property
+    def default(self) -> str:
+        """The one that is used where none is chosen."""
+        return self.current_name(self._index.default) or self._find(RECOMMENDED)[0]
 
     def names(self) -> list[str]:
-        return sorted({path.stem for folder in self._folders for path in folder.glob("*.yaml")})
+        """The default is first."""
+        default = self.default
+        names = [name for name, _ in self._files().values() if name != default]
+        return [default, *sorted(names, key=folded)]
+
+    def current_name(self, name: str) -> str | None:
+        """For a name in any case, or a former one."""
+        return found[0] if (found := self._look_up(name)) else None
 
     def values(self, name: str | None, model: Model | None) -> dict[str, Any]:
         """The settings that a preset sets. With no name, the default for that model."""
-        return dataclasses.asdict(load_preset(name or DEFAULT_PRESET, self._folders))
+        preset = self.get(name, model)
+        if preset.problem:
+            raise LoadstoneError(preset.problem, "invalid_preset")
+        return preset.values
 
+    def warnings(self, name: str | None) -> list[str]:
+        """What a reply should say of keys that do nothing, such as a misspelt one."""
+        preset = self.get(name)
+        return [f"The preset {preset.name}: {note}" for note in unused_notes(preset)]
 
-def load_preset(name: str, folders: Sequence[Path]) -> Sampling:
-    """The first folder that has the name wins, whatever its case."""
-    files = [path for folder in folders for path in sorted(folder.glob("*.yaml"))]
-    path = next((path for path in files if path.stem.lower() == name.lower()), None)
-    if path is None:
-        known = ", ".join(sorted({path.stem for path in files}))
-        raise LoadstoneError(
-            f"There is no preset {name!r}. Choose from {known}.", "invalid_request"
-        )
-    try:
-        values = yaml.safe_load(path.read_bytes()) or {}
-        if not isinstance(values, dict):
-            raise LoadstoneError("It must be lines of `setting: value`.")
-        settings = declared(Sampling)
-        known_keys = {*settings, *(alias for each in settings.values() for alias in each.aliases)}
-        if unknown := [str(key) for key in values if key not in known_keys]:
-            raise LoadstoneError(f"Loadstone has no setting {', '.join(unknown)}.")
-        return updated(Sampling(), values)
-    except (yaml.YAMLError, LoadstoneError) as error:
-        raise LoadstoneError(
-            f"The preset {path} cannot be used. {error}", "invalid_preset"
-        ) from error
+    def get(self, name: str | None, model: Model | None = None) -> Preset:
+        """A fault in its file becomes the result's `problem`."""
+        name, path = self._find(name or self.default)
+        if path is None:
+            return self._recommended(model)
+        try:
+            document = read_document(path.read_bytes())
+            preset = read_preset(name, {} if document is None else document, self.settings)
+        except (LoadstoneError, OSError) as error:
+            preset = Preset(name, problem=f"The preset {path} cannot be used. {error}")
+        return replace(preset, is_ours=path.parent == OURS)
+
+    def export(self, name: str, model: Model | None = None) -> bytes:
+        self.values(name, model)
+        return self.get(name, model).as_yaml()
+
+    def set_default(self, name: str) -> None:
+        with self._lock:
+            self._index.set_default(self._find(name)[0])
+
+    def add(self, preset: Preset) -> str:
+        """Saves a new one, and gives its name."""
+        with self._lock:
+            path = self._new_file(preset.name, ".yaml")
+            write_whole(path, preset.as_yaml())
+            return path.stem
+
+    def save(self, preset: Preset) -> None:
+        with self._lock:
+            path = self._users_file(preset.name)
+            written = path.with_suffix(".yaml") if path.suffix.lower() == ".txt" else path
+            write_whole(written, preset.as_yaml())
+            if written != path:
+                path.unlink()
+
+    def rename(self, name: str, new_name: str) -> str:
+        with self._lock:
+            path = self._users_file(name)
+            if folded(new_name) == folded(path.stem):
+                new_path = path.with_stem(checked(new_name))
+            else:
+                new_path = self._new_file(new_name, path.suffix)
+            path.rename(new_path)
+            self._index.move(path.stem, new_path.stem)
+            return new_path.stem
+
+    def delete(self, name: str) -> None:
+        with self._lock:
+            path = self._users_file(name)
+            path.unlink()
+            self._index.move(path.stem, "")
+
+    def import_file(self, data: bytes, file_name: str) -> Preset | None:
+        """None if it is no preset. The result's notes say what was left out."""
+        if (preset := preset_in(data, file_name, self.settings)) is None:
+            return None
+        with self._lock:
+            wanted = made_safe(preset.name)
+            name = self.add(replace(preset, name=self.free_name(wanted)))
+        taken = [] if name == wanted else [f"The name {wanted} was taken, so it is called {name}."]
+        return replace(preset, name=name, notes=(*preset.notes, *taken))
+
+    def free_name(self, wanted: str) -> str:
+        """One that no preset has, or had."""
+        taken = self._files().keys() | self._index.renamed.keys()
+        numbered = (f"{wanted[: LONGEST - 5].rstrip()} {number}" for number in itertools.count(2))
+        return next(n for n in itertools.chain([wanted], numbered) if folded(n) not in taken)
+
+    def _recommended(self, model: Model | None) -> Preset:
+        description = f"What the model's makers recommend, or else {FALLBACK}."
+        stated = recommendation(model) if model else None
+        values, problem = dict(stated.values) if stated else {}, ""
+        if not (stated and stated.is_complete):
+            fallback = self.get(FALLBACK)
+            values, problem = fallback.values | values, fallback.problem
+        if not (model and stated):
+            reason = f"No model is loaded, so these are the settings of {FALLBACK}."
+        elif stated.is_complete:
+            reason = f"{model.name} states these settings in its {stated.source}."
+        else:
+            what = "only a penalty" if stated.values else "no settings"
+            reason = f"{model.name} states {what} in its {stated.source}, so {FALLBACK} is used."
+        notes = (reason, *(stated.notes if stated else ()))
+        return Preset(RECOMMENDED, values, description, {}, notes, True, problem)
+
+    def _files(self) -> dict[str, tuple[str, Path | None]]:
+        """Names and files, by folded name. A user's file takes the place of ours."""
+        found: dict[str, tuple[str, Path | None]] = {folded(RECOMMENDED): (RECOMMENDED, None)}
+        for folder in (OURS, self.folder):
+            paths = [path for path in folder.glob("[!.]*") if path.suffix.lower() in _SUFFIXES]
+            for path in sorted(paths, key=lambda p: (_SUFFIXES.index(p.suffix.lower()), p.name)):
+                name = path.stem.encode(errors="replace").decode()
+                found[folded(name)] = name, path
+        return found
+
+    def _look_up(self, name: str) -> tuple[str, Path | None] | None:
+        files, key = self._files(), folded(name)
+        return files.get(key) or files.get(folded(self._index.renamed.get(key, "")))
+
+    def _find(self, name: str) -> tuple[str, Path | None]:
+        if found := self._look_up(name):
+            return found
+        message = f"There is no preset {name!r}. Choose from {', '.join(self.names())}."
+        raise LoadstoneError(message, "invalid_request")
+
+    def _users_file(self, name: str) -> Path:
+        name, path = self._find(name)
+        if path is None or path.parent == OURS:
+            message = f"{name} comes with Loadstone and cannot be changed. Save a copy of it."
+            raise LoadstoneError(message, "invalid_request")
+        return path
+
+    def _new_file(self, name: str, suffix: str) -> Path:
+        if taken := self._files().get(folded(name := checked(name))):
+            message = f"There is already a preset {taken[0]!r}. Choose another name."
+            raise LoadstoneError(message, "invalid_request")
+        return inside(self.folder, name + suffix)

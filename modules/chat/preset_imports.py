@@ -1,0 +1,93 @@
+"""Tells a preset from other files of settings, and says what an import leaves behind."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any
+
+from loaders.settings import Setting, listed
+from modules.chat.preset_dialects import RENAMED
+from modules.chat.preset_files import MARK, Preset, read_document, read_preset, spellings
+
+LARGEST_BYTES = 4 * 2**20
+MOST_LISTED = 24
+
+# What other apps' samplers do and ours do not, each with the values at which it does nothing.
+_MISSING: dict[str, tuple[float, ...]] = {
+    **dict.fromkeys(("num_beams", "guidance_scale", "n"), (0, 1)),
+    **dict.fromkeys(("encoder_repetition_penalty", "encoder_rep_pen", "length_penalty"), (1,)),
+    **dict.fromkeys(("rep_pen_slope", "repetition_penalty_slope", "min_length"), (0, 1)),
+    **dict.fromkeys(("penalty_alpha", "adaptive_target", "rep_pen_decay", "skew"), (0,)),
+    **dict.fromkeys(("repetition_penalty_frequency", "repetition_penalty_presence"), (0,)),
+    **dict.fromkeys(("early_stopping", "ignore_eos_token", "math1_quad"), (0,)),
+    **dict.fromkeys(("add_bos_token", "skip_special_tokens"), (1,)),
+    **dict.fromkeys(("prompts", "assistant_prefill", "negative_prompt", "phrase_rep_pen"), ()),
+}
+# Models, API requests and apps' own settings name samplers too.
+_NOT_IN_A_PRESET = {
+    *("model_type", "architectures", "transformers_version", "bos_token_id", "eos_token_id"),
+    *("messages", "prompt", "default_extensions", "dark_theme", "chat_style", "mode", "character"),
+    *("instruction_template", "truncation_length", "main_api"),
+}
+_IN_ANY_FILE = {"temperature", "temp", "seed", "stop", "max_tokens", "regex", "grammar"}
+
+
+def preset_in(data: bytes, file_name: str, settings: Mapping[str, Setting]) -> Preset | None:
+    """None if the file is something else. Its notes name the keys that were ignored."""
+    path = PurePath(file_name)
+    if len(data) > LARGEST_BYTES or path.suffix.lower() not in (".yaml", ".yml", ".json", ".txt"):
+        return None
+    document = read_document(data)
+    notes: list[str] = []
+    if isinstance(document, dict) and isinstance(document.get("preset"), dict):
+        # SillyTavern's "master export"
+        notes = [f"Only its samplers were taken, of {listed(list(map(str, document)))}."]
+        document = document["preset"]
+    if not isinstance(document, dict) or not _is_preset(document, settings):
+        return None
+    preset = read_preset(path.stem, document, settings)
+    notes += preset.notes
+    if MARK in document:
+        return replace(preset, notes=(*notes, *unused_notes(preset)))
+    felt = [key for key, value in preset.unused.items() if _is_felt(key, value)]
+    if felt:
+        notes.insert(0, f"Loadstone has no {_some(felt, 'or')}, so replies may differ.")
+    if rest := [key for key in preset.unused if key not in felt]:
+        notes.append(f"{'Also ignored' if felt else 'Ignored'}: {_some(rest)}.")
+    return replace(preset, unused={}, notes=tuple(notes))
+
+
+def unused_notes(preset: Preset) -> list[str]:
+    """For a preset that keeps them: an extension may come back, or a key be misspelt."""
+    keys = [
+        key for key, value in preset.unused.items() if key not in _MISSING or _is_felt(key, value)
+    ]
+    return [f"Ignored, since no sampler here has it: {_some(keys)}."] if keys else []
+
+
+def _is_preset(document: dict[Any, Any], settings: Mapping[str, Setting]) -> bool:
+    if MARK in document and isinstance(document[MARK], (int, str)):
+        return True
+    if document.keys() & _NOT_IN_A_PRESET:
+        return False
+    known = document.keys() & {*spellings(settings), *RENAMED, "do_sample", "dynatemp"}
+    known |= document.keys() & {"num_beams", "penalty_alpha", "adaptive_target"}
+    if known - _IN_ANY_FILE or (known and len(known) == len(document)):
+        return True
+    return 0 <= _number(document.get("temperature", document.get("temp"))) <= 2  # not the weather
+
+
+def _is_felt(key: str, value: Any) -> bool:
+    return key in _MISSING and value not in ("", [], {}) and _number(value) not in _MISSING[key]
+
+
+def _number(value: Any) -> float:
+    try:
+        return float({"true": 1, "false": 0}.get(str(value).lower(), value))
+    except (TypeError, ValueError, OverflowError):
+        return float("nan")
+
+
+def _some(keys: list[str], joiner: str = "and") -> str:
+    more = [f"{len(keys) - MOST_LISTED} more"] if len(keys) > MOST_LISTED else []
+    return listed([*(key[:40] for key in keys[:MOST_LISTED]), *more], joiner)

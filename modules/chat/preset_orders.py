@@ -1,0 +1,97 @@
+"""Turns other apps' orders of samplers into our `sampler_priority`."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from loaders.sampling import ORDER
+from loaders.settings import Setting
+
+_PENALTIES = ("repetition_penalty", "presence_penalty", "frequency_penalty")
+_HEAT = ("temperature", "dynamic_temperature", "quadratic_sampling")
+# What each name or number stands for. The first two are in the order that they have by default.
+_LLAMA_CPP = {
+    "penalties": _PENALTIES,
+    "dry": ("dry",),
+    "top_n_sigma": ("top_n_sigma",),
+    "top_k": ("top_k",),
+    "tfs_z": ("tfs",),
+    "typ_p": ("typical_p",),
+    "typical_p": ("typical_p",),
+    "top_p": ("top_p",),
+    "min_p": ("min_p",),
+    "xtc": ("xtc",),
+    "temperature": _HEAT,
+}
+_KOBOLD = {
+    "6": _PENALTIES,
+    "0": ("top_k",),
+    "1": ("top_a",),
+    "3": ("tfs",),
+    "4": ("typical_p",),
+    "2": ("top_p", "min_p"),
+    "5": _HEAT,
+}
+_NOVELAI = {
+    **{"0": "temperature", "1": "top_k", "2": "top_p", "3": "tfs", "4": "top_a"},
+    **{"5": "typical_p", "8": "mirostat", "10": "min_p"},
+}
+# The setting that turns a sampler on, where it has another name.
+_SWITCHES = {
+    "dry": "dry_multiplier",
+    "xtc": "xtc_probability",
+    "mirostat": "mirostat_mode",
+    "no_repeat_ngram": "no_repeat_ngram_size",
+    "quadratic_sampling": "smoothing_factor",
+}
+_NAMES = Setting(tuple, "", syntax="names")
+
+
+def restate_order(stated: dict[str, Any], is_tavern: bool) -> list[str]:
+    """Leaves one order in `stated`, which holds no neutral value but temperature's, or none."""
+    active = [name for name in ORDER if _SWITCHES.get(name, name) in stated]
+    priority = [name for name in stated.pop("sampler_priority", ()) if name in ORDER]
+    # SillyTavern keeps an order for each of three backends, and does not say which was in use.
+    others = {
+        key: (_expanded(table, _names(key, stated.pop(key))), _expanded(table, table))
+        for key, table in (("samplers", _LLAMA_CPP), ("sampler_order", _KOBOLD))
+        if key in stated
+    }
+    changed = [key for key, pair in others.items() if _differ(*pair, active)]
+    notes = []
+    if is_tavern and priority and not _differ(priority, ORDER, active) and not changed:
+        return notes  # all three are as they came
+    if others and (not priority or (changed and not _differ(priority, ORDER, active))):
+        key = (changed or list(others))[0]
+        if priority:
+            notes = [f"Of its orders of samplers, {key} was taken: it is the one that was changed."]
+        stated.pop("temperature_last", None)
+        priority = others[key][0]
+    elif priority and not is_tavern:  # there, a sampler that the list leaves out runs first
+        priority = [name for name in active if name not in priority] + priority
+    if _differ(priority, ORDER, active if is_tavern else ORDER):
+        stated["sampler_priority"] = tuple(priority)
+    return notes
+
+
+def llama_cpp_order(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(_expanded(_LLAMA_CPP, names))
+
+
+def novelai_order(numbers: Any) -> tuple[list[str], list[str]]:
+    """The samplers that run, and those that do not."""
+    order = [_NOVELAI[number] for number in _names("order", numbers) if number in _NOVELAI]
+    return order, [name for name in _NOVELAI.values() if name not in order]
+
+
+def _names(key: str, value: Any) -> Any:
+    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    return _NAMES.parse(key, text.strip("[]").replace('"', ""))
+
+
+def _expanded(table: dict[str, Any], names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(sampler for name in names for sampler in table.get(name, ())))
+
+
+def _differ(one: Sequence[str], other: Sequence[str], among: Sequence[str]) -> bool:
+    shared = set(one) & set(other) & set(among)
+    return [name for name in one if name in shared] != [name for name in other if name in shared]
