@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from loaders.errors import LoadstoneError
+from loaders.sampling import ORDER
 from loaders.settings import Setting, parsed
 from modules.chat.preset_orders import novelai_order, restate_order
 
@@ -24,6 +25,7 @@ RENAMED = {
     "genamt": "max_tokens",  # and max_length is the size of the context
     "openai_max_tokens": "max_tokens",
 }
+_OLDEST = ("do_sample", "temperature", "top_p", "top_k", "typical_p", "repetition_penalty")
 _ASSIGNMENT = re.compile(r"(\w+)\s*=\s*([^,]*?)[\s,]*")
 _TOKEN_IDS = re.compile(r"\[[\d\s,]*\]")
 _NUMBER, _SWITCH = Setting(float, ""), Setting(bool, "")
@@ -42,15 +44,14 @@ def from_key_value_lines(text: str) -> Stated | None:
     return {"top_k": 50, "repetition_penalty_range": 0} | stated
 
 
-_OLDEST = ("do_sample", "temperature", "top_p", "top_k", "typical_p", "repetition_penalty")
-
-
 def translate(document: Stated, settings: Mapping[str, Setting]) -> tuple[Stated, list[str]]:
     """Gives our settings, parsed, and whatever has no counterpart as it was. And some notes."""
     stated = {RENAMED.get(key, key): value for key, value in document.items() if value != ""}
     is_tavern = bool(document.keys() & {"temp", "rep_pen", "sampler_order"})
     notes = _token_lists(stated) if is_tavern else []
-    if "order" in stated and "repetition_penalty_slope" in stated:
+    if is_tavern and document.keys() & {"do_sample", "temperature_last"}:  # so not for Kobold
+        stated.setdefault("sampler_priority", ORDER)
+    if "order" in document and "tail_free_sampling" in document:
         notes += _novelai(stated)
     _dynamic_temperature(stated)
     for name in ("repetition_penalty_range", "dry_range"):

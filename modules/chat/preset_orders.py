@@ -32,9 +32,9 @@ _KOBOLD = {
     "5": _HEAT,
 }
 _NOVELAI = {
-    **{"0": "temperature", "1": "top_k", "2": "top_p", "3": "tfs", "4": "top_a"},
-    **{"5": "typical_p", "8": "mirostat", "10": "min_p"},
-}
+    "0": "temperature", "1": "top_k", "2": "top_p", "3": "tfs", "4": "top_a", "5": "typical_p",
+    "8": "mirostat", "10": "min_p",
+}  # fmt: skip
 # The setting that turns a sampler on, where it has another name.
 _SWITCHES = {
     "dry": "dry_multiplier",
@@ -47,29 +47,32 @@ _NAMES = Setting(tuple, "", syntax="names")
 
 
 def restate_order(stated: dict[str, Any], is_tavern: bool) -> list[str]:
-    """Leaves one order in `stated`, which holds no neutral value but temperature's, or none."""
+    """Leaves one order in `stated`, or none if ours does the same. Gives notes on its choice."""
     active = [name for name in ORDER if _SWITCHES.get(name, name) in stated]
-    priority = [name for name in stated.pop("sampler_priority", ()) if name in ORDER]
+    order = [name for name in stated.pop("sampler_priority", ()) if name in ORDER]
+    if not is_tavern:  # a sampler that the list leaves out runs first
+        order = [name for name in active if order and name not in order] + order
+        if _differ(order, ORDER, ORDER):
+            stated["sampler_priority"] = tuple(order)
+        return []
     # SillyTavern keeps an order for each of three backends, and does not say which was in use.
     others = {
         key: (_expanded(table, _names(key, stated.pop(key))), _expanded(table, table))
         for key, table in (("samplers", _LLAMA_CPP), ("sampler_order", _KOBOLD))
         if key in stated
     }
-    changed = [key for key, pair in others.items() if _differ(*pair, active)]
+    changed = [key for key, (own, usual) in others.items() if _differ(own, usual, active)]
+    taken = next(iter(changed if order else others), None)
     notes = []
-    if is_tavern and priority and not _differ(priority, ORDER, active) and not changed:
-        return notes  # all three are as they came
-    if others and (not priority or (changed and not _differ(priority, ORDER, active))):
-        key = (changed or list(others))[0]
-        if priority:
-            notes = [f"Of its orders of samplers, {key} was taken: it is the one that was changed."]
-        stated.pop("temperature_last", None)
-        priority = others[key][0]
-    elif priority and not is_tavern:  # there, a sampler that the list leaves out runs first
-        priority = [name for name in active if name not in priority] + priority
-    if _differ(priority, ORDER, active if is_tavern else ORDER):
-        stated["sampler_priority"] = tuple(priority)
+    if taken and not _differ(order, ORDER, active):
+        was_last = stated.pop("temperature_last", False)
+        if order and (was_last or _differ(others[taken][0], ORDER, active)):
+            notes = [
+                f"Of its orders of samplers, {taken} was taken: it is the one that was changed."
+            ]
+        order = others[taken][0]
+    if _differ(order, ORDER, active):
+        stated["sampler_priority"] = tuple(order)
     return notes
 
 
