@@ -60,6 +60,10 @@ class Tokenizer(Protocol):
     def pieces(self) -> Sequence[bytes]:
         """What each token spells, by id. It may be part of a character."""
 
+    @property
+    def control_ids(self) -> frozenset[int]:
+        """The tokens that a reply never shows."""
+
 
 @dataclass(frozen=True)
 class CachedPrompt:

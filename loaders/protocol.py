@@ -56,6 +56,7 @@ class Load:
     gpu_layers: tuple[int, ...] = ()  # the rest: how many on each GPU that the worker sees
     settings: dict[str, Any] = field(default_factory=dict)  # the loader's own
     codec: WorkerExtension | None = None  # that supplies the cache type, if the engine does not
+    home: WorkerExtension | None = None  # in whose folder `engine` is, if it is not ours
 
 
 @dataclass(frozen=True)

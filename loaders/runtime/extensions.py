@@ -108,7 +108,7 @@ class RequestHooks:
     def __init__(
         self, request: Generate, tokenizer: Tokenizer, emit: Callable[[Event], None]
     ) -> None:
-        self._request, self._tokenizer = request, tokenizer
+        self._request, self.tokenizer = request, tokenizer
         self._parts = [_Part(extension, emit) for extension in request.extensions]
         self.processors: list[Processor] = []
         self.samplers: dict[str, Processor] = {}
@@ -123,7 +123,7 @@ class RequestHooks:
             random = np.random.Generator(np.random.PCG64(own_seed))
             part.arguments["request"] = Request(messages, sampling, ids, end_tokens, random)
             self._start(part)
-        pins = self._answers("pin_prefix", _index(len(prompt) + 1), tokenizer=self._tokenizer)
+        pins = self._answers("pin_prefix", _index(len(prompt) + 1), tokenizer=self.tokenizer)
         self.pinned = max(pins, default=0)
 
     def cut_chat(self, messages: Sequence[Message], sizes: list[int], budget: int) -> int | None:
@@ -131,7 +131,7 @@ class RequestHooks:
         return next(self._answers("cut_chat", _index(len(messages)), **arguments), None)
 
     def choose_eviction(self, cached: Sequence[CachedPrompt]) -> int | None:
-        arguments = {"cached": tuple(cached), "tokenizer": self._tokenizer}
+        arguments = {"cached": tuple(cached), "tokenizer": self.tokenizer}
         return next(self._answers("choose_eviction", _index(len(cached)), **arguments), None)
 
     def cache_used(self, cached_tokens: int) -> None:
@@ -148,10 +148,11 @@ class RequestHooks:
             "stop_condition": lambda each: self.stop_conditions.append(part.stop_condition(each)),
             "token_observer": lambda each: self.observers.append(part.observer(each)),
         }.items():
-            part.ask(hook, add, tokenizer=self._tokenizer)
+            part.ask(hook, add, tokenizer=self.tokenizer)
 
     def _answers(self, hook: str, accept: Callable[[Any], int], **arguments: Any) -> Iterator[int]:
-        answers = (part.ask(hook, accept, **arguments) for part in self._parts)
+        """The last extension's first, since that one counts."""
+        answers = (part.ask(hook, accept, **arguments) for part in reversed(self._parts))
         return (answer for answer in answers if answer is not None)
 
 

@@ -41,18 +41,20 @@ class _Part(Enum):
 class ReasoningSplitter:
     """Markers count only before the answer, so an answer may talk about them."""
 
-    def __init__(self, style: Style, prompt: str, is_answering: bool = False) -> None:
+    def __init__(self, style: Style, prompt: str) -> None:
         self._style = style
         opened = prompt.rstrip().endswith(style.opener)
         self._part = _Part.REASONING if opened else _Part.UNDECIDED
-        if is_answering:
-            self._part = _Part.ANSWER
         self._held = ""
         self._after_marker = opened
 
     @property
     def answering(self) -> bool:
         return self._part is _Part.ANSWER
+
+    def begin_answer(self) -> None:
+        """What follows is the answer, exactly as it comes."""
+        self._part = _Part.ANSWER
 
     def feed(self, text: str) -> Delta:
         self._held += text

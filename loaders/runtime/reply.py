@@ -19,7 +19,10 @@ class ReplyText:
         self._stops = (*stops, *form.stop_strings)
         self._controls = {id_: text for text, id_ in engine.info.vocabulary.control_tokens.items()}
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
-        self._splitter = ReasoningSplitter(form.reasoning, prompt.text, prompt.is_answering)
+        self._splitter = ReasoningSplitter(form.reasoning, prompt.text)
+        self.begin_answer = self._splitter.begin_answer
+        if prompt.is_answering:
+            self.begin_answer()
         # Stop strings apply to the answer alone: "\n" must not end a model that is still thinking.
         self._filter = StopFilter(self._stops)
         self.ended = False

@@ -1,10 +1,12 @@
 """Answers the app's requests with one engine. It knows nothing of pipes or threads."""
 
 import functools
-import importlib
 from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
 
 from loaders import protocol
+from loaders.plugins import import_part
 from loaders.protocol import Event, Final, Request
 from loaders.runtime.engine import Engine, Report
 from loaders.runtime.extensions import RequestHooks
@@ -45,9 +47,11 @@ class Service:
 
                     repack(request, _reporter(emit))
                     emit(protocol.Repacked())
-                case protocol.Load(engine):
+                case protocol.Load(engine, home=home):
                     emit(protocol.Progress("Starting the loader"))
-                    module = importlib.import_module(engine)
+                    module = (
+                        import_part(Path(home.folder), engine) if home else import_module(engine)
+                    )
                     emit(self.attach(module.open_engine(request, _reporter(emit))))
                 case protocol.Check():
                     emit(protocol.Checked(check_engine(self._engine)))

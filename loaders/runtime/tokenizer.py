@@ -9,6 +9,7 @@ from loaders.runtime.engine import Engine
 class EngineTokenizer:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self.control_ids = frozenset(engine.info.vocabulary.control_tokens.values())
 
     def encode(self, text: str) -> list[int]:
         return self._engine.encode(text)

@@ -27,7 +27,7 @@ class TurnHooks:
         self.warnings.append(str(failure))
 
     def greetings(self) -> list[str]:
-        answers = (self._ask(each, "greetings", _texts) for each in self._active)
+        answers = (self._ask(each, "greetings", _texts) for each in reversed(self._active))
         return next(filter(None, answers), [])
 
     def change_sampling(self) -> None:

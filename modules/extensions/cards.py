@@ -12,7 +12,7 @@ from modules.extensions.host import Extensions
 def read_card(extensions: Extensions, data: bytes, file_name: str) -> Card | None:
     """An extension's objection to a file is raised only if no other can read it."""
     objections = []
-    for extension in extensions.active:
+    for extension in reversed(extensions.active):
         try:
             if card := extension.ask("read_card", _card, data=data, file_name=file_name):
                 return _card(card)

@@ -119,7 +119,7 @@ class AppHooks:
 
     @hookspec
     def greetings(self, turn: Turn, settings: Settings) -> Sequence[str] | None:
-        """The versions of a chat's first message. The first answer counts."""
+        """The versions of a chat's first message. The last answer counts."""
 
     @hookspec
     def read_card(self, data: bytes, file_name: str, settings: Settings) -> Card | None:
@@ -135,7 +135,7 @@ class AppHooks:
     ) -> Sequence[str] | None:
         """Of those `offered`, the ones for a plan to try, in order. It takes the first that fits.
 
-        The first answer counts. With none it is f16, and the user's own choice overrules all.
+        The last answer counts. With none it is f16, and the user's own choice overrules all.
         """
 
     @hookspec

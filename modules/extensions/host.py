@@ -3,6 +3,7 @@
 import itertools
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,7 @@ class Extensions:
 
     def reload(self) -> None:
         """Looks for them again, and imports their code afresh."""
-        with self._lock:
+        with self._changing():
             manifests, given = discover(self.folder, self._given)
             saved = {name: self._saved(name) for name in manifests}
             revision, was_enabled, known = next(self._revisions), self._enabled, self._by_name
@@ -75,15 +76,14 @@ class Extensions:
                 name: Extension(manifests[name], saved[name].get("settings", {}), revision)
                 for name in sorted(manifests, key=place)
             }
-            self.changes += 1
 
     def enable(self, name: str, is_on: bool) -> None:
-        with self._lock:
+        with self._changing():
             self._save(self.named(name).name, enabled=is_on)
             self._enabled = self._enabled | {name} if is_on else self._enabled - {name}
 
     def move(self, name: str, steps: int) -> None:
-        with self._lock:
+        with self._changing():
             names = list(self._by_name)
             place = names.index(self.named(name).name)
             names.insert(max(0, place + steps), names.pop(place))
@@ -93,7 +93,7 @@ class Extensions:
 
     def configure(self, name: str, values: Mapping[str, Any]) -> None:
         """All of them are saved, or none."""
-        with self._lock:
+        with self._changing():
             extension = self.named(name)
             settings = extension.manifest.settings
             if unknown := values.keys() - settings.keys():
@@ -140,9 +140,14 @@ class Extensions:
             extension.fault = failure.cause
             self.on_fault(str(failure))
 
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self._lock:
+            yield
+            self.changes += 1
+
     def _saved(self, name: str) -> dict[str, Any]:
         return self._records.get(name) or {}
 
     def _save(self, name: str, **values: Any) -> None:
         self._records.set(name, self._saved(name) | values)
-        self.changes += 1

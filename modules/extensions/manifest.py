@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from loaders.errors import LoadstoneError
+from loaders.memory import Packing
 from loaders.plugins import API_VERSION
 from loaders.sampling import Sampling
 from loaders.settings import Setting, declared, listed
+from modules.extensions.cache_types import read_cache_types
 from modules.extensions.tgw_source import read_params
 from modules.files import parse_document
 
@@ -31,7 +33,7 @@ class Manifest:
     settings: dict[str, Setting] = field(default_factory=dict)
     # A sampler's settings are set by presets, flags and requests, as the built-in ones are.
     samplers: dict[str, dict[str, Setting]] = field(default_factory=dict)
-    cache_types: dict[str, Any] = field(default_factory=dict)
+    cache_types: dict[str, Packing] = field(default_factory=dict)
     problem: str = ""  # why it cannot be used
 
     @property
@@ -58,6 +60,7 @@ def read_manifest(name: str, folder: Path, origin: str) -> Manifest:
             raise LoadstoneError("It was written for a newer Loadstone's hooks. Update Loadstone.")
         texts = {key: str(document[key]).strip() for key in _TEXT_KEYS if document.get(key)}
         samplers = _mapping(document.get("samplers"), "samplers")
+        codecs = _mapping(document.get("cache_types"), "cache_types")
         manifest = Manifest(
             name,
             folder,
@@ -67,7 +70,7 @@ def read_manifest(name: str, folder: Path, origin: str) -> Manifest:
             on_by_default=origin == "bundled" and bool(document.get("on_by_default")),
             settings=params | _settings(document.get("settings")),
             samplers={each: _settings(group, each) for each, group in samplers.items()},
-            cache_types=_mapping(document.get("cache_types"), "cache_types"),
+            cache_types=read_cache_types(codecs, folder),
         )
         if taken := manifest.sampler_settings.keys() & declared(Sampling).keys():
             raise LoadstoneError(f"Loadstone has a setting {min(taken)} of its own.")

@@ -61,7 +61,8 @@ def switch(page, title, is_on):
 def test_the_smallest_extension_changes_the_reply_everywhere(page, small_model, data, loader):
     flags = "--loader", loader, "--extensions", data / "extensions/no_paris", "echo"
     with Server("--model", small_model, *flags, data=data) as server:
-        assert " Paris" not in (changed := text_of(server.chat(CAPITAL)))
+        changed = text_of(server.chat(CAPITAL))
+        assert " Paris" not in changed
         texts = ["Echo one two three four five", "Echo red green blue black white"]
         assert [text_of(each) for each in ThreadPoolExecutor().map(server.chat, texts)] == texts
         page.goto(server.url)

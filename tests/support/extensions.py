@@ -5,10 +5,7 @@ from textwrap import dedent
 from loaders.protocol import WorkerExtension
 from tests.support.guide import write_files
 
-_IMPORTS = {
-    "app": "from modules.extensions.hooks import *",
-    "worker": "from loaders.hooks import *",
-}
+_IMPORTS = {"app": "modules.extensions.hooks", "worker": "loaders.hooks"}
 
 
 def write_extension(folder, manifest=None, **parts):
