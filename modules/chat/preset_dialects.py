@@ -7,7 +7,7 @@ from typing import Any
 from loaders.errors import LoadstoneError
 from loaders.sampling import ORDER
 from loaders.settings import Setting, parsed
-from modules.chat.preset_orders import novelai_order, restate_order
+from modules.chat.preset_orders import novelai_order, restate_order, sampler_names
 
 Stated = dict[str, Any]
 
@@ -71,7 +71,7 @@ def translate(document: Stated, settings: Mapping[str, Setting]) -> tuple[Stated
             stated.pop(alias, None)
         if name in stated and stated[name] == setting.default and name != "temperature":
             del stated[name]
-    return stated, notes + restate_order(stated, is_tavern)
+    return stated, notes + restate_order(stated, sampler_names(settings), is_tavern)
 
 
 def _dynamic_temperature(stated: Stated) -> None:

@@ -1,10 +1,10 @@
 """Turns other apps' orders of samplers into our `sampler_priority`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from loaders.sampling import ORDER
-from loaders.settings import Setting
+from loaders.sampling import ORDER, Sampling
+from loaders.settings import Setting, declared
 
 _PENALTIES = ("repetition_penalty", "presence_penalty", "frequency_penalty")
 _HEAT = ("temperature", "dynamic_temperature", "quadratic_sampling")
@@ -32,8 +32,8 @@ _KOBOLD = {
     "5": _HEAT,
 }
 _NOVELAI = {
-    "0": "temperature", "1": "top_k", "2": "top_p", "3": "tfs", "4": "top_a", "5": "typical_p",
-    "8": "mirostat", "10": "min_p",
+    "0": _HEAT, "1": ("top_k",), "2": ("top_p",), "3": ("tfs",), "4": ("top_a",),
+    "5": ("typical_p",), "8": ("mirostat",), "10": ("min_p",),
 }  # fmt: skip
 # The setting that turns a sampler on, where it has another name.
 _SWITCHES = {
@@ -46,13 +46,19 @@ _SWITCHES = {
 _NAMES = Setting(tuple, "", syntax="names")
 
 
-def restate_order(stated: dict[str, Any], is_tavern: bool) -> list[str]:
+def sampler_names(settings: Mapping[str, Setting]) -> set[str]:
+    """An extension's settings are grouped under the name of their sampler."""
+    own = declared(Sampling)
+    return {*ORDER, *(each.group for name, each in settings.items() if name not in own)}
+
+
+def restate_order(stated: dict[str, Any], samplers: set[str], is_tavern: bool) -> list[str]:
     """Leaves one order in `stated`, or none if ours does the same. Gives notes on its choice."""
     active = [name for name in ORDER if _SWITCHES.get(name, name) in stated]
-    order = [name for name in stated.pop("sampler_priority", ()) if name in ORDER]
+    order = [name for name in stated.pop("sampler_priority", ()) if name in samplers]
     if not is_tavern:  # a sampler that the list leaves out runs first
         order = [name for name in active if order and name not in order] + order
-        if _differ(order, ORDER, ORDER):
+        if _differ(order, ORDER, ORDER) or set(order) - set(ORDER):
             stated["sampler_priority"] = tuple(order)
         return []
     # SillyTavern keeps an order for each of three backends, and does not say which was in use.
@@ -82,8 +88,8 @@ def llama_cpp_order(names: Iterable[str]) -> tuple[str, ...]:
 
 def novelai_order(numbers: Any) -> tuple[list[str], list[str]]:
     """The samplers that run, and those that do not."""
-    order = [_NOVELAI[number] for number in _names("order", numbers) if number in _NOVELAI]
-    return order, [name for name in _NOVELAI.values() if name not in order]
+    order = _expanded(_NOVELAI, _names("order", numbers))
+    return order, [name for name in _expanded(_NOVELAI, _NOVELAI) if name not in order]
 
 
 def _names(key: str, value: Any) -> Any:

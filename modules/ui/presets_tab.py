@@ -1,13 +1,120 @@
-"""The Presets tab."""
+"""The Presets tab. The form on the page holds the unsaved edits, and comes with every event."""
+
+import html
+import json
+from dataclasses import replace
+from typing import Any
 
 import gradio as gr
 
+from loaders.errors import LoadstoneError
+from modules.chat.import_sources import Skipped
+from modules.chat.importing import Importer, Outcome
+from modules.chat.preset_files import Preset
+from modules.chat.preset_imports import unused_notes
 from modules.services import Services
+from modules.ui.panel import (
+    QUIET,
+    Content,
+    content,
+    errors_shown,
+    macros,
+    offer_file,
+    panel,
+    uploaded,
+)
+from modules.ui.preset_form import NAME, OPENED, Draft, Form, draft_of, settings_that_are_off
 
 
 class PresetsTab:
     def __init__(self, services: Services) -> None:
-        self._services = services
+        self._services, self._presets = services, services.presets
+        with gr.Column(elem_classes="sheet"):
+            self._view = panel("presets")
+        self._form = gr.Textbox(visible=False)
 
     def connect(self, tab: gr.Tab) -> None:
-        pass
+        tab.select(self._show, self._form, self._view, js="loadstonePresets.form", **QUIET)
+        self._view.click(self._act, None, self._view, **QUIET)
+
+    def _show(self, form: str) -> Content:
+        """The model, the extensions or the files may have changed meanwhile."""
+        return self._draw(self._draft(json.loads(form)), fresh=True)
+
+    def _act(self, event: gr.EventData) -> Any:
+        with errors_shown():
+            try:
+                return self._answer(event, self._draft(event.form)) | {"request": event.request}
+            except OSError as error:
+                raise LoadstoneError(f"The presets' folder cannot be changed: {error}") from error
+        return gr.skip()
+
+    def _answer(self, event: gr.EventData, draft: Draft) -> Content:
+        presets, name = self._presets, draft.saved.name
+        match event.action:
+            case "open":
+                return self._open(event.subject)
+            case "revert":
+                return self._open(name)
+            case "save":
+                preset = draft.preset()
+                if preset.name != name:
+                    preset = replace(preset, name=presets.rename(name, preset.name))
+                presets.save(preset)
+                return self._open(preset.name, "Saved")
+            case "add":
+                preset = draft.preset()
+                if preset.name == name:
+                    preset = replace(preset, name=presets.free_name(name))
+                return self._open(presets.add(preset), "Saved as new")
+            case "delete":
+                presets.delete(name)
+                return self._open(presets.default)
+            case "default":
+                presets.set_default(name)
+            case "export":
+                shown = draft.preset() if draft.is_unsaved else draft.saved
+                return self._draw(draft, download=offer_file(f"{name}.yaml", shown.as_yaml()))
+            case "import":
+                return self._import(event, draft)
+        return self._draw(draft)
+
+    def _import(self, event: gr.EventData, draft: Draft) -> Content:
+        importer, outcome = Importer(self._services.gallery, self._presets), Outcome()
+        for file_name, data in uploaded(event):
+            try:
+                outcome.imported.append(importer.import_file(data, file_name))
+            except LoadstoneError as error:
+                outcome.skipped.append(Skipped(file_name, str(error)))
+        added = [each.name for each in outcome.imported if each.kind == "preset"]
+        if added and not draft.is_unsaved:
+            draft = self._draft({OPENED: added[0]})
+        report = macros("presets").report(outcome)
+        return self._draw(draft, report, fresh=True)
+
+    def _open(self, name: str, news: str = "") -> Content:
+        if news:
+            gr.Info(html.escape(name), title=news, duration=3)
+        return self._draw(self._draft({OPENED: name}), fresh=True)
+
+    def _draft(self, form: Form) -> Draft:
+        presets, loaded = self._presets, self._services.manager.status.loaded
+        opened = form.get(OPENED) or presets.default
+        if presets.current_name(opened) or NAME not in form:
+            saved = presets.get(presets.current_name(opened), loaded.model if loaded else None)
+        else:  # deleted elsewhere; the edits can still be saved as a new one
+            saved = Preset(opened)
+        off = settings_that_are_off(self._services.extensions)
+        return draft_of(saved, form, presets.settings, off)
+
+    def _draw(self, draft: Draft, report: str = "", **facts: Any) -> Content:
+        presets, draw = self._presets, macros("presets")
+        saved, default = draft.saved, presets.default
+        listing = draw.listing([presets.get(name) for name in presets.names()], default, draft)
+        if saved.is_ours and draft.name == saved.name:
+            draft = replace(draft, name=presets.free_name(f"{saved.name} copy"))
+        off = settings_that_are_off(self._services.extensions)
+        editor = draw.editor(
+            draft, [*saved.notes, *unused_notes(saved)], saved.name == default, off
+        )
+        return content([listing, report, editor], **facts)
