@@ -25,12 +25,9 @@ def choose_lore(scene: Scene, macros: Macros, settings: Settings) -> list[Lore]:
 class _Search:
     def __init__(self, scene: Scene, timeline: Timeline, entries: list[Entry]) -> None:
         self._dice, self._timeline = scene.dice, timeline
-        phases = {entry: timeline.phase(entry) for entry in entries}
-        self._sticky = {entry for entry in entries if phases[entry] is Phase.STICKY}
-        self._waiting = sorted(  # in the order of their claim on the budget
-            (entry for entry in entries if phases[entry] is not Phase.COOLING),
-            key=lambda entry: (not entry.is_steady, entry not in self._sticky, -entry.priority),
-        )
+        phases = timeline.phases(entries)
+        self._sticky = {entry for entry, phase in phases.items() if phase is Phase.STICKY}
+        self._waiting = [entry for entry in entries if phases.get(entry) is not Phase.COOLING]
         self._lore = ""
 
     def fill(self, budget: Budget) -> None:
@@ -62,7 +59,13 @@ class _Search:
             )
         )
         self._waiting = [entry for entry in self._waiting if entry not in found]
-        return [*found]
+        return sorted(found, key=self._claim, reverse=True)
+
+    def _claim(self, entry: Entry) -> tuple[float, ...]:
+        """On the budget. Steady lore comes first, or other lore could change the prompt's start."""
+        timeline = self._timeline
+        is_topical = timeline.keys.match(entry, timeline.haystack(timeline.now, 1))
+        return entry.is_steady, entry in self._sticky, entry.priority, is_topical
 
     def _is_lucky(self, entry: Entry) -> bool:
         return entry in self._sticky or self._timeline.is_lucky(entry, self._timeline.now)

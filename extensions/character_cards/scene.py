@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import secrets
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,8 +20,8 @@ class Scene:
         self.user = turn.cast.persona.name
         self.opening = [*itertools.takewhile(lambda each: each.role == "system", messages)]
         self.chat = [message for message in messages if message.role != "system"]
-        seed = secrets.randbits(64) if turn.sampling.seed in (None, -1) else turn.sampling.seed
-        self.dice = random.Random(f"{seed} {len(self.chat)}")  # for this reply alone
+        seed = turn.sampling.seed  # a greeting on the page has none
+        self.dice = random.Random(None if seed in (None, -1) else f"{seed} {len(self.chat)}")
         # A chat that comes through the API has no id, but always begins the same way.
         first = next((each.content for each in self.chat if each.role == "user"), "")
         self._identity = turn.chat_id or first[:200]

@@ -12,6 +12,8 @@ from .keys import Haystack, Keys
 from .macros import Macros
 from .scene import Scene
 
+REPLAY_LIMIT = 100_000  # about how many earlier scans a reply may cost
+
 
 class Phase(enum.Enum):
     FREE = enum.auto()
@@ -44,12 +46,17 @@ class Timeline:
             dice = self._scene.lasting_dice(entry.content[:200], moment)
         return dice.random() * 100 < entry.chance
 
-    def phase(self, entry: Entry) -> Phase:
-        if not (entry.sticky or entry.cooldown) or entry.recursion_level:
-            return Phase.FREE
+    def phases(self, entries: list[Entry]) -> dict[Entry, Phase]:
+        """Of those that are sticky or have a cooldown."""
+        timed = [e for e in entries if (e.sticky or e.cooldown) and not e.recursion_level]
+        reach = max(8, REPLAY_LIMIT // (len(timed) or 1))
+        start = max(0, len(self._moments) // reach - 1) * reach  # in steps, to keep their rhythm
+        return {entry: self._phase(entry, self._moments[start:-1]) for entry in timed}
+
+    def _phase(self, entry: Entry, earlier: list[int]) -> Phase:
         # Go back to a lull so long that nothing before it can matter, and play on from there.
         triggered = [self.now]
-        for moment in reversed(self._moments[:-1]):
+        for moment in reversed(earlier):
             if self._free_at(entry, moment) <= triggered[-1]:
                 break
             if self.triggers(entry, moment) and self.is_lucky(entry, moment):

@@ -1,34 +1,26 @@
-"""Reads a card's values, which many programs have written, each with its own idea of the types."""
+"""A card's values, with a default for each that is absent or makes no sense."""
 
 from typing import Any
 
+from modules.characters.values import as_flag, as_number, as_texts, as_words, readable
+
 ROLES = ("system", "user", "assistant")  # in the order of SillyTavern's numbers
-_TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 
 
 def text(value: Any) -> str:
-    if isinstance(value, list):
-        return "\n".join(texts(value))
-    is_plain = isinstance(value, str | int | float) and not isinstance(value, bool)
-    return str(value).replace("\r\n", "\n").strip() if is_plain else ""
+    return readable(value).strip()
 
 
 def texts(value: Any) -> list[str]:
-    items = value if isinstance(value, list) else [value]
-    return [each for item in items if not isinstance(item, list) and (each := text(item))]
+    return [*filter(None, map(text, as_texts(value)))]
 
 
 def words(value: Any) -> list[str]:
-    """A list, or one text with commas."""
-    is_several = isinstance(value, str) and not value.lstrip().startswith("/")
-    return texts(value.split(",") if is_several else value)
+    return [word.strip() for word in as_words(value) if word.strip()] if value else []
 
 
 def number(value: Any, default: float) -> float:
-    try:
-        return default if value is None or not abs(float(value)) < 1e18 else float(value)
-    except (TypeError, ValueError, OverflowError):
-        return default
+    return default if value is None or (result := as_number(value)) is None else result
 
 
 def count(value: Any, default: int = 0) -> int:
@@ -36,7 +28,7 @@ def count(value: Any, default: int = 0) -> int:
 
 
 def flag(value: Any, default: bool = False) -> bool:
-    return default if value is None else _TRUTHS.get(text(str(value)).lower(), default)
+    return default if value is None or (result := as_flag(value)) is None else result
 
 
 def mapping(value: Any) -> dict[str, Any]:
@@ -44,6 +36,6 @@ def mapping(value: Any) -> dict[str, Any]:
 
 
 def role(value: Any) -> str:
-    if (name := text(value).lower()) in ROLES:
+    if isinstance(value, str) and (name := value.strip().lower()) in ROLES:
         return name
     return ROLES[index] if (index := count(value)) < len(ROLES) else "system"

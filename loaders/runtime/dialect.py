@@ -27,8 +27,9 @@ class Dialect:
     def adapt(self, messages: Sequence[Message]) -> list[Message]:
         opening = count_opening_system(messages)
         system, turns = _merge_repeats(messages[:opening]), list(messages[opening:])
-        if not self._takes_late_system:
-            turns = [_as_user(turn) if turn.role == "system" else turn for turn in turns]
+        if not self._takes_late_system and any(turn.role == "system" for turn in turns):
+            # Within the user's own turn: few models were trained on several in a row.
+            turns = _merge_repeats([_as_user(t) if t.role == "system" else t for t in turns])
         if not self._takes_system or not turns:
             system, turns = [], [*map(_as_user, system), *turns]
         if not self._takes_greeting and turns and turns[0].role == "assistant":

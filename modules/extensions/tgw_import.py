@@ -13,6 +13,8 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 
+from modules.files import decode_text
+
 
 def import_script(folder: Path) -> ModuleType:
     """Afresh, with every file of its own."""
@@ -59,7 +61,7 @@ class _Loader(SourceFileLoader):
 
     def get_code(self, fullname: str) -> CodeType:
         """Never from cached bytecode, which would hold where the folder used to be."""
-        tree = ast.parse(self.get_data(self.path), self.path)
+        tree = ast.parse(decode_text(self.get_data(self.path)), self.path)
         own = rf"(\.[/\\])?(user_data[/\\])?extensions[/\\]{re.escape(self._folder.name)}"
         for node in _path_starts(tree):
             if found := re.match(rf"{own}(?=[/\\]|\Z)", text := str(node.value)):

@@ -13,6 +13,7 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.settings import Setting, listed
+from modules.files import decode_text
 
 UNRUN_HOOKS = (
     "custom_generate_reply",
@@ -75,7 +76,7 @@ def setting_name(key: object) -> str:
 
 def _parse(path: Path) -> ast.Module:
     try:
-        return ast.parse(path.read_bytes(), path.name)
+        return ast.parse(decode_text(path.read_bytes()), path.name)
     except SyntaxError as error:
         where = f" ({path.name}, line {error.lineno})" if error.lineno else f" ({path.name})"
         raise LoadstoneError(f"SyntaxError: {error.msg}{where}") from error
