@@ -130,12 +130,14 @@ class Conversations:
         return chat
 
     def _start(self, chat: Chat, message: StoredMessage) -> None:
+        history = self._store.branch(chat.id)[:-1]  # now, since the chat may move on or be deleted
         reply = self._replies[chat.id] = _Reply(message)
-        threading.Thread(target=self._write, args=(chat.id, chat.setup, reply), daemon=True).start()
+        threading.Thread(target=self._write, args=(chat, history, reply), daemon=True).start()
 
-    def _write(self, chat_id: str, setup: Setup, reply: _Reply) -> None:
+    def _write(self, chat: Chat, history: list[StoredMessage], reply: _Reply) -> None:
+        chat_id = chat.id
         try:
-            events = self._ask(chat_id, setup)
+            events = self._ask(chat, history)
             loaded = events.loaded
             reply.cancel = events.cancel
             if reply.stopped:
@@ -159,13 +161,13 @@ class Conversations:
             with suppress(LoadstoneError):  # the store itself may be what failed
                 self._finish(chat_id, reply, "failed", error=str(error))
 
-    def _ask(self, chat_id: str, setup: Setup) -> Reply:
+    def _ask(self, chat: Chat, history: list[StoredMessage]) -> Reply:
         """Extensions change a question once, and the chat keeps what they made of it."""
-        *earlier, question, _ = self._store.branch(chat_id)
-        said = [each for each in (*earlier, question) if each.for_model]
-        messages = tuple(Message(each.role, each.for_model) for each in said)
+        messages = tuple(Message(each.role, each.for_model) for each in history if each.for_model)
+        question = history[-1]
         is_new = not question.details.get("is_asked")
-        reply = self._source.start(Ask("chat", messages, setup, chat_id=chat_id, is_new=is_new))
+        ask = Ask("chat", messages, chat.setup, chat_id=chat.id, is_new=is_new)
+        reply = self._source.start(ask)
         if reply.input:
             changed = question.with_texts(reply.input.shown, reply.input.text)
             typed = {} if changed.content == question.content else {"typed": question.content}

@@ -14,7 +14,7 @@ START_UP_HOOKS = {"tab", "routes"}
 class ExtensionsTab:
     def __init__(self, extensions: Extensions) -> None:
         self._extensions = extensions
-        self._tabs: dict[str, gr.Tab] = {}
+        self._tabs: dict[str, str] = {}  # elements' ids, by extension
         self._started = {each.name for each in extensions.active if each.hooks & START_UP_HOOKS}
         with gr.Column(elem_classes="sheet narrow"):
             self._list = panel("extensions")
@@ -22,7 +22,8 @@ class ExtensionsTab:
     def add_their_tabs(self) -> None:
         for extension in self._extensions.active:
             if "tab" in extension.hooks:
-                with gr.Tab(extension.title) as self._tabs[extension.name]:
+                self._tabs[extension.name] = f"extension-tab-{len(self._tabs)}"
+                with gr.Tab(extension.title, elem_id=self._tabs[extension.name]):
                     self._fill_tab(extension)
 
     def add_their_assets(self) -> None:
@@ -30,10 +31,9 @@ class ExtensionsTab:
         self._assets = panel("extension-assets")
 
     def connect(self, page: gr.Blocks, tab: gr.Tab) -> None:
-        outputs: list[Any] = [self._list, self._assets, *self._tabs.values()]
-        page.load(lambda: (gr.skip(), *self._additions()), None, outputs, **QUIET)
+        page.load(self._additions, None, self._assets, **QUIET)
         tab.select(self._draw, None, self._list, **QUIET)
-        self._list.click(self._act, None, outputs, **QUIET)
+        self._list.click(self._act, None, [self._list, self._assets], **QUIET)
         self._assets.click(self._note_script_fault, **QUIET)
 
     def _fill_tab(self, extension: Extension) -> None:
@@ -44,7 +44,7 @@ class ExtensionsTab:
                 self._extensions.note(failure)
                 panel("", value=content([macros("parts").problem(str(failure))]))
 
-    def _act(self, event: gr.EventData) -> tuple[Any, ...]:
+    def _act(self, event: gr.EventData) -> tuple[Content, Content]:
         extensions, name = self._extensions, event.subject
         with errors_shown():
             match event.action:
@@ -58,7 +58,7 @@ class ExtensionsTab:
                 case "save":
                     extensions.configure(name, self._typed(name, event.form))
                     gr.Info("They hold from the next reply.", title="Settings saved", duration=3)
-        return self._draw(), *self._additions()
+        return self._draw(), self._additions()
 
     def _typed(self, name: str, form: dict[str, str]) -> dict[str, Any]:
         """A box that is not ticked is absent from a form."""
@@ -72,11 +72,12 @@ class ExtensionsTab:
         name, cause = event.subject
         self._extensions.note(ExtensionFailed(name, f"Its script: {cause[:400]}"))
 
-    def _additions(self) -> list[Any]:
+    def _additions(self) -> Content:
         extensions = self._extensions
-        extras = {kind: dict(extensions.answers(kind, str)) for kind in ("css", "js")}
-        shown = [gr.Tab(visible=extensions.is_enabled(name)) for name in self._tabs]
-        return [content([], extras=extras), *shown]
+        css = [text for _, text in extensions.answers("css", str)]
+        off = [id_ for name, id_ in self._tabs.items() if not extensions.is_enabled(name)]
+        css += [f"#{id_}-button {{ display: none !important; }}" for id_ in off]
+        return content([], extras={"css": css, "js": dict(extensions.answers("js", str))})
 
     def _draw(self) -> Content:
         extensions, draw = self._extensions, macros("extensions")

@@ -59,7 +59,7 @@ def _build(services: Services) -> gr.Blocks:
     page = gr.Blocks(title="Loadstone", analytics_enabled=False, fill_width=True, fill_height=True)
     with page:
         status = panel("status")
-        with gr.Tabs(elem_id="tabs"):
+        with gr.Tabs(elem_id="tabs", overflow_behavior="wrap"):
             with gr.Tab("Chat"):
                 chat = ChatTab(services)
             with gr.Tab("Characters") as characters_tab:

@@ -21,7 +21,7 @@ window.loadstoneExtras = (() => {
 
   function apply({ css, js }, send) {
     document.querySelectorAll("style[data-extension]").forEach((style) => style.remove());
-    document.body.append(...Object.values(css).map(styleFor)); // a sheet each, so a slip stays in it
+    document.body.append(...css.map(styleFor)); // a sheet each, so a slip stays in it
     Object.entries(js).forEach(([name, code]) => run(name, code, send));
   }
 
