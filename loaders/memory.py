@@ -26,6 +26,9 @@ class Packing:
     bytes: float  # for each number, with its share of any scale
     block: int = 1  # a head's size must be a multiple of it
 
+    def suits(self, shape: Shape) -> bool:
+        return _has_blocks(shape, self.block)
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -35,6 +38,12 @@ class Setup:
     cache_type: str
     on_gpu: bool
     settings: Mapping[str, Any]  # the loader's own
+    packing: Packing | None = None  # if an extension supplies the cache type
+
+    @property
+    def cache_bytes(self) -> float:
+        """For each number."""
+        return self.packing.bytes if self.packing else CACHE_BYTES[self.cache_type]
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,11 @@ class Footprint:
 
 
 def layer_cache(layer: Layer, tokens: int, keys: str, values: str | None = None) -> float:
-    per_token = layer.keys * CACHE_BYTES[keys] + layer.values * CACHE_BYTES[values or keys]
+    return layer_bytes(layer, tokens, CACHE_BYTES[keys], CACHE_BYTES[values or keys])
+
+
+def layer_bytes(layer: Layer, tokens: int, per_key: float, per_value: float) -> float:
+    per_token = layer.keys * per_key + layer.values * per_value
     return tokens * per_token + SLOTS * layer.state * STATE_BYTES
 
 
@@ -60,9 +73,12 @@ def tokens_kept(layer: Layer, context: int) -> int:
 
 
 def block_cache_types(shape: Shape) -> tuple[str, ...]:
-    """q8 and q4 need keys and values to cut, and heads that are whole blocks."""
-    has_blocks = shape.head_size % CACHE_BLOCK == 0 and any(layer.keys for layer in shape.layers)
-    return ("f16", "q8", "q4") if has_blocks else ("f16",)
+    return ("f16", "q8", "q4") if _has_blocks(shape, CACHE_BLOCK) else ("f16",)
+
+
+def _has_blocks(shape: Shape, block: int) -> bool:
+    """There are keys and values to cut, and heads are whole blocks."""
+    return shape.head_size % block == 0 and any(layer.keys for layer in shape.layers)
 
 
 def gpu_library_footprint(model: ModelFacts, setup: Setup) -> Footprint:

@@ -12,7 +12,8 @@ from typing import Any
 from loaders import engines
 from loaders.facts import ModelFacts
 from loaders.hardware import Hardware
-from loaders.memory import Footprint, Setup
+from loaders.memory import Footprint, Packing, Setup
+from loaders.protocol import WorkerExtension
 from loaders.settings import Setting
 
 
@@ -23,7 +24,7 @@ class Fit:
     rank: int  # about 90 for the fastest way, 60 for a good one, 30 for a slow or lossy one
     reasons: tuple[str, ...]
     repack: str | None = None  # exact or approximate
-    cache_types: tuple[str, ...] = ("f16",)
+    cache_types: tuple[str, ...] = ("f16",)  # its engine's own
     defaults: Mapping[str, Any] = field(default_factory=dict)  # for the loader's own settings
     objection: str | None = None  # why it is rejected, unless the user names this loader
     repack_size: float = 0  # in bytes
@@ -79,23 +80,38 @@ class Extra:
     advice: str  # what building them takes
 
 
+def _plain_build(_: Hardware) -> list[Build]:
+    return [Build("default")]
+
+
 @dataclass(frozen=True)
 class EngineSpec:
     """How a loader's engine is installed, from requirements/<id>.txt, and started.
 
     The tests are Python code. It runs in the environment, and may import `loaders`.
+    An extension's loader has its module and its requirements/ in the extension's folder.
     """
 
     module: str  # has `open_engine`
-    packages: tuple[str, ...]  # those whose versions decide its results
+    packages: tuple[str, ...] = ()  # those whose versions decide its results
     # Best first; the first that works is kept. None: the user supplies an installation, whose
     # folder goes on the worker's path.
-    builds: Callable[[Hardware], list[Build] | Misfit] | None
-    smoke_test: str  # fails if a build cannot run on this machine
-    gpu_test: str  # fails if a build cannot use the one GPU that it sees
+    builds: Callable[[Hardware], list[Build] | Misfit] | None = _plain_build
+    smoke_test: str = ""  # fails if a build cannot run on this machine
+    gpu_test: str = ""  # fails if a build cannot use the one GPU that it sees
     extra: Extra | None = None
     installs_itself: bool = False  # when a load needs it, without being asked for
     has_run_on_gpu: bool = False
+    borrows: str = ""  # the loader in whose environment it runs, if it has none of its own
+
+
+@dataclass(frozen=True)
+class CodedType:
+    """A cache type that an extension's codec supplies."""
+
+    packing: Packing
+    extension: WorkerExtension
+    is_on: bool
 
 
 @dataclass(frozen=True)
@@ -110,6 +126,17 @@ class LoaderSpec:
     offload_worth: float = 0
     needs: str = ""  # what the user must supply, where Loadstone cannot install it
     aliases: tuple[str, ...] = ()
+    takes_codecs: bool = False  # its engine lets an extension pack the cache's tensors
+    # The app fills these in.
+    coded_types: Mapping[str, CodedType] = field(
+        default_factory=dict
+    )  # whether it takes them or not
+    home: WorkerExtension | None = None  # the extension that it comes from
+
+    @property
+    def environment(self) -> str:
+        """The id of the loader that is installed to run it."""
+        return (self.engine and self.engine.borrows) or self.id
 
     def answers_to(self, name: str) -> bool:
         return name.lower() in (self.id, *self.aliases)

@@ -6,13 +6,14 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
-from loaders.registry import find_loaders
+from loaders.registry import LoaderSpec
 from modules.characters.gallery import Gallery
 from modules.chat.conversations import Conversations
 from modules.chat.presets import Presets
 from modules.chat.replies import Replies
 from modules.chat.store import ChatStore
 from modules.extensions.cards import offered_cards, read_card
+from modules.extensions.catalogue import Catalogue
 from modules.extensions.host import Extensions
 from modules.library.catalog import Library
 from modules.library.downloads import Downloads
@@ -38,16 +39,20 @@ class Services:
         self, data: Path, model_folders: Sequence[Path] = (), extensions: Sequence[str] = ()
     ) -> None:
         self.data = data
-        self.specs = find_loaders()
         self.database = Database(data / "loadstone.db")
         self.extensions = Extensions(
             data / "extensions", Records(self.database, "extension"), extensions
         )
+        self.catalogue = Catalogue(self.extensions)
         self.store = ChatStore(self.database)
         self.own_models = OwnModels(data)
         self._preferences = Records(self.database, "preference")
         self.repacks = RepackCache(data / "repacked", self._preferences)
         self._fixed_folders = [self.own_models.folder, ROOT / "models", *model_folders]
+
+    @property
+    def specs(self) -> Sequence[LoaderSpec]:
+        return self.catalogue.specs
 
     @property
     def library(self) -> Library:
@@ -64,13 +69,13 @@ class Services:
 
     @cached_property
     def installations(self) -> Installations:
-        return Installations(self.specs, probe_hardware(), cache_folder())
+        return Installations(lambda: self.specs, probe_hardware(), cache_folder())
 
     @cached_property
     def advisor(self) -> Advisor:
-        verdicts = Verdicts(Records(self.database, "verdict"), self.installations.shelves)
+        verdicts = Verdicts(Records(self.database, "verdict"), self.installations.shelf_for)
         saved = Records(self.database, "load_settings")
-        return Advisor(self.specs, self.installations, saved, verdicts, self.repacks)
+        return Advisor(self.catalogue, self.installations, saved, verdicts, self.repacks)
 
     @cached_property
     def manager(self) -> ModelManager:

@@ -79,6 +79,8 @@ def _advice(
         yield f"There is an {vendor.upper()} GPU that Loadstone cannot see. Check {driver}."
     if 0 < hardware.cuda_version < 13 and any(g.compute_capability >= 10 for g in hardware.gpus):
         yield "Update NVIDIA's driver: the builds for this GPU need one that runs CUDA 13."
+    yield from services.catalogue.failures
+    yield from services.extensions.problems
     for loader, shelf in services.installations.shelves.items():
         again = f"`loadstone loaders upgrade {loader}` tries again."
         if shelf.is_due:

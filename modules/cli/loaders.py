@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from loaders.errors import LoadstoneError
 from loaders.registry import LoaderSpec
 from modules.environments.environment import Environment
 from modules.environments.shelf import Shelf
+from modules.planning.options import find_loader
 from modules.progress import TerminalProgress, format_size
 from modules.services import Services
 from modules.serving.installations import Installations
@@ -32,17 +34,22 @@ def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
 def execute(arguments: argparse.Namespace, services: Services) -> None:
     installations, specs = services.installations, services.specs
     _check_call(arguments)
+    for failure in services.catalogue.failures:
+        print(failure, file=sys.stderr)
     if arguments.action:
-        shelf = installations.shelf(arguments.name)
+        spec, shelf = find_loader(specs, arguments.name), installations.shelf(arguments.name)
+        if spec.environment != spec.id and arguments.action != "install":
+            lent = f"{spec.id} runs in the environment of {spec.environment}"
+            raise LoadstoneError(f"{lent}. Name that loader instead.", "invalid_request")
         with TerminalProgress() as progress:
             _act(arguments, shelf, progress)
-        specs = [shelf.spec]
+        specs = [spec]
     described = [describe(spec, installations) for spec in specs]
     print(json.dumps({"loaders": described}) if arguments.json else "\n".join(map(line, described)))
 
 
 def describe(spec: LoaderSpec, installations: Installations) -> dict[str, Any]:
-    shelf = installations.shelves.get(spec.id)
+    shelf = installations.shelf_for(spec) if spec.engine else None
     current = shelf.current if shelf else None
     record = current.record if current else None
     return {
@@ -60,7 +67,7 @@ def describe(spec: LoaderSpec, installations: Installations) -> dict[str, Any]:
 
 def line(described: dict[str, Any]) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in described["versions"].items())
-    return f"{described['loader']:<13}{described['status']} {versions}".rstrip()
+    return f"{described['loader']:<12} {described['status']} {versions}".rstrip()
 
 
 def _check_call(arguments: argparse.Namespace) -> None:

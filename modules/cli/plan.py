@@ -11,7 +11,6 @@ from modules.library.inspection import Model
 from modules.library.wanted import hub_address, local_model
 from modules.planning.machine_file import read_machine
 from modules.planning.plan import Plan
-from modules.planning.planner import rank_plans
 from modules.planning.probe import probe_hardware
 from modules.services import Services
 
@@ -35,12 +34,13 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
     other_machine = read_machine(arguments.hardware) if arguments.hardware else None
     model = _find(arguments.model, services)
     if other_machine:
-        ranking = rank_plans(model.facts, other_machine, options, services.specs)
+        ranking = services.advisor.rank_elsewhere(model.facts, other_machine, options)
+        notes = ranking.notes
     else:
         advice = services.advisor.advise(model, options, probe_hardware())
-        ranking = advice.ranking
-        for note in advice.notes:
-            print(note, file=sys.stderr)
+        ranking, notes = advice.ranking, advice.notes
+    for note in notes:
+        print(note, file=sys.stderr)
     facts = model.facts
     if arguments.json:
         report = {

@@ -10,7 +10,7 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import Progress
 from modules.environments.pip import PULSE_SECONDS
 from modules.environments.shelf import Shelf
-from modules.progress import Cancelled, Report, format_size
+from modules.progress import Cancelled, Report
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Installs:
         with self._lock:
             if running := self.running(loader):
                 return running
-            stage = f"Installing {loader}, about {format_size(shelf.size)}"
+            stage = f"Installing {loader}{shelf.about}"
             self._latest[loader] = install = Install(Progress(stage), is_cancelled=self._is_closed)
         work = shelf.upgrade if action == "upgrade" else partial(shelf.install, asked=bool(action))
         threading.Thread(target=_run, args=(install, work), daemon=True).start()
@@ -52,9 +52,9 @@ class Installs:
         """Those that install themselves, one after another."""
 
         def run() -> None:
-            for loader, shelf in self._shelves.items():
+            for loader, shelf in list(self._shelves.items()):
                 if shelf.is_due and not self.latest(loader):
-                    say(f"Installing {loader} in the background, about {format_size(shelf.size)}.")
+                    say(f"Installing {loader} in the background{shelf.about}.")
                     (install := self.start(loader)).ended.wait()
                     if not install.is_cancelled:
                         say(outcome(shelf, install))
@@ -63,7 +63,7 @@ class Installs:
 
     def wait_for(self, loader: str, report: Report) -> Install:
         """If `report` raises, the waiting ends and the install goes on."""
-        report(Progress(f"Installing {loader}, about {format_size(self._shelves[loader].size)}"))
+        report(Progress(f"Installing {loader}{self._shelves[loader].about}"))
         install = self.start(loader)
         while not install.ended.wait(PULSE_SECONDS):
             report(install.progress)

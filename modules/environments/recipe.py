@@ -21,6 +21,7 @@ from loaders.registry import Build, Compile, Extra
 from modules.environments.compiler import check_can_compile, compile_wheel, forget_failure
 from modules.environments.environment import Environment, Record, digest
 from modules.environments.pip import Runner, check_reachable
+from modules.files import decode_text
 from modules.locks import locked
 from modules.progress import Report, format_size
 
@@ -205,8 +206,7 @@ def smoke_test(
 
 
 def read_pins(path: Path) -> tuple[str, ...]:
-    data = path.read_bytes()
-    lines = data.decode(json.detect_encoding(data)).splitlines()  # PowerShell saves UTF-16
+    lines = decode_text(path.read_bytes()).splitlines()
     return tuple(filter(None, (line.partition("#")[0].strip() for line in lines)))
 
 

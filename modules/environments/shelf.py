@@ -23,7 +23,7 @@ from modules.environments.pip import Runner
 from modules.environments.recipe import Recipe, read_pins, smoke_test
 from modules.locks import locked, refuse_to_wait
 from modules.paths import ROOT
-from modules.progress import Report
+from modules.progress import Report, format_size
 
 _REMOVED = "removed"
 _NEEDS_PYTHON = "import sys; assert sys.version_info >= (3, 10), 'it needs Python 3.10 or later'"
@@ -117,6 +117,11 @@ class Shelf:
             return self._preferred()[0].size_mib * MIB if self.recipes else 0
         is_needed = self.is_outdated or self.may_improve
         return self._upgrades()[0].size_mib * MIB if is_needed else 0
+
+    @property
+    def about(self) -> str:
+        """The size, as a sentence's last clause. An extension's loader need not know it."""
+        return f", about {format_size(size)}" if (size := self.size) else ""
 
     def log_tail(self, size: int) -> str:
         """The end of the log that was written last, which may be its torch's."""

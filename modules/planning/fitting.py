@@ -1,7 +1,7 @@
 """Fits one loader's way of running a model into memory, giving up as little as it can.
 
-In order it gives up: the 16-bit cache, context, staying on one GPU, a mixture's experts, whole
-layers. It never changes what the user set.
+In order it gives up: the cache type, as far as its `Ladder` goes, context, staying on one GPU, a
+mixture's experts, whole layers. It never changes what the user set.
 """
 
 import bisect
@@ -13,6 +13,7 @@ from loaders.facts import ModelFacts
 from loaders.hardware import Gpu, Hardware
 from loaders.memory import Setup
 from loaders.registry import Fit, LoaderSpec
+from modules.planning.caches import Caches, Chooser, Ladder
 from modules.planning.options import Options
 from modules.planning.placement import Placement, place
 
@@ -28,6 +29,7 @@ class Target:
 
     gpus: tuple[Gpu, ...]
     fit: Fit
+    ladder: Ladder
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,15 @@ class Fitter:
     model: ModelFacts
     hardware: Hardware
     options: Options
+    choose: Chooser
+
+    def caches(self, fit: Fit) -> Caches:
+        return Caches(self.spec, self.model, fit.cache_types)
+
+    def target(self, gpus: tuple[Gpu, ...], fit: Fit) -> Target:
+        if chosen := self.options.get("cache_type"):
+            return Target(gpus, fit, Ladder((chosen,)))
+        return Target(gpus, fit, self.caches(fit).ladder(self.choose))
 
     def longest_context(self, fit: Fit) -> int:
         made_for = fit.stretched_context or self.model.trained_context or LONGEST_CONTEXT
@@ -93,7 +104,7 @@ class Fitter:
         """For each context, the GPUs that leave the least in RAM. A step is (layers, experts)."""
         ladders = []
         for target in targets:
-            # What is in RAM is slow, so the 16-bit cache does not come back.
+            # What is in RAM is slow, so a larger cache type does not come back.
             setups = list(self._setups(target))
             ladders.append([(target, s) for s in setups if s.cache_type == setups[-1].cache_type])
         for rung in zip(*ladders, strict=False):
@@ -108,12 +119,11 @@ class Fitter:
     def _setups(self, target: Target) -> Iterator[Setup]:
         fit, gpus = target.fit, target.gpus
         own = {name: self.options[name] for name in self.spec.settings if name in self.options}
-        cache_type = self.options.get("cache_type", "f16")
-        setup = Setup(self.wanted_context(fit), cache_type, bool(gpus), {**fit.defaults, **own})
-        yield setup
-        smaller = next((each for each in ("q8", "fp8") if each in fit.cache_types), None)
-        if smaller and "cache_type" not in self.options:
-            yield (setup := replace(setup, cache_type=smaller))
+        context, settings = self.wanted_context(fit), {**fit.defaults, **own}
+        for name in target.ladder.types:
+            coded = self.caches(fit).coded(name)
+            setup = Setup(context, name, bool(gpus), settings, coded.packing if coded else None)
+            yield setup
         while setup.ctx_size > SHORTEST_CONTEXT and "ctx_size" not in self.options:
             yield (setup := replace(setup, ctx_size=max(setup.ctx_size // 2, SHORTEST_CONTEXT)))
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from loaders.errors import LoadstoneError
@@ -36,7 +37,9 @@ COMMON = {
 
 
 def load_settings(specs: Sequence[LoaderSpec]) -> dict[str, Setting]:
-    return COMMON | {name: setting for spec in specs for name, setting in spec.settings.items()}
+    types = dict.fromkeys([*CACHE_BYTES, *(name for spec in specs for name in spec.coded_types)])
+    own = {name: setting for spec in specs for name, setting in spec.settings.items()}
+    return COMMON | {"cache_type": replace(COMMON["cache_type"], choices=tuple(types))} | own
 
 
 def parse_options(values: Mapping[str, Any], specs: Sequence[LoaderSpec]) -> dict[str, Any]:

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from loaders.memory import MIB
+from loaders.protocol import Load, WorkerExtension
 from loaders.registry import LoaderSpec
 from modules.planning.fitting import Attempt, Fitter
 from modules.planning.placement import Placement
@@ -25,6 +27,8 @@ class Plan:
     cache_types: tuple[str, ...]  # that it could have
     given_up: dict[str, str]  # a setting's name, and what was given up there to fit
     reasons: tuple[str, ...]
+    codec: WorkerExtension | None  # that supplies the cache type, if the engine does not
+    cache_chosen_by: str  # the extension that wanted it before f16
     earlier_fault: str = ""
 
     @property
@@ -54,6 +58,22 @@ class Plan:
     def summary(self) -> str:
         return f"{self.loader.id} on {self.where}, {self.ctx_size:,} tokens in {self.cache_type}"
 
+    def load_request(self, path: Path) -> Load:
+        """`path` is the model's, or its repack's."""
+        assert self.loader.engine
+        return Load(
+            self.loader.engine.module,
+            str(path),
+            self.ctx_size,
+            self.threads,
+            self.cache_type,
+            cpu_layers=self.placement.ram.layers,
+            gpu_layers=tuple(use.layers for use in self.placement.gpus),
+            settings=self.settings,
+            codec=self.codec,
+            home=self.loader.home,
+        )
+
     def as_json(self) -> dict[str, Any]:
         devices = self.placement.devices
         parts = [{"weights": d.weights, "cache": d.cache, "working": d.working} for d in devices]
@@ -81,9 +101,13 @@ class Plan:
 def make_plan(fitter: Fitter, attempt: Attempt, notes: list[str]) -> Plan:
     model, setup, placement = fitter.model, attempt.setup, attempt.placement
     given_up = _given_up(fitter, attempt)
-    fit = attempt.target.fit
+    fit, ladder = attempt.target.fit, attempt.target.ladder
+    caches = fitter.caches(fit)
+    coded = caches.coded(setup.cache_type)
+    chosen_by = ladder.extension if ladder.types[0] != "f16" else ""
+    choice = [f"The extension {chosen_by} chose {ladder.types[0]} for the cache."] * bool(chosen_by)
     sizes = [f"The repack takes about {format_size(fit.repack_size)} of disk."] * bool(fit.repack)
-    reasons = [*fit.reasons, *sizes, *given_up.values(), *notes]
+    reasons = [*fit.reasons, *sizes, *choice, *given_up.values(), *notes]
     if adapter := setup.settings.get("lora"):
         reasons.append(f"It applies the LoRA adapter {adapter}.")
     if (reach := fit.stretched_context or model.trained_context) and setup.ctx_size > reach:
@@ -101,17 +125,19 @@ def make_plan(fitter: Fitter, attempt: Attempt, notes: list[str]) -> Plan:
         settings={**setup.settings, **experts},
         placement=placement,
         largest_context=fitter.largest_context(attempt),
-        cache_types=fit.cache_types,
+        cache_types=caches.offered,
         given_up=given_up,
         reasons=tuple(reasons),
+        codec=coded.extension if coded else None,
+        cache_chosen_by=chosen_by,
     )
 
 
 def _given_up(fitter: Fitter, attempt: Attempt) -> dict[str, str]:
     setup, placement, count = attempt.setup, attempt.placement, len(fitter.model.shape.layers)
-    wanted = fitter.wanted_context(attempt.target.fit)
+    wanted, first = fitter.wanted_context(attempt.target.fit), attempt.target.ladder.types[0]
     changes = {
-        "cache_type": setup.cache_type != "f16" and f"the cache is {setup.cache_type}, not f16",
+        "cache_type": setup.cache_type != first and f"the cache is {setup.cache_type}, not {first}",
         "ctx_size": setup.ctx_size < wanted
         and f"the context is {setup.ctx_size} tokens, not {wanted}",
         "gpu_split": len(placement.gpus) > 1 and f"it is spread over {len(placement.gpus)} GPUs",

@@ -9,7 +9,8 @@ from loaders.facts import ModelFacts
 from loaders.hardware import Gpu, Hardware
 from loaders.registry import Fit, LoaderSpec, Misfit
 from loaders.settings import listed
-from modules.planning.fitting import Attempt, Fitter, Target
+from modules.planning.caches import Chooser, only_f16
+from modules.planning.fitting import Attempt, Fitter
 from modules.planning.options import COMMON, Options
 from modules.planning.plan import Plan, make_plan
 from modules.progress import format_size
@@ -36,6 +37,12 @@ class Ranking:
     rejected: dict[str, str]  # a loader's id and why, those that came closest first
     offered: Plan | None = None  # better than any of `plans`, once its loader is installed
     unrelated: frozenset[str] = frozenset()  # of the rejected, those that never read the format
+    notes: tuple[str, ...] = ()  # the extensions that failed, and were left out
+
+    @property
+    def related(self) -> dict[str, str]:
+        """The rejections of the loaders that read the format, if any does."""
+        return {k: v for k, v in self.rejected.items() if k not in self.unrelated} or self.rejected
 
     @property
     def main_objection(self) -> str:
@@ -49,20 +56,27 @@ def rank_plans(
     specs: Sequence[LoaderSpec],
     installed: Mapping[str, Installation] | None = None,
     repack_budget: float = math.inf,
+    choose: Chooser = only_f16,
 ) -> Ranking:
     """Without `installed`, it plans as if every loader were."""
     gpus = _allowed_gpus(hardware, options)
     scored, rejected = [], {}
     for spec in specs:
         if options.get("loader", spec.id) == spec.id:
-            fitter = Fitter(spec, model, hardware, options)
-            result = _plan(fitter, gpus, installed[spec.id] if installed else None, repack_budget)
+            fitter = Fitter(spec, model, hardware, options, choose)
+            here = installed[spec.id] if installed else None
+            try:
+                result = _plan(fitter, gpus, here, repack_budget)
+            except LoadstoneError as error:  # an extension's spec has failed
+                result = Misfit(str(error))
             if isinstance(result, Misfit):
                 rejected[spec.id] = result
                 continue
             plan, rank = result
             worth = (spec.offload_worth or 0.1) if gpus and plan.placement.uses_cpu else 1
             scored.append((-plan.placement.missing_mib, rank * worth, plan))
+    if "loader" in options and not (scored or rejected):
+        rejected[options["loader"]] = Misfit("The extension that it comes from is no longer on.")
     scored.sort(key=lambda entry: entry[:2], reverse=True)
     closest = sorted(rejected, key=lambda loader: rejected[loader].is_about_format)
     ranking = Ranking(
@@ -115,6 +129,8 @@ def _plan(
     notes += filter(None, (fit.objection, here.note))
     if not spec.engine:
         notes.append(ONLY_PLANNED)
+    elif spec.home:
+        notes.append(f"It comes from the extension {spec.home.name}.")
     elif attempt.target.gpus and not spec.engine.has_run_on_gpu:
         notes.append(NOT_RUN_ON_GPU)
     return make_plan(fitter, attempt, notes), fit.rank
@@ -127,7 +143,7 @@ def _best_attempt(fitter: Fitter, gpus: tuple[Gpu, ...], notes: list[str]) -> At
     def best_on(groups: list[tuple[Gpu, ...]]) -> Attempt | Misfit:
         verdicts = [(group, _assess(fitter, group)) for group in groups]
         misfits = [verdict for _, verdict in verdicts if isinstance(verdict, Misfit)]
-        targets = [Target(group, fit) for group, fit in verdicts if isinstance(fit, Fit)]
+        targets = [fitter.target(group, fit) for group, fit in verdicts if isinstance(fit, Fit)]
         return _as_placed(fitter, fitter.best(targets)) if targets else misfits[0]
 
     wants_gpu = options.get("gpu_layers") or "gpu_split" in options
@@ -157,7 +173,7 @@ def _as_placed(fitter: Fitter, attempt: Attempt) -> Attempt | Misfit:
         return Misfit(f"The GPU has room for only some of its layers. {fit.reason}")
     chosen = {name: value for name, value in attempt.setup.settings.items() if name in options}
     setup = replace(attempt.setup, settings={**fit.defaults, **chosen})
-    return replace(attempt, target=Target(gpus, fit), setup=setup)
+    return replace(attempt, target=replace(attempt.target, fit=fit), setup=setup)
 
 
 def _assess(fitter: Fitter, gpus: tuple[Gpu, ...]) -> Fit | Misfit:
@@ -169,9 +185,8 @@ def _assess(fitter: Fitter, gpus: tuple[Gpu, ...]) -> Fit | Misfit:
         return Misfit(fit.objection)
     if foreign := [name for name in options if name not in COMMON and name not in spec.settings]:
         return Misfit(f"It has no setting {listed(foreign, 'or')}.")
-    if options.get("cache_type", "f16") not in fit.cache_types:
-        offered = listed(fit.cache_types, "or")
-        return Misfit(f"Its cache for this model can be {offered}, not {options['cache_type']}.")
+    if objection := fitter.caches(fit).objection(options.get("cache_type", "f16")):
+        return Misfit(objection)
     is_partial = 0 < options.get("gpu_layers", 0) < len(fitter.model.shape.layers)
     if gpus and is_partial and not spec.offload_worth:
         return Misfit("It cannot keep some layers on the CPU.")

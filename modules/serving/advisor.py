@@ -1,13 +1,13 @@
 """Brings together what the planner needs: the machine, its loaders, and the user's settings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
 from loaders.facts import ModelFacts
 from loaders.hardware import Hardware
-from loaders.registry import LoaderSpec
+from modules.extensions.catalogue import Catalogue
 from modules.library.adapters import adapter_at
 from modules.library.inspection import Model
 from modules.planning.options import Options, parse_options, without_loader
@@ -26,7 +26,7 @@ class Advice:
     options: Options  # those given, and the saved ones that apply
     saved: Options
     ranking: Ranking
-    notes: tuple[str, ...] = ()  # why saved settings were set aside
+    notes: tuple[str, ...] = ()  # why saved settings were set aside, or an extension left out
 
     def loadable(self) -> list[Plan]:
         """Raises if there is none. Naming a loader forces its plan, though it may not fit."""
@@ -34,9 +34,7 @@ class Advice:
         if plans:
             return plans
         if not self.ranking.plans:
-            rejected, unrelated = self.ranking.rejected, self.ranking.unrelated
-            related = {loader: why for loader, why in rejected.items() if loader not in unrelated}
-            raise refusal(self.model, related or rejected, "model_unsupported")
+            raise refusal(self.model, self.ranking.related, "model_unsupported")
         reasons = {plan.loader.id: plan.shortfall for plan in self.ranking.plans}
         advice = "Free some memory, or take a smaller model. Naming a loader tries it anyway."
         raise LoadstoneError(f"{refusal(self.model, reasons, '')}\n{advice}", "does_not_fit")
@@ -50,6 +48,8 @@ class Advice:
             )
         if plan and name in plan.given_up:
             return "chosen to fit"
+        if plan and name == "cache_type" and plan.cache_chosen_by:
+            return f"chosen by {plan.cache_chosen_by}"
         if plan and name == "ctx_size" and plan.ctx_size == self.model.facts.trained_context:
             return "from the model"
         return "the default" if name in ("ctx_size", "cache_type") else "for this machine"
@@ -57,15 +57,23 @@ class Advice:
 
 @dataclass(frozen=True)
 class Advisor:
-    specs: Sequence[LoaderSpec]
+    catalogue: Catalogue
     installations: Installations
     saved_settings: Records
     verdicts: Verdicts
     repacks: RepackCache
 
     def rank(self, facts: ModelFacts, hardware: Hardware, options: Options) -> Ranking:
-        installed = self.installations.on(hardware)
-        return rank_plans(facts, hardware, options, self.specs, installed, self.repacks.budget)
+        specs, choose = self.catalogue.specs, self.catalogue.chooser()
+        installed, budget = self.installations.on(hardware, specs), self.repacks.budget
+        ranking = rank_plans(facts, hardware, options, specs, installed, budget, choose)
+        return replace(ranking, notes=(*self.catalogue.failures, *choose.failures))
+
+    def rank_elsewhere(self, facts: ModelFacts, hardware: Hardware, options: Options) -> Ranking:
+        """For another machine, as if every loader were installed there."""
+        choose = self.catalogue.chooser()
+        ranking = rank_plans(facts, hardware, options, self.catalogue.specs, choose=choose)
+        return replace(ranking, notes=(*self.catalogue.failures, *choose.failures))
 
     def advise(self, model: Model, given: Options, hardware: Hardware) -> Advice:
         """A None in `given` leaves that setting to the planner, whatever is saved."""
@@ -76,25 +84,24 @@ class Advisor:
             }
             if "lora" in options:
                 options["lora"] = str(adapter_at(options["lora"]))
-            ranking = self.rank(model.facts, hardware, options)
-            return Advice(
-                model, hardware, options, saved, self.with_verdicts(model, ranking), notes
-            )
+            ranking = self.with_verdicts(model, self.rank(model.facts, hardware, options))
+            return Advice(model, hardware, options, saved, ranking, (*notes, *ranking.notes))
 
-        stored = self.saved_settings.get(str(model.path)) or {}
-        general = without_loader(stored)
-        # The saved loader may have gone, or the GPU that the rest was saved for.
-        notes: list[str] = []
-        for saved, what in ((stored, "loader and its settings were"), (general, "settings were")):
+        causes: list[str] = []
+
+        def set_aside(what: str) -> list[str]:
+            why = " ".join(dict.fromkeys(causes))
+            return [f"The saved {what} not used. {why}"] if causes else []
+
+        for saved, what in _ever_fewer(self.saved_settings.get(str(model.path)) or {}):
             try:
-                result = advice(parse_options(saved, self.specs), *notes)
+                result = advice(parse_options(saved, self.catalogue.specs), *set_aside(what))
                 if result.ranking.plans or not saved.keys() - given.keys():
                     return result
-                cause = " ".join(f"{k}: {v}" for k, v in _telling(result.ranking.rejected).items())
+                causes += [f"{k}: {v}" for k, v in _telling(result.ranking.related).items()]
             except LoadstoneError as error:
-                cause = str(error)
-            notes = [f"The saved {what} not used. {cause}"]
-        return advice({}, *notes)
+                causes.append(str(error))
+        return advice({}, *set_aside("settings were"))
 
     def with_verdicts(self, model: Model, ranking: Ranking) -> Ranking:
         """A plan that has failed before says so, and comes after the others that fit."""
@@ -115,6 +122,18 @@ class Advisor:
 def refusal(model: Model, reasons: dict[str, str], code: str) -> LoadstoneError:
     lines = [f"  {loader}: {reason}" for loader, reason in _telling(reasons).items()]
     return LoadstoneError("\n".join([f"{model.name} cannot be loaded.", *lines]), code)
+
+
+def _ever_fewer(stored: Options) -> Iterator[tuple[Options, str]]:
+    """With what each leaves out. A saved loader may have gone, or a cache type's extension."""
+    for saved, without, without_type in (
+        (stored, "", "cache type was"),
+        (without_loader(stored), "loader and its settings were", "loader and cache type were"),
+    ):
+        if saved != stored or not without:
+            yield saved, without
+            if "cache_type" in saved:
+                yield {k: v for k, v in saved.items() if k != "cache_type"}, without_type
 
 
 def _telling(reasons: dict[str, str]) -> dict[str, str]:

@@ -2,15 +2,17 @@
 
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
 from loaders.hardware import Gpu, Hardware
 from loaders.registry import LoaderSpec
+from loaders.settings import listed
 from modules.environments.environment import Environment, digest
 from modules.environments.installs import Installs
 from modules.environments.shelf import Shelf
+from modules.paths import ROOT
 from modules.planning.gpus import variables_showing
 from modules.planning.options import find_loader
 from modules.planning.planner import ONLY_PLANNED, Installation
@@ -20,37 +22,64 @@ GPU_TEST_SECONDS = 120
 
 
 class Installations:
-    def __init__(self, specs: Sequence[LoaderSpec], hardware: Hardware, cache: Path) -> None:
-        self._specs = specs
-        self.shelves = {spec.id: Shelf(spec, hardware, cache) for spec in specs if spec.engine}
-        self.installs = Installs(self.shelves)
+    def __init__(
+        self, specs: Callable[[], Sequence[LoaderSpec]], hardware: Hardware, cache: Path
+    ) -> None:
+        """`specs` changes as extensions are turned on and off."""
+        self._specs, self._hardware, self._cache = specs, hardware, cache
+        # A shelf stays when its loader goes, for the install or the load that is under way.
+        self._shelves: dict[str, Shelf] = {}
+        self._shelves |= self.shelves
+        self.installs = Installs(self._shelves)
         self._gpu_failures: dict[tuple[Environment, str], str] = {}
 
-    def shelf(self, name: str) -> Shelf:
-        loader = find_loader(self._specs, name).id
-        if loader not in self.shelves:
-            raise LoadstoneError(f"There is nothing to install for {loader}. {ONLY_PLANNED}")
-        return self.shelves[loader]
+    @property
+    def shelves(self) -> dict[str, Shelf]:
+        """Of the loaders that have an environment of their own."""
+        specs = (spec for spec in self._specs() if spec.engine and not spec.engine.borrows)
+        return {spec.id: self.shelf_for(spec) for spec in specs}
 
-    def on(self, hardware: Hardware) -> dict[str, Installation]:
-        return {spec.id: self._installation(spec.id, hardware) for spec in self._specs}
+    def shelf(self, name: str) -> Shelf:
+        spec = find_loader(self._specs(), name)
+        if not spec.engine:
+            raise LoadstoneError(f"There is nothing to install for {spec.id}. {ONLY_PLANNED}")
+        return self.shelf_for(spec)
+
+    def shelf_for(self, spec: LoaderSpec) -> Shelf:
+        """Its own, or the one that it borrows."""
+        shelf = self._shelves.get(spec.environment)
+        if not shelf or (spec.environment == spec.id and shelf.engine is not spec.engine):
+            pins = Path(spec.home.folder if spec.home else ROOT, "requirements")
+            self._shelves[spec.id] = shelf = Shelf(spec, self._hardware, self._cache, pins)
+        return shelf
+
+    def on(self, hardware: Hardware, specs: Sequence[LoaderSpec] = ()) -> dict[str, Installation]:
+        return {spec.id: self._installation(spec, hardware) for spec in specs or self._specs()}
 
     def status(self, spec: LoaderSpec) -> str:
         if not spec.engine:
             return ONLY_PLANNED
-        shelf = self.shelves[spec.id]
+        shelf = self.shelf_for(spec)
         if record := shelf.current and shelf.current.record:
             lines = [f"Installed: {record.build}.", _outdated(shelf), record.lacks]
         else:
-            lines = ["Not installed.", shelf.obstacle or f"About {format_size(shelf.size)}."]
-        lines.append("" if spec.engine.has_run_on_gpu else "Not yet run on a GPU.")
+            about = f"About {format_size(shelf.size)}." if shelf.size else ""
+            lines = ["Not installed.", shelf.obstacle or about]
+        if spec.home:
+            lender = f", in the environment of {spec.environment}" if spec.engine.borrows else ""
+            lines.append(f"From the extension {spec.home.name}{lender}.")
+        elif not spec.engine.has_run_on_gpu:
+            lines.append("Not yet run on a GPU.")
+        if guests := [s.id for s in self._specs() if s.environment == spec.id != s.id]:
+            lines.append(f"It also runs {listed(guests)}.")
         return " ".join(filter(None, lines))
 
-    def _installation(self, loader: str, hardware: Hardware) -> Installation:
-        if not (shelf := self.shelves.get(loader)):
+    def _installation(self, spec: LoaderSpec, hardware: Hardware) -> Installation:
+        if not spec.engine:
             return Installation(ONLY_PLANNED)
+        shelf = self.shelf_for(spec)
         if not (environment := shelf.current) or not (record := environment.record):
-            return self._missing(loader, shelf)
+            return self._missing(spec.environment, shelf)
         failures = {g.id: self._gpu_failure(shelf, environment, g, hardware) for g in hardware.gpus}
         unusable = {gpu: failure for gpu, failure in failures.items() if failure}
         return Installation(unusable_gpus=unusable, note=_outdated(shelf), lacks=record.lacks)
@@ -62,10 +91,10 @@ class Installations:
             again = f"`loadstone loaders install {loader}` or the Loaders tab tries again."
             problem = f"It could not be installed. {latest.problem} {again}"
             return Installation(problem, is_offered=not shelf.is_due)
-        size = format_size(shelf.size)
         if shelf.is_due or self.installs.running(loader):
-            return Installation(note=f"It is installed first, which takes about {size} of disk.")
-        how = f"`loadstone loaders install {loader}` or the Loaders tab installs it, about {size}."
+            cost = f", which takes about {format_size(shelf.size)} of disk" if shelf.size else ""
+            return Installation(note=f"It is installed first{cost}.")
+        how = f"`loadstone loaders install {loader}` or the Loaders tab installs it{shelf.about}."
         return Installation(f"It is not installed. {how}", is_offered=True)
 
     def _gpu_failure(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from loaders.errors import LoadstoneError
 from loaders.hardware import Hardware
-from loaders.protocol import Load, Progress
+from loaders.protocol import Progress
 from modules.library.inspection import Model
 from modules.planning.gpus import variables_showing
 from modules.planning.options import Options
@@ -78,7 +78,7 @@ class Launcher:
 
         while plans and tries < MOST_TRIES:
             plan = plans.pop(0)
-            if not self.advisor.installations.shelves[plan.loader.id].current:
+            if not self.advisor.installations.shelf_for(plan.loader).current:
                 # Only once it is there is it known which GPUs its build can use.
                 advice, plans = self._after_install(plan, advice, given, launch, report)
                 continue
@@ -110,6 +110,8 @@ class Launcher:
         launch.failures[plan.summary] = str(error)
         if code == "worker_crashed" and launch.worker and launch.worker.faulted:
             self.advisor.verdicts.set(advice.model, plan, "crashed")
+        if code == "codec_failed" and plan.codec:
+            self.advisor.catalogue.note(plan.codec.name, str(error))
         if code == "out_of_memory" and (smaller := self._smaller(advice, plan)):
             return [*smaller, *(p for p in others if plan.placement.gpus and not p.placement.gpus)]
         return others
@@ -119,7 +121,7 @@ class Launcher:
     ) -> tuple[Advice, list[Plan]]:
         if launch.worker:
             launch.worker.close()
-        self.advisor.installations.installs.wait_for(plan.loader.id, report)
+        self.advisor.installations.installs.wait_for(plan.loader.environment, report)
         advice = self.advisor.advise(advice.model, given, self.probe())
         plans = self._worth_trying(advice, launch)[0] if advice.ranking.plans else []
         return advice, [each for each in plans if each.summary not in launch.failures]
@@ -134,9 +136,10 @@ class Launcher:
     def _without_waiting(self, plans: list[Plan], launch: Launch) -> list[Plan]:
         """While the best loader is being installed, one that gives the same weights stands in."""
         installations, best = self.advisor.installations, plans[0]
-        installed = [p for p in plans if installations.shelves[p.loader.id].current]
+        installed = [p for p in plans if installations.shelf_for(p.loader).current]
         ready = [plan for plan in installed if plan.repack != "approximate"]
-        if ready and best not in installed and installations.installs.running(best.loader.id):
+        is_installing = installations.installs.running(best.loader.environment)
+        if ready and best not in installed and is_installing:
             launch.failures[best.summary] = STILL_INSTALLING
             return ready
         return plans
@@ -194,7 +197,7 @@ class Launcher:
             failed, why = list(launch.failures.items())[-1]
             cause = why.partition("\n")[0]
             report(Progress(f"Trying {plan.summary}, after {failed}", detail=f"({cause})"))
-        shelf, uses = self.advisor.installations.shelves[plan.loader.id], plan.placement.gpus
+        shelf, uses = self.advisor.installations.shelf_for(plan.loader), plan.placement.gpus
         if not (environment := shelf.current):
             raise LoadstoneError("It has been removed.")
         variables = variables_showing(tuple(use.gpu for use in uses if use.gpu))
@@ -202,17 +205,7 @@ class Launcher:
         launch.check()
         repacks = self.advisor.repacks
         path = repacks.gguf_for(model, plan, worker.repack, report) if plan.repack else model.path
-        request = Load(
-            shelf.engine.module,
-            str(path),
-            plan.ctx_size,
-            plan.threads,
-            plan.cache_type,
-            cpu_layers=plan.placement.ram.layers,
-            gpu_layers=tuple(use.layers for use in uses),
-            settings=plan.settings,
-        )
-        worker.load(request, report)
+        worker.load(plan.load_request(path), report)
         return worker
 
     def _check(self, model: Model, plan: Plan, worker: WorkerBackend, report: Report) -> str:

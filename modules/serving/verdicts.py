@@ -1,13 +1,15 @@
 """What loading has shown, for a model's files, a loader's environment and a plan.
 
-A change to any of the three is checked afresh.
+A change to any of the three is checked afresh, as is one to an extension that the plan runs.
 """
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from loaders.protocol import WorkerExtension
+from loaders.registry import LoaderSpec
 from modules.environments.shelf import Shelf
 from modules.library.adapters import stamps
 from modules.library.inspection import Model, fingerprint
@@ -25,7 +27,7 @@ FAULTS = {
 @dataclass(frozen=True)
 class Verdicts:
     records: Records
-    shelves: Mapping[str, Shelf]
+    shelf_for: Callable[[LoaderSpec], Shelf]
 
     def get(self, model: Model, plan: Plan) -> str | None:
         """sound, a key of FAULTS, or None."""
@@ -43,12 +45,21 @@ class Verdicts:
         return text and f"{text} That was on an earlier load; naming the loader tries it again."
 
     def _key(self, model: Model, plan: Plan) -> str:
-        current = self.shelves[plan.loader.id].current
+        current = self.shelf_for(plan.loader).current
         environment = current and current.folder.name
         how = plan.repack and CONVERTER_VERSION, plan.cache_type, plan.settings, plan.where
         adapter = stamps(Path(plan.settings["lora"])) if "lora" in plan.settings else None
-        key = fingerprint(model), adapter, environment, how
+        code = [_stamp(each) for each in (plan.codec, plan.loader.home) if each]
+        borrower = [plan.loader.id] if plan.loader.home else []
+        key = fingerprint(model), adapter, environment, how, *code, *borrower
         return hashlib.sha256(ascii(key).encode()).hexdigest()
+
+
+def _stamp(extension: WorkerExtension) -> object:
+    """A new worker imports the files as they are now, whenever the app last read them."""
+    patterns = "*.py", "*/*.py", "*/*/*.py"  # any deeper would walk its author's .venv
+    files = sorted(file for each in patterns for file in Path(extension.folder).glob(each))
+    return [(str(file), stamps(file)) for file in files], sorted(extension.settings.items())
 
 
 def _size(plan: Plan) -> list[int]:

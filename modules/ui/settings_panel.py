@@ -116,9 +116,9 @@ class SettingsPanel:
         ranking = advisor.with_verdicts(
             model, advisor.rank(model.facts, hardware, without_loader(advice.options))
         )
-        settings = draw.settings(
-            advice, plan, self._controls(advice, plan), advisor.installations.shelves
-        )
+        wanted = [advice.ranking.offered.loader] if advice.ranking.offered else []
+        shelves = {spec.id: advisor.installations.shelf_for(spec) for spec in wanted}
+        settings = draw.settings(advice, plan, self._controls(advice, plan), shelves)
         return content([draw.mistake(""), settings, draw.plans(ranking, plan)], fresh=fresh)
 
     def _controls(self, advice: Advice, plan: Plan | None) -> list[Control]:
@@ -126,7 +126,8 @@ class SettingsPanel:
         automatic = _chosen_values(plan) if plan else {}
         choices = {"loader": tuple(spec.id for spec in specs if spec.engine)}
         if plan:
-            choices["cache_type"] = plan.cache_types
+            types = (name for each in advice.ranking.plans for name in each.cache_types)
+            choices["cache_type"] = tuple(dict.fromkeys(types))
         controls = []
         for name, setting in load_settings(specs).items():
             applies = name in COMMON or (plan is not None and name in plan.loader.settings)

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loaders.errors import LoadstoneError
-from loaders.registry import find_loaders
 from modules.planning.planner import NOT_RUN_ON_GPU, ONLY_PLANNED, Installation, rank_plans
+from tests.support.catalogue import usual_catalogue
 from tests.support.models import (
     AQLM,
     AWQ,
@@ -24,7 +24,7 @@ from tests.support.models import (
     machine,
 )
 
-SPECS = find_loaders()
+SPECS = usual_catalogue().specs
 
 
 def as_on_a_new_machine(spec):
@@ -37,7 +37,8 @@ def rank(config, quantisation, hardware, installed=None, **options):
     if installed is not None:
         usual = {spec.id: as_on_a_new_machine(spec) for spec in SPECS}
         installed = usual | installed
-    return rank_plans(described(config, quantisation), hardware, options, SPECS, installed)
+    model, choose = described(config, quantisation), usual_catalogue().chooser()
+    return rank_plans(model, hardware, options, SPECS, installed, choose=choose)
 
 
 def best(*arguments, **options):

@@ -9,8 +9,8 @@ import pytest
 import torch
 import transformers
 
+from extensions.kv_cache_8bit.worker import cache_codec
 from loaders.engines.llama_cpp.memory import footprint
-from loaders.engines.transformers.cache import pack, unpack
 from loaders.engines.transformers.devices import device_map
 from loaders.memory import MIB, Setup, layer_cache
 from loaders.protocol import Load
@@ -87,7 +87,8 @@ def test_the_quantised_caches_are_really_smaller_and_stay_close(loader, small_mo
 def test_a_quantised_cache_is_scaled_not_truncated(size, kind, error):
     states = size * torch.randn(1, 2, 5, 64, generator=torch.manual_seed(0))
     states[0, 0, 0] = 0
-    restored = unpack(pack(states, kind), kind, torch.float32)
+    codec = cache_codec(kind)
+    restored = codec.unpack(codec.pack(states), torch.float32)
     assert (restored - states).norm() < error * states.norm()
 
 

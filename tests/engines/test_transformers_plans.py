@@ -14,6 +14,7 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import Load
 from modules.planning.options import parse_options
 from modules.planning.planner import rank_plans
+from tests.support.catalogue import usual_catalogue
 from tests.support.logits import logits
 from tests.support.models import AQLM, AWQ, GPTQ, LLAMA_8B, LLAMA_70B, described, machine
 from tests.support.quantised import quantised
@@ -25,8 +26,9 @@ AMPERE = machine("RTX 3090")
 
 def verdict(quantisation, hardware=AMPERE, config=HALF, **options):
     """The plan, or why there is none."""
-    options = parse_options(options, [SPEC])
-    ranking = rank_plans(described(config, quantisation), hardware, options, [SPEC])
+    specs = [spec for spec in usual_catalogue().specs if spec.id == SPEC.id]
+    options, choose = parse_options(options, specs), usual_catalogue().chooser()
+    ranking = rank_plans(described(config, quantisation), hardware, options, specs, choose=choose)
     return ranking.plans[0] if ranking.plans else ranking.rejected["transformers"]
 
 

@@ -3,12 +3,14 @@
 import importlib
 import pickle
 
+from loaders import lending
 from loaders.runtime.failures import as_failure
 from loaders.runtime.worker import _claim_pipes
 
 
 def serve():
     calls, results = _claim_pipes()
+    lending.borrow()
     engine = None
     while calls.peek(1):
         name, arguments, options = pickle.load(calls)

@@ -10,13 +10,16 @@ import weakref
 import numpy as np
 import pytest
 
+from loaders import lending
 from loaders.errors import LoadstoneError
-from loaders.protocol import Load, Repack
+from loaders.protocol import Load, Repack, WorkerExtension
 from loaders.registry import find_loaders
 from loaders.repack.convert import repack
 from modules.environments.shelf import Shelf
-from modules.paths import cache_folder
+from modules.paths import ROOT, cache_folder
 from modules.planning.probe import probe_hardware
+
+KV_CACHE_8BIT = WorkerExtension("kv_cache_8bit", str(ROOT / "extensions/kv_cache_8bit"))
 
 
 @functools.cache
@@ -39,6 +42,8 @@ def run_in(loader, code):
 
 def open_engine(loader, path, ctx_size=512, threads=1, **options):
     engine = shelf_of(loader).engine
+    if shelf_of(loader).spec.takes_codecs and options.get("cache_type") in ("q8", "q4"):
+        options.setdefault("codec", KV_CACHE_8BIT)
     request = Load(engine.module, str(path), ctx_size, threads, **options)
     if not engine.installs_itself:
         return DistantEngine(environment_of(loader), request)
@@ -53,7 +58,7 @@ class DistantEngine:
             environment.command("import tests.support.distant as distant; distant.serve()"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | environment.variables(),
+            env=os.environ | lending.offer() | environment.variables(),
         )
         self.close = weakref.finalize(self, lambda: (process.kill(), process.communicate()))
         self.info = self._call("open", request)

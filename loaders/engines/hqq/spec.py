@@ -9,7 +9,7 @@ from loaders.engines.transformers.architectures import ARCHITECTURES
 from loaders.engines.unpacking import unpacking_footprint
 from loaders.facts import DTYPE_BYTES, ModelFacts
 from loaders.hardware import Hardware
-from loaders.memory import Footprint, Setup, block_cache_types
+from loaders.memory import Footprint, Setup
 from loaders.registry import EngineSpec, Fit, LoaderSpec, Misfit
 from loaders.rules import wrong_format, wrong_gpu
 from loaders.torch_builds import GPU_TEST, torch_builds
@@ -40,12 +40,7 @@ def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> 
     reasons = ["It runs the model's files as they are, and unpacks every weight for every token."]
     if not hardware.gpus:
         reasons.append("That crawls on a CPU. Naming llama.cpp tries a far faster repack.")
-    return Fit(
-        70,
-        tuple(reasons),
-        cache_types=block_cache_types(model.shape),
-        defaults={"dtype": dtype},
-    )
+    return Fit(70, tuple(reasons), defaults={"dtype": dtype})
 
 
 def footprint(model: ModelFacts, setup: Setup) -> Footprint:
@@ -71,4 +66,5 @@ SPEC = LoaderSpec(
         gpu_test=GPU_TEST,
     ),
     settings={"dtype": transformers.SPEC.settings["dtype"]},
+    takes_codecs=True,
 )

@@ -11,7 +11,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
-from loaders.engines.transformers.cache import CodedCache
+from loaders.engines.transformers.cache import CodedCache, open_codec
 from loaders.engines.transformers.tokenizer import Tokenizer
 from loaders.engines.transformers.weights import load_model
 from loaders.errors import LoadstoneError
@@ -24,7 +24,7 @@ class TransformersEngine:
     def __init__(self, model: Any, tokenizer: Tokenizer, request: Load) -> None:
         self._model = model
         self._attention = _attention_kernels(model, request.settings.get("flash_attention"))
-        self._coding: str | None = None
+        self._codec: Any = None
         self.encode, self.token_bytes = tokenizer.encode, tokenizer.token_bytes
         self._parameters = inspect.signature(model.forward).parameters
         self._caches: list[Any] = [None] * SLOTS
@@ -32,7 +32,7 @@ class TransformersEngine:
         self._run(Run(0, [0], rows=0))  # only a real cache shows what kind the model makes
         can_rewind = _keeps_every_token(self._caches[0])
         if type(self._caches[0]) is DynamicCache:
-            self._coding = request.cache_type
+            self._codec = open_codec(request)
         elif request.cache_type != "f16":
             message = (
                 f"This architecture has a cache of its own, which cannot be {request.cache_type}."
@@ -90,8 +90,8 @@ class TransformersEngine:
         self._tokens[run.slot] += run.tokens
         # A model that keeps no cache we know is given everything again: slow, but right.
         tokens = self._tokens[run.slot] if cache is None else list(run.tokens)
-        if cache is None and self._coding:
-            cache = CodedCache(self._model.config, self._coding)
+        if cache is None and self._codec:
+            cache = CodedCache(self._model.config, self._codec)
         name = "state" if "state" in self._parameters else "cache"
         options = {name: cache, "use_cache": True, "logits_to_keep": max(run.rows, 1)}
         with sdpa_kernel(self._attention):

@@ -11,7 +11,7 @@ from loaders.memory import (
     TORCH_ON_GPU,
     Footprint,
     Setup,
-    layer_cache,
+    layer_bytes,
     tokens_kept,
 )
 
@@ -32,7 +32,7 @@ def footprint(model: ModelFacts, setup: Setup) -> Footprint:
         layers=1 if keeps_packing else 8 * size / model.stored_bits,
     )
     caches = tuple(
-        layer_cache(layer, tokens_kept(layer, setup.ctx_size), setup.cache_type)
+        layer_bytes(layer, tokens_kept(layer, setup.ctx_size), setup.cache_bytes, setup.cache_bytes)
         for layer in shape.layers
     )
     chunk = min(BATCH_LIMIT, setup.ctx_size)

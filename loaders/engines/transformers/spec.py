@@ -9,7 +9,6 @@ from loaders.engines.transformers.architectures import ARCHITECTURES
 from loaders.engines.transformers.memory import EXPANDED_FORMATS, own_footprint
 from loaders.facts import DTYPE_BYTES, UNQUANTISED, ModelFacts
 from loaders.hardware import Hardware
-from loaders.memory import block_cache_types
 from loaders.registry import EngineSpec, Extra, Fit, LoaderSpec, Misfit
 from loaders.settings import Setting
 from loaders.torch_builds import GPU_TEST, torch_builds
@@ -57,7 +56,6 @@ def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> 
     return Fit(
         _rank(model, hardware, kernel),
         tuple(reasons),
-        cache_types=block_cache_types(model.shape),
         defaults=defaults,
         stretched_context=reach,
         needs_extra=model.format in kernels.FORMATS,
@@ -159,4 +157,5 @@ SPEC = LoaderSpec(
     },
     offload_worth=0.2,  # layers in RAM are copied to the GPU for every token, or stay if packed
     aliases=("huggingface", "hf"),
+    takes_codecs=True,
 )

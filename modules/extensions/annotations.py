@@ -1,0 +1,40 @@
+"""Holds a value from an extension to the annotations of the dataclass that it claims to be."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping
+from types import UnionType
+from typing import Any, get_args, get_origin, get_type_hints
+
+from loaders.errors import LoadstoneError
+
+_hints = functools.cache(get_type_hints)
+
+
+def check(value: Any, kind: Any, what: str) -> None:
+    """A list passes for a tuple, and every number is a size or a count."""
+    origin, inner = get_origin(kind) or kind, get_args(kind)
+    if origin is UnionType:
+        check(value, next((k for k in inner if _is_a(value, k)), inner[0]), what)
+    elif not _is_a(value, kind):
+        names = {
+            tuple: "a list",
+            float: "a number of 0 or more",
+            int: "a whole number of 0 or more",
+        }
+        expected = names.get(origin) or f"of the type {origin.__name__}"
+        raise LoadstoneError(f"{what} must be {expected}, not {repr(value)[:60]}.")
+    elif dataclasses.is_dataclass(kind):
+        for name, hint in _hints(kind).items():
+            check(getattr(value, name), hint, f"{kind.__name__}.{name}")  # type: ignore[union-attr]
+    elif origin in (tuple, list, Mapping):
+        for item in value:
+            check(item, inner[0], f"Each of {what}")
+
+
+def _is_a(value: Any, kind: Any) -> bool:
+    origin = get_origin(kind) or kind
+    if origin in (int, float):
+        return isinstance(value, (int, origin)) and 0 <= value < math.inf
+    return isinstance(value, (tuple, list) if origin in (tuple, list) else origin)
