@@ -123,7 +123,7 @@ class Replies:
 
     def check(self, ask: Ask) -> Cast:
         """Raises what is wrong with it, before a model is loaded for nothing."""
-        if ask.setup.preset:
+        if ask.setup.preset and ask.source != "chat":  # a chat outlives its preset
             self.presets.values(ask.setup.preset, None)
         if unheard := self.extensions.unheard(self.extensions.sampling(Sampling(), ask.values)):
             raise LoadstoneError(unheard[0], "invalid_request")
@@ -151,16 +151,11 @@ class Replies:
         return request, hooks, new_input
 
     def _sampling(self, ask: Ask, cast: Cast, model: Model) -> tuple[Sampling, list[str]]:
-        preferred = cast.character.preset if cast.character else None
-        warnings = []
-        try:
-            values = self.presets.values(ask.setup.preset or preferred, model)
-        except LoadstoneError as error:
-            if ask.setup.preset or not preferred:
-                raise
-            values = self.presets.values(None, model)  # a card may come from another machine
-            warnings.append(f"The character's preset was not used. {error}")
-        preset = self.extensions.sampling(Sampling(), values)
+        name, warnings = ask.setup.preset or (cast.character and cast.character.preset), []
+        if name and not self.presets.current_name(name):  # deleted, or on a card from elsewhere
+            name, warnings = None, [f"There is no preset {name!r}, so the default was used."]
+        warnings += self.presets.warnings(name)
+        preset = self.extensions.sampling(Sampling(), self.presets.values(name, model))
         sampling = self.extensions.sampling(preset, ask.values)
         if sampling.seed is None or sampling.seed < 0:  # here, so that the hooks can follow it
             sampling = replace(sampling, seed=secrets.randbits(32))

@@ -51,6 +51,7 @@ def main(argv: list[str]) -> int:
     logging.basicConfig(level=logging.ERROR, handlers=[_log_handler(arguments.verbose)])
     if arguments.verbose:
         logging.getLogger("loadstone").setLevel(logging.DEBUG)
+    services = None
     try:
         data = data_folder(arguments.data_dir)
         services = Services(data, arguments.model_dir, arguments.extensions)
@@ -63,6 +64,8 @@ def main(argv: list[str]) -> int:
     except Exception as error:
         if arguments.verbose:
             traceback.print_exc()
+        for problem in services.extensions.problems if services else ():  # it may be the cause
+            print(f"Warning: {problem}", file=sys.stderr)
         expected = isinstance(error, (LoadstoneError, OSError))
         message = str(error) if expected else f"{error!r}. Add --verbose to see where."
         print(f"Error: {message}", file=sys.stderr)

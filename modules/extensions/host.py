@@ -2,8 +2,9 @@
 
 import itertools
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,9 @@ class Extensions:
         """Looks for them again, and imports their code afresh."""
         with self._changing():
             manifests, given = discover(self.folder, self._given)
-            saved = {name: self._saved(name) for name in manifests}
+            saved: dict[str, dict[str, Any]] = defaultdict(dict)
+            with suppress(LoadstoneError):  # or a damaged database would stop --help and doctor too
+                saved.update((name, self._saved(name)) for name in manifests)
             revision, was_enabled, known = next(self._revisions), self._enabled, self._by_name
 
             def place(name: str) -> tuple[int, int, bool]:

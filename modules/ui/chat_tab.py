@@ -4,7 +4,7 @@ import asyncio
 import json
 import zlib
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gradio as gr
@@ -180,6 +180,8 @@ class ChatTab:
         characters = gallery.characters()
         picture = setup.character in characters and gallery.thumbnail(setup.character)
         presets = {name: name for name in services.presets.names()}
+        if renamed := setup.preset and services.presets.current_name(setup.preset):
+            setup = replace(setup, preset=renamed)
         bar = draw.setup(setup, picture, characters, gallery.personas(), presets)
         return content(rows), content([bar])
 
