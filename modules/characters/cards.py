@@ -4,6 +4,7 @@ Only the user's can be changed. The id of any other has its source before a colo
 """
 
 import functools
+import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -62,9 +63,7 @@ class Cards:
         for id, each in self.listings().items():
             title = " ".join([each.name, *each.tags]).casefold()
             missing = [word for word in words if word not in title]
-            if not missing or all(
-                map(f"{each.description} {each.notes}".casefold().count, missing)
-            ):
+            if all(word in f"{each.description} {each.notes}".casefold() for word in missing):
                 ranked.append((len(missing), each.name.casefold(), id, each))
         return {id: each for *_, id, each in sorted(ranked)}
 
@@ -73,7 +72,7 @@ class Cards:
 
     def find(self, wanted: str) -> str:
         folder, id = self._place(wanted)
-        if (path := folder.file(id)) and path.resolve().stem == id:  # not in another case
+        if (path := folder.file(id)) and path.name in os.listdir(folder.path):  # in this very case
             return wanted
         return find(self.names(), wanted, "character")
 

@@ -36,7 +36,9 @@ _OTHER_NAMES = {
     "mes_example": ("example_dialogue",),
     "creator_notes": ("creatorcomment",),
 }
-# Only a card has one of these.
+# A lorebook, and text-generation-webui's old instruction templates and its settings.yaml.
+_LOOK_ALIKES = {"entries", "turn_template", "name1", "name2"}
+# Otherwise only a card has one of these.
 MARKS = ("first_mes", "mes_example", "char_name", "char_persona", "char_greeting", "greeting")
 
 
@@ -100,8 +102,7 @@ def _version(spec: Any, version: Any) -> int | float:
 
 
 def _is_flat_card(document: Any) -> bool:
-    # An old instruction template has a `bot` and a `context` too.
-    if not isinstance(document, dict) or document.keys() & {"turn_template", "entries"}:
+    if not isinstance(document, dict) or document.keys() & _LOOK_ALIKES:
         return False
     if document.keys() & set(MARKS):
         return True

@@ -30,7 +30,11 @@ def card_form(card: Card) -> Form:
     form |= {"preset": _line(card.preset)}
     for row, text in enumerate(card.data["alternate_greetings"]):
         form[f"greeting.{row}.text"] = _lines(text)
-    return form | {f"link.{id}": "on" for id in linked_books(card)} | _entry_form(own_book(card))
+    return (
+        form
+        | {f"link.{_line(id)}": "on" for id in linked_books(card)}
+        | _entry_form(own_book(card))
+    )
 
 
 def edited_card(card: Card, form: Form) -> Card:

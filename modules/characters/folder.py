@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from loaders.errors import LoadstoneError
-from modules.characters.values import bad_file, json_bytes, readable
-from modules.files import parse_document, write_whole
+from modules.characters.values import bad_file, json_bytes, parse, readable
+from modules.files import write_whole
 from modules.paths import inside
 
 SUFFIXES = (".json", ".yaml", ".yml")
@@ -25,8 +25,8 @@ Summary = TypeVar("Summary")
 @dataclass(frozen=True)
 class _Seen(Generic[Summary]):
     id: str
-    stamp: tuple[int, int]
-    summary: Summary | None
+    stamp: tuple[int, int] | None = None  # with none, it is looked at again each time
+    summary: Summary | None = None
     problem: str = ""
 
 
@@ -58,7 +58,7 @@ class Folder(Generic[Summary]):
         if not (path := self.file(id)):
             raise LoadstoneError(f"{id!r} is no longer in {self.path}.", "invalid_request")
         try:
-            return interpret(parse_document(path.read_bytes()), id)
+            return interpret(parse(path.read_bytes()), id)
         except (OSError, LoadstoneError) as error:
             raise bad_file(_unreadable(path, str(error))) from error
 
@@ -105,18 +105,19 @@ class Folder(Generic[Summary]):
             return dict(seen)
 
     def _look_at(self, file: os.DirEntry[str]) -> _Seen[Summary]:
-        id, stamp = file.name.rpartition(".")[0], (0, 0)
+        id = file.name.rpartition(".")[0]
         try:
             status = file.stat()
             stamp = status.st_mtime_ns, status.st_size
-            known = self._seen.get(file.name)
-            if known and known.stamp == stamp and not known.problem:
+            if (known := self._seen.get(file.name)) and known.stamp == stamp:
                 return known
-            if self.file(id) != Path(file) or readable(id) != id:
-                raise bad_file("Its name cannot be used, or another file has it. Rename it.")
-            return _Seen(id, stamp, self._summarise(parse_document(Path(file).read_bytes()), id))
-        except (OSError, LoadstoneError) as error:
-            return _Seen(id, stamp, None, str(error))
+            if self.file(id) != (path := Path(file)) or readable(id) != id:
+                return _Seen(id, problem="Its name cannot be used, or is taken. Rename it.")
+            return _Seen(id, stamp, self._summarise(parse(path.read_bytes()), id))
+        except OSError as error:
+            return _Seen(id, problem=str(error))
+        except LoadstoneError as error:
+            return _Seen(id, stamp, problem=str(error))
 
 
 def slug(name: str) -> str:

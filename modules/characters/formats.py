@@ -14,8 +14,8 @@ from modules.characters import pictures, png
 from modules.characters.assets import with_assets, with_icon
 from modules.characters.card import Card
 from modules.characters.documents import MARKS, card_document, card_from
-from modules.characters.values import bad_file, json_bytes
-from modules.files import decode_text, parse_document
+from modules.characters.values import bad_file, json_bytes, parse
+from modules.files import decode_text
 
 MAX_MEMBER_BYTES = 64 * 2**20
 
@@ -64,7 +64,7 @@ def stem(file_name: str) -> str:
 def document_in(data: bytes, words: re.Pattern[str]) -> Any:
     """JSON or YAML. A file that is neither is damaged if it has these `words`, or else None."""
     try:
-        return parse_document(data)
+        return parse(data)
     except LoadstoneError:
         if words.search(decode_text(data)):
             raise
@@ -108,7 +108,7 @@ def _from_base64(text: bytes) -> bytes:
 
 
 def _held_card(data: bytes, name: str) -> Card:
-    if card := card_from(parse_document(data), name):
+    if card := card_from(parse(data), name):
         return card
     raise bad_file("What stands in the card's place has none of a card's fields.")
 

@@ -18,6 +18,10 @@ from modules.characters.values import json_bytes, readable
 
 EXTENSION = "character_cards"
 
+_NOT_YET_USED = (
+    "It applies to characters that name it or are linked to it. "
+    "The Characters tab links it, or turns it on for every chat."
+)
 _OTHER_WORDS = re.compile(r'lorebook_v3|"keysecondary"|"insertion_order"|^user_bio:', re.MULTILINE)
 
 
@@ -75,7 +79,7 @@ class Gallery:
         document = formats.document_in(data, _OTHER_WORDS)
         if book := lorebook_document(document, name):
             id = self.books.add(name, book)  # SillyTavern's cards know a book by its file's name
-            return Imported("lorebook", id, readable(book["data"]["name"]))
+            return Imported("lorebook", id, readable(book["data"]["name"]), (_NOT_YET_USED,))
         if persona := tgw_persona(document, name):
             notes = ("Its picture was left out: a persona has none here.",) * bool(picture)
             return Imported("persona", self.users.save("", persona), persona.name, notes)

@@ -6,12 +6,14 @@ import re
 from typing import Any
 
 from loaders.errors import LoadstoneError
+from modules.files import decode_text, parse_document
 
 MAX_VALUES = 2_000_000
 MAX_CHARACTERS = 256 * 2**20
 MAX_DEPTH = 64
 
-_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_FLAGS = dict.fromkeys(["true", "yes", "on", "1"], True)
+_FLAGS |= dict.fromkeys(["false", "no", "off", "0"], False)
 # A comma inside a /pattern/ does not end it.
 _LIST_ITEM = re.compile(r"\s*(/(?:\\.|[^/\\])+/[a-z]*(?=\s*(?:,|$))|[^,]+)")
 
@@ -88,6 +90,27 @@ def plain(document: Any) -> Any:
         return value if value is None or isinstance(value, str | int) else copy(str(value), depth)
 
     return copy(document, 0)
+
+
+def parse(data: bytes) -> Any:
+    """JSON, or YAML in which `name: No` and `version: 1.10` stay as they were written."""
+    import yaml  # slow to import
+
+    document, text = parse_document(data), decode_text(data)
+    if not isinstance(document, dict) or text.lstrip().startswith("{"):
+        return document
+    return _as_written(
+        plain(document), yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+    )
+
+
+def _as_written(value: Any, written: Any) -> Any:
+    if isinstance(value, dict) and isinstance(written, dict):
+        return {key: _as_written(each, written.get(key)) for key, each in value.items()}
+    if isinstance(value, list) and isinstance(written, list):
+        return list(map(_as_written, value, written))
+    is_guessed = isinstance(value, int | float) and isinstance(written, str)
+    return written if is_guessed and as_text(value) != written.lower() else value
 
 
 def json_bytes(document: Any) -> bytes:

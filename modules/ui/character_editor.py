@@ -74,7 +74,7 @@ class CharacterEditor:
         else:
             if saved.name and not source_of(id):
                 check_version(form, card_document(saved))
-            id = self._cards.save(id, self._draft(saved, form))
+            id = self._cards.save(id if saved.name else "", self._draft(saved, form))
         is_copy = form["id"] not in ("", id)
         gr.Info(
             "This is now your own copy." if is_copy else "Its next reply uses it.", 3, title="Saved"
@@ -82,7 +82,7 @@ class CharacterEditor:
         return self._open(id)
 
     def _saved(self, id: str) -> Card:
-        """Blank if it is new, or was deleted in another window."""
+        """Blank if it is new, or has since been deleted or damaged. It is then saved anew."""
         return self._cards.get(id) if id in self._cards.listings() else _blank()
 
     def _draft(self, saved: Card, form: Form) -> Card:
@@ -102,7 +102,7 @@ class CharacterEditor:
         return None
 
     def _draw(self, form: Form, *, is_unsaved: bool = False, shows_lore: bool = False) -> Content:
-        id, books = form["id"], self._services.gallery.books
+        id, books, presets = form["id"], self._services.gallery.books, self._services.presets
         if unsaved := self._unsaved_pictures.get(form["picture"]):
             picture: str | None = pictures.thumbnail(unsaved, PICTURE_PIXELS)
         else:
@@ -115,7 +115,8 @@ class CharacterEditor:
             editing.rows(form, "entry"),
             picture=picture,
             source=source_of(id),
-            presets=self._services.presets.names(),
+            presets=presets.names(),
+            preset_now=form["preset"] and presets.current_name(form["preset"]),
             books=linkable,
             world=names.get(books.world_of(self._saved(id)) or ""),
             is_unsaved=is_unsaved,

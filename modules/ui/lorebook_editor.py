@@ -46,12 +46,12 @@ class LorebookEditor:
         elif name and not as_copy:
             check_version(form, saved)
         document = saved | {"data": editing.edited_book(saved["data"], form)}
-        id = self._books.save("" if as_copy else form["id"], document)
+        id = self._books.save(form["id"] if name and not as_copy else "", document)
         gr.Info("The next reply uses it, where it is on.", 3, title="Saved")
         return self._open(id)
 
     def _saved(self, id: str) -> dict[str, Any]:
-        """Blank if it is new, or was deleted in another window."""
+        """Blank if it is new, or has since been deleted or damaged. It is then saved anew."""
         if id in self._books.listings():
             return self._books.document(id)
         return {"spec": SPEC, "data": {"name": "", "extensions": {}, "entries": []}}
