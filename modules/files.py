@@ -1,12 +1,16 @@
 """Reads files as people save them, and writes them whole."""
 
+import codecs
 import json
 import os
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from loaders.errors import LoadstoneError
+
+_COMMA_LEFT = re.compile(r",?\s*[]}]")
 
 
 def decode_text(data: bytes) -> str:
@@ -14,7 +18,7 @@ def decode_text(data: bytes) -> str:
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
+        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
     return text.replace("\r\n", "\n")
 
 
@@ -24,13 +28,19 @@ def parse_document(data: bytes) -> Any:
 
     text = decode_text(data)
     try:
-        return json.loads(text)
+        return json.loads(text, strict=False)
     except (ValueError, RecursionError) as error:
         json_problem = f"It is not valid JSON: {error}."
+        # YAML forgives a trailing comma, but would also read {"top_p": 0,9} as two keys.
+        if re.match(r'\s*\{\s*"', text) and not _COMMA_LEFT.match(text, getattr(error, "pos", 0)):
+            raise LoadstoneError(json_problem, "bad_file") from error
     try:
         return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        problem = f"It is not valid YAML: {' '.join(str(error).split())[:300]}."
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
+        # Not the whole error, which quotes the line: that could hold a password.
+        cause, mark = getattr(error, "problem", error), getattr(error, "problem_mark", None)
+        place = f" in line {mark.line + 1}" if mark else ""
+        problem = f"It is not valid YAML{place}: {' '.join(str(cause).split())[:200]}."
         looks_like_json = text.lstrip().startswith(("{", "["))
         raise LoadstoneError(json_problem if looks_like_json else problem, "bad_file") from error
 

@@ -6,8 +6,9 @@ from pathlib import PurePath
 from typing import Any
 
 from loaders.settings import Setting, listed
-from modules.chat.preset_dialects import RENAMED
+from modules.chat.preset_dialects import RENAMED, from_key_value_lines
 from modules.chat.preset_files import MARK, Preset, read_document, read_preset, spellings
+from modules.files import decode_text
 
 LARGEST_BYTES = 4 * 2**20
 MOST_LISTED = 24
@@ -37,7 +38,8 @@ def preset_in(data: bytes, file_name: str, settings: Mapping[str, Setting]) -> P
     path = PurePath(file_name)
     if len(data) > LARGEST_BYTES or path.suffix.lower() not in (".yaml", ".yml", ".json", ".txt"):
         return None
-    document = read_document(data)
+    is_text = path.suffix.lower() == ".txt"
+    document = from_key_value_lines(decode_text(data)) if is_text else read_document(data)
     notes: list[str] = []
     if isinstance(document, dict) and isinstance(document.get("preset"), dict):
         # SillyTavern's "master export"
@@ -53,7 +55,7 @@ def preset_in(data: bytes, file_name: str, settings: Mapping[str, Setting]) -> P
     if felt:
         notes.insert(0, f"Loadstone has no {_some(felt, 'or')}, so replies may differ.")
     if rest := [key for key in preset.unused if key not in felt]:
-        notes.append(f"{'Also ignored' if felt else 'Ignored'}: {_some(rest)}.")
+        notes.append(f"{_some(rest)} {'were' if rest[1:] else 'was'} ignored{' too' * bool(felt)}.")
     return replace(preset, unused={}, notes=tuple(notes))
 
 
@@ -62,7 +64,7 @@ def unused_notes(preset: Preset) -> list[str]:
     keys = [
         key for key, value in preset.unused.items() if key not in _MISSING or _is_felt(key, value)
     ]
-    return [f"Ignored, since no sampler here has it: {_some(keys)}."] if keys else []
+    return [f"No sampler here has {_some(keys, 'or')}, so that does nothing."] if keys else []
 
 
 def _is_preset(document: dict[Any, Any], settings: Mapping[str, Setting]) -> bool:

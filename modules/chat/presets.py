@@ -13,12 +13,12 @@ from loaders.settings import Setting, declared
 from modules.chat.preset_files import Preset, read_document, read_preset
 from modules.chat.preset_imports import preset_in, unused_notes
 from modules.chat.preset_names import LONGEST, NameIndex, checked, folded, made_safe
-from modules.chat.recommended import recommendation
+from modules.chat.preset_orders import sampler_names
+from modules.chat.recommended import FALLBACK, RECOMMENDED, recommended_preset
 from modules.files import write_whole
 from modules.library.inspection import Model
 from modules.paths import ROOT, inside
 
-RECOMMENDED, FALLBACK = "Recommended", "Balanced"
 OURS = ROOT / "presets"
 _SUFFIXES = (".txt", ".yml", ".yaml")  # of two files with one name, the later is used
 
@@ -53,7 +53,10 @@ class Presets:
         preset = self.get(name, model)
         if preset.problem:
             raise LoadstoneError(preset.problem, "invalid_preset")
-        return preset.values
+        values, samplers = dict(preset.values), sampler_names(self.settings)
+        if order := values.get("sampler_priority"):  # it may name one of an extension that is gone
+            values["sampler_priority"] = tuple(each for each in order if each in samplers)
+        return values
 
     def warnings(self, name: str | None) -> list[str]:
         """What a reply should say of keys that do nothing, such as a misspelt one."""
@@ -62,15 +65,11 @@ class Presets:
 
     def get(self, name: str | None, model: Model | None = None) -> Preset:
         """A fault in its file becomes the result's `problem`."""
-        name, path = self._find(name or self.default)
-        if path is None:
-            return self._recommended(model)
-        try:
-            document = read_document(path.read_bytes())
-            preset = read_preset(name, {} if document is None else document, self.settings)
-        except (LoadstoneError, OSError) as error:
-            preset = Preset(name, problem=f"The preset {path} cannot be used. {error}")
-        return replace(preset, is_ours=path.parent == OURS)
+        return self._read(*self._find(name or self.default), model)
+
+    def all(self) -> list[Preset]:
+        files = self._files()
+        return [self._read(*files[folded(n)]) for n in self.names() if folded(n) in files]
 
     def export(self, name: str, model: Model | None = None) -> bytes:
         self.values(name, model)
@@ -128,22 +127,15 @@ class Presets:
         numbered = (f"{wanted[: LONGEST - 5].rstrip()} {number}" for number in itertools.count(2))
         return next(n for n in itertools.chain([wanted], numbered) if folded(n) not in taken)
 
-    def _recommended(self, model: Model | None) -> Preset:
-        description = f"What the model's makers recommend, or else {FALLBACK}."
-        stated = recommendation(model) if model else None
-        values, problem = dict(stated.values) if stated else {}, ""
-        if not (stated and stated.is_complete):
-            fallback = self.get(FALLBACK)
-            values, problem = fallback.values | values, fallback.problem
-        if not (model and stated):
-            reason = f"No model is loaded, so these are the settings of {FALLBACK}."
-        elif stated.is_complete:
-            reason = f"{model.name} states these settings in its {stated.source}."
-        else:
-            what = "only a penalty" if stated.values else "no settings"
-            reason = f"{model.name} states {what} in its {stated.source}, so {FALLBACK} is used."
-        notes = (reason, *(stated.notes if stated else ()))
-        return Preset(RECOMMENDED, values, description, {}, notes, True, problem)
+    def _read(self, name: str, path: Path | None, model: Model | None = None) -> Preset:
+        if path is None:
+            return recommended_preset(model, lambda: self.get(FALLBACK))
+        try:
+            document = read_document(path.read_bytes())
+            preset = read_preset(name, {} if document is None else document, self.settings)
+        except (LoadstoneError, OSError) as error:
+            preset = Preset(name, problem=f"The preset {path} cannot be used. {error}")
+        return replace(preset, is_ours=path.parent == OURS)
 
     def _files(self) -> dict[str, tuple[str, Path | None]]:
         """Names and files, by folded name. A user's file takes the place of ours."""

@@ -1,17 +1,21 @@
-"""The sampler settings that a model's makers put in its files."""
+"""The default preset: the sampler settings that a model's makers put in its files."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.sampling import Sampling
-from loaders.settings import Setting, declared
+from loaders.settings import Setting, declared, listed
+from modules.chat.preset_files import Preset
 from modules.chat.preset_orders import llama_cpp_order
 from modules.files import parse_document
 from modules.library.gguf_header import read_gguf_header
 from modules.library.inspection import Model
+
+RECOMMENDED, FALLBACK = "Recommended", "Balanced"
+DESCRIPTION = f"What the model's makers recommend, or else {FALLBACK}."
 
 # A model that states none of these has not said how to draw a token.
 SHAPING = ("temperature", "top_k", "top_p", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff")
@@ -27,35 +31,43 @@ _GGUF_NAMES = {
 _XTC = dict.fromkeys(("xtc_probability", "xtc_threshold"), Setting(float, "", 0, 1))
 
 
-@dataclass(frozen=True)
-class Recommendation:
-    values: dict[str, Any]
-    source: str  # where it was looked for
-    notes: tuple[str, ...] = ()
+def recommended_preset(model: Model | None, fallback: Callable[[], Preset]) -> Preset:
+    """Its notes say where the settings came from. It costs one `stat` unless a file has changed."""
+    values: dict[str, Any] = {}
+    notes: tuple[str, ...] = (f"No model is loaded, so these are the settings of {FALLBACK}.",)
+    if model:
+        is_gguf = model.facts.format == "gguf"
+        path = model.path if is_gguf else model.path / "generation_config.json"
+        values, remarks = _stated(path, is_gguf, _version(path))
+        source = f"in its {'GGUF metadata' if is_gguf else path.name}"
+        if values.keys() & SHAPING:
+            notes = (f"{model.name} states these settings {source}.", *remarks)
+        elif values:
+            notes = (f"{model.name} states only {listed([*values])} {source}.", *remarks)
+            notes += (f"The rest is from {FALLBACK}.",)
+        else:
+            notes = (f"{model.name} states no settings {source}, so {FALLBACK} is used.", *remarks)
+    base = Preset("") if values.keys() & SHAPING else fallback()
+    return Preset(RECOMMENDED, base.values | values, DESCRIPTION, {}, notes, True, base.problem)
 
-    @property
-    def is_complete(self) -> bool:
-        return any(name in self.values for name in SHAPING)
 
-
-def recommendation(model: Model) -> Recommendation:
-    """Never raises, and costs one `stat` unless the file has changed."""
-    is_gguf = model.facts.format == "gguf"
-    path = model.path if is_gguf else model.path / "generation_config.json"
-    source = "GGUF metadata" if is_gguf else path.name
+def _version(path: Path) -> tuple[int, int] | None:
     try:
         status = path.stat()
     except OSError:
-        return Recommendation({}, source)
-    return _read(path, is_gguf, source, (status.st_mtime_ns, status.st_size))
+        return None
+    return status.st_mtime_ns, status.st_size
 
 
 @functools.lru_cache(16)
-def _read(path: Path, is_gguf: bool, source: str, _version: object) -> Recommendation:
+def _stated(path: Path, is_gguf: bool, version: object) -> tuple[dict[str, Any], list[str]]:
+    """Never raises: a damaged file must not stop a chat."""
+    if version is None:
+        return {}, []
     try:
         stated, notes = _in_gguf(path) if is_gguf else _in_generation_config(path)
     except (LoadstoneError, OSError) as error:
-        return Recommendation({}, source, (f"That cannot be read. {error}",))
+        return {}, [f"That file cannot be read. {error}"]
     values = {}
     for name, setting in (declared(Sampling) | _XTC).items():
         try:
@@ -63,7 +75,7 @@ def _read(path: Path, is_gguf: bool, source: str, _version: object) -> Recommend
                 values[name] = setting.parse(name, stated[name])
         except LoadstoneError as error:
             notes.append(f"One value was left out: {error}")
-    return Recommendation(values, source, tuple(notes))
+    return values, notes
 
 
 def _in_generation_config(path: Path) -> tuple[dict[str, Any], list[str]]:
@@ -90,8 +102,9 @@ def _in_gguf(path: Path) -> tuple[dict[str, Any], list[str]]:
             stated[_GGUF_NAMES.get(name, name)] = f"{value:.6g}" if type(value) is float else value
     if "sampler_priority" in stated:
         stated["sampler_priority"] = llama_cpp_order(str(stated["sampler_priority"]).split(";"))
-    if stated.get("repetition_penalty_range") == 0:  # llama.cpp's "off"; its "all" is -1
+    window = str(stated.get("repetition_penalty_range"))
+    if window == "0":  # llama.cpp's "off"; its "all" is -1
         stated |= {"repetition_penalty": None, "repetition_penalty_range": None}
-    elif stated.get("repetition_penalty_range") == -1:
+    elif window == "-1":
         stated["repetition_penalty_range"] = 0
     return stated, []

@@ -30,7 +30,13 @@ SLIDERS: dict[str, tuple[float, float]] = {
     "dry_allowed_length": (1, 20),
 }
 WIDEST_SLIDER = 20
-LABELS = {"tfs": "Tail-free", "max_tokens": "Longest reply", "stop": "Stop at"}
+LABELS = {
+    "repetition_penalty_range": "Penalty range",
+    "no_repeat_ngram_size": "No-repeat n-gram",
+    "tfs": "Tail-free",
+    "max_tokens": "Longest reply",
+    "stop": "Stop at",
+}
 _EXAMPLES = {tuple: '"one text", "another\\n"', set: "15, 2048", dict: "15: -5, 2048: 1.5"}
 _CAPITALS = {"dry", "xtc", "eos", "json"}
 

@@ -77,7 +77,7 @@ class PresetsTab:
                 return self._draw(draft, download=offer_file(f"{name}.yaml", shown.as_yaml()))
             case "import":
                 return self._import(event, draft)
-        return self._draw(draft)
+        return self._draw(draft, partial=True)  # an import's report stays, or the form would jump
 
     def _import(self, event: gr.EventData, draft: Draft) -> Content:
         importer, outcome = Importer(self._services.gallery, self._presets), Outcome()
@@ -110,11 +110,11 @@ class PresetsTab:
     def _draw(self, draft: Draft, report: str = "", **facts: Any) -> Content:
         presets, draw = self._presets, macros("presets")
         saved, default = draft.saved, presets.default
-        listing = draw.listing([presets.get(name) for name in presets.names()], default, draft)
+        listing = draw.listing(presets.all(), default, draft)
         if saved.is_ours and draft.name == saved.name:
             draft = replace(draft, name=presets.free_name(f"{saved.name} copy"))
         off = settings_that_are_off(self._services.extensions)
         editor = draw.editor(
             draft, [*saved.notes, *unused_notes(saved)], saved.name == default, off
         )
-        return content([listing, report, editor], **facts)
+        return content([listing, editor, *([report] if report else [])], **facts)
