@@ -69,6 +69,8 @@ def _in_app(folder: Path) -> Iterator[Path | Skipped]:
         yield from files_in(folder, is_deep=False)
     elif name in _CHATS and any(folder.glob("*")):
         yield Skipped(str(folder), NO_CHATS)
+    elif name == "user avatars":
+        yield Skipped(str(folder), "SillyTavern's personas cannot be imported.")
     elif name in _ON_THE_WAY:
         for path in sorted(folder.glob("*/*/" if name == "data" else "*/")):
             if path.name.lower() not in _ON_THE_WAY:

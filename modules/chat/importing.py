@@ -13,6 +13,7 @@ from modules.chat.presets import Presets
 from modules.files import decode_text
 
 LARGEST_BYTES = 256 * 2**20
+LARGEST_OTHER_BYTES = 16 * 2**20  # an extension may read any format, but a film is none
 PICTURES = (".png", ".jpg", ".jpeg", ".webp")
 _DOCUMENTS = (".yaml", ".yml", ".json")
 _CHAT_KEYS = re.compile(
@@ -41,6 +42,8 @@ class Importer:
     presets: Presets
 
     def import_file(self, data: bytes, file_name: str, picture: bytes | None = None) -> Imported:
+        if not data.strip():
+            raise LoadstoneError("It is empty.", "bad_file")
         if imported := self.gallery.import_file(data, file_name, picture):
             return imported
         if preset := self.presets.import_file(data, file_name):
@@ -84,7 +87,8 @@ def _picture_beside(path: Path) -> Path | None:
 def _read(path: Path) -> bytes:
     if not path.is_file():
         raise LoadstoneError("There is no such file or folder.")
-    if path.stat().st_size > LARGEST_BYTES:
+    is_usual = path.suffix.lower() in (*PICTURES, *_DOCUMENTS, ".charx")
+    if path.stat().st_size > (LARGEST_BYTES if is_usual else LARGEST_OTHER_BYTES):
         raise LoadstoneError("It is too large to be a character, lorebook or preset.")
     return path.read_bytes()
 

@@ -53,7 +53,7 @@ def translate(document: Stated, settings: Mapping[str, Setting]) -> tuple[Stated
         stated.setdefault("sampler_priority", ORDER)
     if "order" in document and "tail_free_sampling" in document:
         notes += _novelai(stated)
-    _dynamic_temperature(stated)
+    _dynamic_temperature(stated, is_tavern)
     for name in ("repetition_penalty_range", "dry_range"):
         if _NUMBER.parse(name, stated.get(name, 0)) < 0:
             stated[name] = 0
@@ -74,7 +74,7 @@ def translate(document: Stated, settings: Mapping[str, Setting]) -> tuple[Stated
     return stated, notes + restate_order(stated, sampler_names(settings), is_tavern)
 
 
-def _dynamic_temperature(stated: Stated) -> None:
+def _dynamic_temperature(stated: Stated, is_tavern: bool) -> None:
     """SillyTavern's `dynatemp` is a switch. The other two forms lasted a day in January 2024."""
     temperature = _NUMBER.parse("temperature", stated.get("temperature", stated.get("temp", 1)))
     spread = stated.pop("dynatemp", 0)
@@ -83,7 +83,7 @@ def _dynamic_temperature(stated: Stated) -> None:
         stated |= {"dynatemp_low": low, "dynatemp_high": temperature}
     elif "dynatemp_low" in stated or str(spread).lower() in ("true", "false"):
         stated.setdefault("dynamic_temperature", spread)
-        if not _SWITCH.parse("dynatemp", stated["dynamic_temperature"]) and "temp" in stated:
+        if not _SWITCH.parse("dynatemp", stated["dynamic_temperature"]) and is_tavern:
             stated |= {"dynatemp_low": 1, "dynatemp_high": 1}  # its idle defaults are not ours
     elif spread := _NUMBER.parse("dynatemp", spread):
         low, high = max(0, round(temperature - spread, 6)), round(temperature + spread, 6)
