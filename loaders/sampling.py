@@ -1,18 +1,24 @@
 """The settings that say how a reply is drawn. Standard library only."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from loaders.settings import Setting
+from loaders.errors import LoadstoneError
+from loaders.settings import Setting, listed
 
 # text-generation-webui's names and order. dry and xtc come from an extension.
 ORDER = (
-    *("repetition_penalty", "presence_penalty", "frequency_penalty", "dry", "no_repeat_ngram"),
+    *("repetition_penalty", "presence_penalty", "frequency_penalty", "dry"),
     *("top_n_sigma", "temperature", "dynamic_temperature", "quadratic_sampling"),
     *("top_k", "top_p", "typical_p", "epsilon_cutoff", "eta_cutoff", "tfs", "top_a", "min_p"),
-    *("mirostat", "xtc"),
+    *("mirostat", "xtc", "no_repeat_ngram"),
 )
+CONSTRAINTS = ("json_schema", "regex", "grammar")
+_TEMPERATURES = ("temperature", "dynamic_temperature", "quadratic_sampling")
+_FOR_VARIETY = ORDER[ORDER.index("top_n_sigma") : ORDER.index("no_repeat_ngram")]
+_NEVER_ON = ("adaptive_p", "encoder_repetition_penalty")  # in that app's orders, but not ours
 
 _Repetition = partial(Setting, group="Repetition")
 _Temperature = partial(Setting, group="Temperature")
@@ -128,7 +134,7 @@ class Sampling:
         float, "How fast Mirostat corrects itself.", 0, 1, ("mirostat_lr",)
     ).field(0.1)
 
-    logit_bias: dict[str, float] = _Tokens(
+    logit_bias: dict[str, float] = _Tokens(  # noqa: RUF009 (each gets a copy)
         dict, "Added to these tokens' logits. -100 all but bans one.", -100, 100
     ).field({})
     banned_tokens: tuple[int, ...] = _Tokens(
@@ -155,3 +161,37 @@ class Sampling:
 
     # The settings of extensions' samplers, by name. Only those that were set.
     extra: dict[str, Any] = field(default_factory=dict)
+
+
+def sampler_order(settings: Sampling, extension_samplers: Iterable[str] = ()) -> list[str]:
+    """The names in the order that they run. At temperature 0, none that only shapes the draw.
+
+    Those that `sampler_priority` names trade places among themselves, and the others stay put.
+    """
+    usual, after_penalties = list(ORDER), ORDER.index("top_n_sigma")
+    new = dict.fromkeys(name for name in extension_samplers if name not in ORDER)
+    usual[after_penalties:after_penalties] = new
+    chosen = [name for name in dict.fromkeys(settings.sampler_priority) if name in usual]
+    in_turn = iter(chosen)
+    order = [next(in_turn) if name in chosen else name for name in usual]
+    if settings.temperature_last:
+        order = [*(name for name in order if name not in _TEMPERATURES), *_TEMPERATURES]
+    return [name for name in order if settings.temperature or name not in _FOR_VARIETY]
+
+
+def check_sampling(settings: Sampling, extension_samplers: Iterable[str] = ()) -> None:
+    """Refuses what no model could honour. Extensions' samplers count whether on or off."""
+    known = sampler_order(Sampling(), extension_samplers)
+    if unknown := [name for name in settings.sampler_priority if name not in (*known, *_NEVER_ON)]:
+        message = f"sampler_priority has {listed(unknown)}. The samplers are {listed(known)}."
+        raise LoadstoneError(message, "invalid_request")
+    constraint_of(settings)
+
+
+def constraint_of(settings: Sampling) -> str | None:
+    """The name of the constraint that is set."""
+    names = [name for name in CONSTRAINTS if getattr(settings, name)]
+    if len(names) > 1:
+        message = f"{listed(names)} are set, but an answer can follow only one. Keep one."
+        raise LoadstoneError(message, "invalid_request")
+    return names[0] if names else None

@@ -17,11 +17,11 @@ from loaders.hooks import (
     Processor,
     Request,
     StopCondition,
-    Tokenizer,
     WorkerHooks,
 )
 from loaders.plugins import FAILURES, Plugin, describe_failure, import_part
 from loaders.protocol import Event, Fault, Generate, Message, Note, WorkerExtension
+from loaders.runtime.tokenizer import EngineTokenizer
 
 
 def open_plugin(extension: WorkerExtension) -> Plugin:
@@ -106,7 +106,7 @@ class RequestHooks:
     """With no extension, its lists are empty and nothing runs for a token."""
 
     def __init__(
-        self, request: Generate, tokenizer: Tokenizer, emit: Callable[[Event], None]
+        self, request: Generate, tokenizer: EngineTokenizer, emit: Callable[[Event], None]
     ) -> None:
         self._request, self.tokenizer = request, tokenizer
         self._parts = [_Part(extension, emit) for extension in request.extensions]

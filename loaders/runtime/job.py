@@ -3,14 +3,20 @@
 import secrets
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
+from loaders.hooks import Tokenizer
 from loaders.protocol import Accepted, Delta, Done, Event, Generate
 from loaders.runtime.context import fit_prompt
 from loaders.runtime.engine import Engine, Logits
 from loaders.runtime.extensions import RequestHooks
-from loaders.runtime.prompt import PromptFormat
+from loaders.runtime.prompt import Prompt, PromptFormat
 from loaders.runtime.reply import ReplyText
-from loaders.runtime.sampling import Sampler
+from loaders.runtime.sampling.sampler import Sampler, fitted
+from loaders.sampling import constraint_of
+
+if TYPE_CHECKING:
+    from loaders.runtime.constraint import Constraint
 
 NO_TEMPLATE = (
     "This model has no chat template, so it was given a plain transcript to continue. "
@@ -37,10 +43,11 @@ class Job:
         self.limit = min(context, self._prompt_length + (sampling.max_tokens or context))
         self._seed = sampling.seed if sampling.seed is not None else -1
         self._seed = self._seed if self._seed >= 0 else secrets.randbits(32)
+        self._constraint = _constraint(request, hooks.tokenizer, form, prompt)
         hooks.start(prompt.tokens, self._seed, form.end_tokens)
-        self._sampler = Sampler(
-            sampling, self._prompt_length, self._seed, hooks.processors, hooks.samplers
-        )
+        self._size = hooks.tokenizer.size
+        about_reply = self._size, self._prompt_length, self._seed, form.end_tokens
+        self._sampler = Sampler(sampling, *about_reply, hooks.processors, hooks.samplers)
         self._text = ReplyText(engine, form, prompt, sampling.stop)
         self._warnings = (NO_TEMPLATE,) if form.is_plain else ()
         emit(Accepted(self._prompt_length, dropped))
@@ -50,13 +57,13 @@ class Job:
         """Adds one token, and returns the reason to finish if there is one."""
         if len(self.tokens) == self._prompt_length:
             self._first_token_at = time.perf_counter()
-        untouched = logits.copy() if self.hooks.observers else logits
-        self.tokens.append(self._sampler.pick(logits, self.tokens))
+        logits = fitted(logits, self._size)
+        self.tokens.append(self._pick(logits))
         self._send(delta := self._text.add(self.tokens[-1]))
         for observe in self.hooks.observers:
-            observe(self.tokens[-1], delta.text, untouched)
+            observe(self.tokens[-1], delta.text, logits)
         stopped = [stops(self.tokens, delta.text) for stops in self.hooks.stop_conditions]
-        if self._text.ended or any(stopped):
+        if self._text.ended or self._may_end(is_asked=any(stopped)):
             return "stop"
         return "length" if len(self.tokens) >= self.limit else None
 
@@ -64,6 +71,7 @@ class Job:
         self._send(self._text.flush())
         written = len(self.tokens) - self._prompt_length
         seconds = time.perf_counter() - self._first_token_at
+        unmet = self._constraint.warnings if self._constraint else []
         self.emit(
             Done(
                 finish_reason=reason,
@@ -73,10 +81,37 @@ class Job:
                 seed=self._seed,
                 first_token_seconds=self._first_token_at - self._began,
                 tokens_per_second=(written - 1) / seconds if written > 1 else 0.0,
-                warnings=self._warnings,
+                warnings=(*self._warnings, *self._sampler.warnings, *unmet),
             )
         )
+
+    def _pick(self, logits: Logits) -> int:
+        if not self._constraint:
+            return self._sampler.pick(logits, self.tokens)
+        token = self._sampler.pick(logits, self.tokens, self._constraint.allowed())
+        self._constraint.add(token)
+        if self._constraint.is_answering:
+            self._text.begin_answer()
+        return token
+
+    def _may_end(self, *, is_asked: bool) -> bool:
+        """An extension cannot end a reply that has yet to meet its constraint."""
+        if not self._constraint:
+            return is_asked
+        return self._constraint.is_finished or (is_asked and self._constraint.is_met)
 
     def _send(self, delta: Delta) -> None:
         if delta.text or delta.reasoning:
             self.emit(delta)
+
+
+def _constraint(
+    request: Generate, tokenizer: Tokenizer, form: PromptFormat, prompt: Prompt
+) -> "Constraint | None":
+    if not (name := constraint_of(request.sampling)):
+        return None
+    from loaders.runtime.constraint import Constraint  # these import llguidance
+    from loaders.runtime.grammar import Grammar
+
+    grammar = Grammar(name, getattr(request.sampling, name), tokenizer)
+    return Constraint(grammar, tokenizer, form, prompt, request.prefill)

@@ -19,5 +19,13 @@ class EngineTokenizer:
         return b"".join(spelt).decode(errors="replace")
 
     @functools.cached_property
+    def size(self) -> int:
+        """Without the blank tokens that pad a GGUF's vocabulary, so that every loader agrees."""
+        size = self._engine.info.vocabulary.size
+        while size and not self._engine.token_bytes(size - 1):
+            size -= 1
+        return size
+
+    @functools.cached_property
     def pieces(self) -> Sequence[bytes]:
-        return tuple(map(self._engine.token_bytes, range(self._engine.info.vocabulary.size)))
+        return tuple(map(self._engine.token_bytes, range(self.size)))

@@ -18,8 +18,6 @@ UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "function_call": ("none", "auto"),
     "logprobs": (),
     "top_logprobs": (),
-    "logit_bias": (),
-    "response_format": ({"type": "text"},),
     "modalities": (["text"],),
     "audio": (),
 }
@@ -47,12 +45,41 @@ def parse_chat_request(data: bytes) -> ChatRequest:
     if not isinstance(messages, list) or not messages:
         raise _invalid("messages must be a list of at least one message.")
     setup = Setup(*(_optional(body, name, str) for name in ("character", "persona", "preset")))
+    conversation = tuple(_message(*pair) for pair in enumerate(messages))
     return ChatRequest(
         model=_optional(body, "model", str) or "",
-        ask=Ask("api", tuple(_message(*pair) for pair in enumerate(messages)), setup, body),
+        ask=Ask("api", conversation, setup, _sampler_values(body)),
         stream=bool(_optional(body, "stream", bool)),
         stream_usage=bool((_optional(body, "stream_options", dict) or {}).get("include_usage")),
     )
+
+
+def _sampler_values(body: dict[str, Any]) -> dict[str, Any]:
+    values = dict(body)
+    if isinstance(body.get("stop"), str):  # exactly that text, even if it is in quotation marks
+        values["stop"] = [body["stop"]]
+    if schema := _schema(_optional(body, "response_format", dict) or {"type": "text"}):
+        if body.get("json_schema"):
+            raise _invalid("response_format and json_schema are both set. Keep one.")
+        values["json_schema"] = schema
+    return values
+
+
+def _schema(response_format: dict[str, Any]) -> dict[str, Any] | None:
+    """llama.cpp's clients give a schema with json_object too."""
+    match response_format:
+        case {"type": "text"}:
+            return None
+        case {"type": "json_schema", "json_schema": {"schema": dict(schema)}} | {
+            "type": "json_object",
+            "schema": dict(schema),
+        }:
+            return schema or {"type": "object"}
+        case {"type": "json_object"}:
+            return {"type": "object"}
+        case {"type": "json_schema"}:
+            raise _invalid("response_format.json_schema.schema must be an object.")
+    raise _invalid("response_format.type must be text, json_object or json_schema.")
 
 
 def _message(index: int, message: Any) -> Message:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from loaders.errors import LoadstoneError
-from loaders.sampling import Sampling
+from loaders.sampling import Sampling, check_sampling
 from loaders.settings import Setting, parsed, updated
 from modules.extensions.discovery import discover
 from modules.extensions.extension import Extension, ExtensionFailed
@@ -124,7 +124,9 @@ class Extensions:
     def sampling(self, base: Sampling, values: Mapping[str, Any]) -> Sampling:
         """`base` with whatever sampler settings `values` names, the extensions' too."""
         extra = base.extra | parsed(self.sampler_settings, values)
-        return replace(updated(base, values), extra=extra)
+        sampling = replace(updated(base, values), extra=extra)
+        check_sampling(sampling, (name for each in self.all for name in each.manifest.samplers))
+        return sampling
 
     def answers(
         self, hook: str, accept: Callable[[Any], Any], /, **arguments: Any

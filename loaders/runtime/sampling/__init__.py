@@ -1,0 +1,1 @@
+"""Picks the next token, in the same way on every loader."""
