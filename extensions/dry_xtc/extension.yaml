@@ -13,13 +13,14 @@ samplers:
     dry_base:
       type: float
       default: 1.75
-      min: 1
+      min: 0
       max: 100
-      help: The penalty grows this many times with each further token of a repeat.
+      help: The penalty grows this many times with each further token. Below 1 is off.
     dry_allowed_length:
       type: int
       default: 2
-      min: 1
+      min: 0
+      max: 50
       help: A repeat of up to this many tokens is free.
     dry_sequence_breakers:
       type: texts

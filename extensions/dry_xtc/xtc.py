@@ -1,0 +1,30 @@
+"""Exclude Top Choices: now and then, of the likely tokens only the least likely is kept."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from loaders.hooks import Logits, Processor, Request, Settings, Tokenizer
+
+
+def make_xtc(request: Request, tokenizer: Tokenizer, settings: Settings) -> Processor:
+    # Were these removed, paragraphs and replies would run on.
+    protected = request.end_ids | _newlines(tokenizer)
+
+    def process(token_ids: Sequence[int], logits: Logits) -> Logits:
+        if request.random.random() >= settings["xtc_probability"]:
+            return logits
+        weights = np.exp(logits - logits.max())
+        likely = np.flatnonzero(weights >= max(settings["xtc_threshold"] * weights.sum(), 1e-30))
+        removed = likely[np.argsort(-logits[likely], kind="stable")][:-1]
+        if protected.isdisjoint(removed.tolist()):
+            logits[removed] = -np.inf
+        return logits
+
+    return process
+
+
+@functools.lru_cache(maxsize=1)
+def _newlines(tokenizer: Tokenizer) -> frozenset[int]:
+    return frozenset(id_ for id_, piece in enumerate(tokenizer.pieces) if set(piece) == {10})
