@@ -1,13 +1,20 @@
+import argparse
+import json
+
 import pytest
-from hypothesis import given
+import yaml
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loaders import protocol
 from loaders.errors import LoadstoneError
 from loaders.registry import find_loaders
 from loaders.sampling import Sampling
-from loaders.settings import updated
+from loaders.settings import declared, updated
+from modules.api.chat_request import parse_chat_request
+from modules.cli import run
 from modules.planning.options import parse_options
+from modules.services import Services
 
 
 def test_numbers_come_as_text_and_under_other_names():
@@ -45,6 +52,15 @@ def test_a_large_seed_keeps_every_digit(seed):
         ("stop", [1]),
         ("seed", "soon"),
         ("seed", 2**64),
+        ("logit_bias", {"Paris": 1}),
+        ("logit_bias", {"1": 101}),
+        ("logit_bias", [1, 2]),
+        ("logit_bias", "7"),
+        ("banned_tokens", "1, -2"),
+        ("banned_tokens", [True]),
+        ("json_schema", "{"),
+        ("json_schema", [1]),
+        ("sampler_priority", [6, 0]),
     ],
 )
 def test_a_bad_value_is_refused_by_name(name, value):
@@ -57,3 +73,107 @@ def test_any_text_crosses_the_pipe_on_one_line(text, stops):
     request = protocol.Generate((protocol.Message("user", text),), Sampling(stop=tuple(stops)))
     (line,) = protocol.encode(7, request).splitlines()
     assert protocol.decode(line) == (7, request)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "expected"),
+    [
+        ("stop", "a, b", ("a, b",)),
+        ("stop", "\n", ("\n",)),
+        ("stop", '"', ('"',)),
+        ("stop", "[1]", ("[1]",)),
+        ("stop", '"\\nYou:", ","', ("\nYou:", ",")),
+        ("stop", '["\\n", "\\""]', ("\n", '"')),
+        ("stop", ['"a"'], ('"a"',)),
+        ("sampler_priority", "top_k\r\n min_p,tfs,\n", ("top_k", "min_p", "tfs")),
+        ("banned_tokens", "1, 2,", (1, 2)),
+        ("banned_tokens", "[3]", (3,)),
+        ("banned_tokens", 4, (4,)),
+        ("logit_bias", {5: "2"}, {"5": 2}),
+        ("logit_bias", '{"5": 2}', {"5": 2}),
+        ("logit_bias", [[5, False]], {"5": -100}),
+        ("json_schema", {"const": {"$kind": "é"}}, '{"const": {"$kind": "é"}}'),
+        ("json_schema", {}, ""),
+    ],
+)
+def test_values_are_read_as_other_apps_write_them(name, value, expected):
+    assert getattr(updated(Sampling(), {name: value}), name) == expected
+
+
+def values_of(setting):
+    tokens = st.integers(0, 200_000)
+    numbers = st.floats(setting.minimum, setting.maximum)
+    if setting.syntax == "json":
+        return st.dictionaries(st.text(), st.text())
+    return {
+        bool: st.booleans(),
+        int: st.integers(int(setting.minimum or 0), int(setting.maximum or 10**6)),
+        float: numbers,
+        str: st.text(),
+        tuple: st.lists(st.text() | st.text(' ,"\\\n[]')),
+        set: st.lists(tokens),
+        dict: st.dictionaries(tokens, numbers),
+    }[setting.kind]
+
+
+@settings(max_examples=30)
+@given(st.fixed_dictionaries({k: values_of(v) for k, v in declared(Sampling).items()}))
+def test_every_value_survives_a_control_a_preset_and_the_pipe(values):
+    sampling, fields = updated(Sampling(), values), declared(Sampling)
+    held = {name: getattr(sampling, name) for name in fields}
+    assert updated(Sampling(), {k: fields[k].text(v) for k, v in held.items()}) == sampling
+    assert updated(Sampling(), yaml.safe_load(yaml.safe_dump(held))) == sampling
+    request = protocol.Generate((), sampling)
+    assert protocol.decode(protocol.encode(1, request)) == (1, request)
+
+
+def unusual(setting):
+    special = {"names": ("xtc", "top_k"), "json": '{"type": "integer"}'}
+    by_kind = {
+        bool: True,
+        int: 1,
+        float: 0.25,
+        str: "a",
+        tuple: ("\n", "a, b"),
+        set: (1, 2),
+        dict: {"3": 0.5},
+    }
+    return special.get(setting.syntax) or by_kind[setting.kind]
+
+
+def api_values(**fields):
+    body = {"messages": [{"role": "user", "content": "Hi"}], **fields}
+    return parse_chat_request(json.dumps(body).encode()).ask.values
+
+
+def test_every_sampler_is_a_flag_and_an_api_field_in_every_spelling(tmp_path):
+    services, parser = Services(tmp_path), argparse.ArgumentParser(allow_abbrev=False)
+    run.add_arguments(parser, services)
+    every = declared(Sampling) | services.extensions.sampler_settings
+    assert {"dry_multiplier", "xtc_probability"} <= every.keys()
+    for name, setting in every.items():
+        value = unusual(setting)
+        for spelling in (name, *setting.aliases):
+            flag = f"--{spelling.replace('_', '-')}"
+            flags = vars(parser.parse_args(["model", "Hi", flag, setting.text(value)]))
+            for values in (flags, api_values(**{spelling: value})):
+                sampling = services.extensions.sampling(Sampling(), values)
+                assert (vars(sampling) | sampling.extra)[name] == value != setting.default
+
+
+def test_the_apis_stop_string_is_taken_exactly():
+    assert updated(Sampling(), api_values(stop='"a", "b"')).stop == ('"a", "b"',)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"response_format": "json"},
+        {"response_format": {"type": "xml"}},
+        {"response_format": {"type": "json_schema", "json_schema": {"name": "x"}}},
+        {"response_format": {"type": "json_object"}, "json_schema": {"type": "array"}},
+    ],
+)
+def test_a_bad_response_format_is_refused(fields):
+    with pytest.raises(LoadstoneError, match=r"^response_format"):
+        api_values(**fields)

@@ -1,0 +1,98 @@
+"""Times the choice of one token from 150,000, against Transformers' processors on the same rows.
+
+It runs a request's real `Job`, hooks and their guard included, with no model behind it.
+"""
+
+import itertools
+import statistics
+import time
+from dataclasses import replace
+
+import numpy as np
+import torch
+import transformers
+
+from loaders.protocol import Fault, Generate, Message
+from loaders.runtime.extensions import RequestHooks
+from loaders.runtime.job import Job
+from loaders.runtime.prompt import PromptFormat
+from loaders.runtime.tokenizer import EngineTokenizer
+from loaders.sampling import Sampling
+from tests.support.sampling import bundled, worded_engine
+
+SIZE, CONTEXT, TOKENS, ROUNDS = 150_000, 8_000, 100, 7
+USUAL = Sampling(temperature=0.8, top_p=0.95, repetition_penalty=1.1, seed=1)
+
+
+def make_rows(random):
+    """Peaked is like a model's: odds that fall as a power of the rank. Flat is the worst case."""
+    ranks = np.log(np.arange(1, SIZE + 1))
+    peaked = [20 - slope * random.permutation(ranks) for slope in np.linspace(1.2, 3, 10)]
+    flat = random.normal(size=(10, SIZE))
+    for row in (*peaked, *flat):
+        row[:260] = -20  # neither an end token nor half a character
+    return {"peaked": np.array(peaked, np.float32), "flat": flat.astype(np.float32)}
+
+
+def milliseconds(start, rows, tokens=TOKENS):
+    """The mean for a token, in the median round."""
+    rounds = []
+    for _ in range(ROUNDS):
+        advance = start()
+        advance(rows[0])
+        began = time.process_time()
+        for row in itertools.islice(itertools.cycle(rows), tokens):
+            advance(row)
+        rounds.append((time.process_time() - began) / tokens * 1000)
+    return statistics.median(rounds)
+
+
+def ours(engine, prompt, *extensions):
+    tokenizer, form = EngineTokenizer(engine), PromptFormat(engine)
+    built = replace(form.build([Message("user", "Hi")]), tokens=prompt)
+    form.build = lambda *_: replace(built, tokens=list(prompt))
+    request = Generate((Message("user", "Hi"),), USUAL, extensions=extensions)
+
+    def emit(event):
+        assert not isinstance(event, Fault), event
+
+    return lambda: Job(request, engine, form, RequestHooks(request, tokenizer, emit), emit).advance
+
+
+def theirs(prompt):
+    ids = torch.tensor([prompt[-USUAL.repetition_penalty_range :]])
+    steps = transformers.LogitsProcessorList(
+        [
+            transformers.RepetitionPenaltyLogitsProcessor(USUAL.repetition_penalty),
+            transformers.TemperatureLogitsWarper(USUAL.temperature),
+            transformers.TopPLogitsWarper(USUAL.top_p),
+        ]
+    )
+    return lambda: lambda row: steps(ids, torch.from_numpy(row)[None]).softmax(-1).multinomial(1)
+
+
+def main():
+    torch.set_num_threads(1)
+    random = np.random.default_rng(0)
+    engine = worded_engine([f" w{number}" for number in range(260, SIZE)], context=16_384)
+    prose = (260 + random.zipf(1.2, CONTEXT) % (SIZE - 260)).tolist()
+    both = bundled("dry_xtc", dry_multiplier=0.8, xtc_probability=0.5)
+    cases = {
+        "Temperature, top-p, repetition penalty; no extension": ours(engine, prose),
+        "The same, with dry_xtc on but neutral": ours(engine, prose, bundled("dry_xtc")),
+        "With DRY and XTC": ours(engine, prose, both),
+    }
+    rows = make_rows(random)
+    baseline = {name: milliseconds(theirs(prose), each, 10) for name, each in rows.items()}
+    print(f"CPU ms a token, at {CONTEXT:,} tokens of context, and as a share of Transformers'.\n")
+    print("| Samplers | Peaked | Flat |\n|---|---|---|")
+    for title, start in cases.items():
+        times = {name: milliseconds(start, each) for name, each in rows.items()}
+        cells = (f"{took:.2f} ({took / baseline[name]:.1%})" for name, took in times.items())
+        print(f"| {title} | {' | '.join(cells)} |")
+    cells = (f"{took:.2f}" for took in baseline.values())
+    print(f"| Transformers' processors for the first row | {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    main()
