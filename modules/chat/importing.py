@@ -57,8 +57,9 @@ class Importer:
         """One bad file does not stop the others."""
         outcome, files = Outcome(), []
         for path in paths:
-            found = list(files_in(path)) if path.is_dir() else [path]
-            found = found or [Skipped(str(path), "It holds no characters, lorebooks or presets.")]
+            found: list[Path | Skipped] = list(files_in(path)) if path.is_dir() else [path]
+            if not found:
+                found.append(Skipped(str(path), "It holds no characters, lorebooks or presets."))
             outcome.skipped += [each for each in found if isinstance(each, Skipped)]
             files += [each for each in found if isinstance(each, Path)]
         portraits: set[Path | None] = set()
@@ -66,7 +67,8 @@ class Importer:
         for path in sorted(dict.fromkeys(files), key=lambda path: path.suffix.lower() in PICTURES):
             picture = _picture_beside(path)
             try:
-                imported = self.import_file(_read(path), path.name, picture and _read(picture))
+                portrait = _read(picture) if picture else None
+                imported = self.import_file(_read(path), path.name, portrait)
             except (LoadstoneError, OSError) as error:
                 if path not in portraits:
                     outcome.skipped.append(Skipped(str(path), _cause(error)))

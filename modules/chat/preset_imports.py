@@ -55,7 +55,7 @@ def preset_in(data: bytes, file_name: str, settings: Mapping[str, Setting]) -> P
     if felt:
         notes.insert(0, f"Loadstone has no {_some(felt, 'or')}, so replies may differ.")
     if rest := [key for key in preset.unused if key not in felt]:
-        notes.append(f"{_some(rest)} {'were' if rest[1:] else 'was'} ignored{' too' * bool(felt)}.")
+        notes.append(f"The import {'also ' if felt else ''}ignored {_some(rest)}.")
     return replace(preset, unused={}, notes=tuple(notes))
 
 

@@ -50,10 +50,7 @@ class Presets:
 
     def values(self, name: str | None, model: Model | None) -> dict[str, Any]:
         """The settings that a preset sets. With no name, the default for that model."""
-        preset = self.get(name, model)
-        if preset.problem:
-            raise LoadstoneError(preset.problem, "invalid_preset")
-        values, samplers = dict(preset.values), sampler_names(self.settings)
+        values, samplers = dict(self._usable(name, model).values), sampler_names(self.settings)
         if order := values.get("sampler_priority"):  # it may name one of an extension that is gone
             values["sampler_priority"] = tuple(each for each in order if each in samplers)
         return values
@@ -71,9 +68,8 @@ class Presets:
         files = self._files()
         return [self._read(*files[folded(n)]) for n in self.names() if folded(n) in files]
 
-    def export(self, name: str, model: Model | None = None) -> bytes:
-        self.values(name, model)
-        return self.get(name, model).as_yaml()
+    def export(self, name: str) -> bytes:
+        return self._usable(name, None).as_yaml()
 
     def set_default(self, name: str) -> None:
         with self._lock:
@@ -126,6 +122,12 @@ class Presets:
         taken = self._files().keys() | self._index.renamed.keys()
         numbered = (f"{wanted[: LONGEST - 5].rstrip()} {number}" for number in itertools.count(2))
         return next(n for n in itertools.chain([wanted], numbered) if folded(n) not in taken)
+
+    def _usable(self, name: str | None, model: Model | None) -> Preset:
+        preset = self.get(name, model)
+        if preset.problem:
+            raise LoadstoneError(preset.problem, "invalid_preset")
+        return preset
 
     def _read(self, name: str, path: Path | None, model: Model | None = None) -> Preset:
         if path is None:

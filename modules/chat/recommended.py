@@ -89,8 +89,8 @@ def _in_generation_config(path: Path) -> tuple[dict[str, Any], list[str]]:
         return stated, ["It turns do_sample off, which always takes the likeliest token."]
     stated = {name: config.get(name) for name in (*SHAPING, *_PENALTIES)}
     for name in ("epsilon_cutoff", "eta_cutoff"):
-        if isinstance(stated[name], float):
-            stated[name] = round(stated[name] * 10_000, 6)
+        if isinstance(share := stated[name], float):
+            stated[name] = round(share * 10_000, 6)
     return stated, []
 
 

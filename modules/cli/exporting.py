@@ -31,6 +31,8 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
         data = services.gallery.export_lorebook(name)
     else:
         data = services.presets.export(name)
+        for note in services.presets.get(name).notes:
+            print(note, file=sys.stderr)
     if output is None:
         sys.stdout.buffer.write(data.rstrip(b"\n") + b"\n")
         return

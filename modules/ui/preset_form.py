@@ -37,7 +37,11 @@ LABELS = {
     "max_tokens": "Longest reply",
     "stop": "Stop at",
 }
-_EXAMPLES = {tuple: '"one text", "another\\n"', set: "15, 2048", dict: "15: -5, 2048: 1.5"}
+_EXAMPLES: dict[type, str] = {
+    tuple: '"one text", "another\\n"',
+    set: "15, 2048",
+    dict: "15: -5, 2048: 1.5",
+}
 _CAPITALS = {"dry", "xtc", "eos", "json"}
 
 

@@ -144,7 +144,7 @@ def test_the_ignored_keys_that_mattered_come_first(imported):
         {"preset": TAVERN | {"skew": 0, "num_beams": "4", "colour": 1}}, "a.json"
     ).notes
     assert notes[0] == "Loadstone has no num_beams, so replies may differ."
-    assert notes[-1] == "skew and colour were ignored too."
+    assert notes[-1] == "The import also ignored skew and colour."
 
 
 def test_no_proxy_address_or_password_is_kept_or_shown(services, imported):
