@@ -44,7 +44,7 @@ def lay_out(scene: Scene, settings: Settings) -> list[Contribution]:
     note = _note(scene, macros)
 
     lore: defaultdict[Place, list[Lore]] = defaultdict(list)
-    moved = []
+    moved: list[Lore] = []
     for each in choose_lore(scene, macros, settings):
         entry = each.entry
         moves = settings["lore_near_end"] and entry.place in _MOVABLE and not entry.is_steady
