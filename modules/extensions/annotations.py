@@ -9,6 +9,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 from loaders.errors import LoadstoneError
 
+_NAMES = {tuple: "a list", float: "a number of 0 or more", int: "a whole number of 0 or more"}
 _hints = functools.cache(get_type_hints)
 
 
@@ -18,16 +19,11 @@ def check(value: Any, kind: Any, what: str) -> None:
     if origin is UnionType:
         check(value, next((k for k in inner if _is_a(value, k)), inner[0]), what)
     elif not _is_a(value, kind):
-        names = {
-            tuple: "a list",
-            float: "a number of 0 or more",
-            int: "a whole number of 0 or more",
-        }
-        expected = names.get(origin) or f"of the type {origin.__name__}"
+        expected = _NAMES.get(origin) or f"of the type {origin.__name__}"
         raise LoadstoneError(f"{what} must be {expected}, not {repr(value)[:60]}.")
-    elif dataclasses.is_dataclass(kind):
-        for name, hint in _hints(kind).items():
-            check(getattr(value, name), hint, f"{kind.__name__}.{name}")  # type: ignore[union-attr]
+    elif dataclasses.is_dataclass(value):
+        for name, hint in _hints(origin).items():
+            check(getattr(value, name), hint, f"{origin.__name__}.{name}")
     elif origin in (tuple, list, Mapping):
         for item in value:
             check(item, inner[0], f"Each of {what}")

@@ -109,7 +109,8 @@ def test_a_loader_comes_and_goes_and_its_loaded_model_stays(services, example, f
     with pytest.raises(LoadstoneError, match=r"numpy_llama: The extension .* is no longer on"):
         services.manager.load(model, options)
     request = Generate((Message("user", "Hi"),), Sampling(max_tokens=3, temperature=0))
-    assert list(loaded.backend.generate(request))[-1].completion_tokens == 3
+    at_once = [loaded.backend.generate(request) for _ in range(2)]  # it has only one slot
+    assert [list(events)[-1].completion_tokens for events in at_once] == [3, 3]
     assert services.advisor.verdicts.get(model, loaded.plan) == "sound"
     write_files(example, {"engine.py": "# changed"})
     assert services.advisor.verdicts.get(model, loaded.plan) is None

@@ -13,5 +13,6 @@ def tiny(scratch):
 
 CASES = {
     "hqq": Case("hqq", tiny),
+    "hqq-q8": Case("hqq", tiny, load={"cache_type": "q8"}),
     "hqq-gpu": Case("hqq", tiny, load=ON_GPU, marks=(pytest.mark.gpu,)),
 }
