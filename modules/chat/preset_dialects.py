@@ -71,6 +71,8 @@ def translate(document: Stated, settings: Mapping[str, Setting]) -> tuple[Stated
             stated.pop(alias, None)
         if name in stated and stated[name] == setting.default and name != "temperature":
             del stated[name]
+    if is_tavern and "json_schema" in stated and stated.pop("grammar", ""):
+        notes.append("Its grammar was ignored, since it has a JSON schema too.")
     return stated, notes + restate_order(stated, sampler_names(settings), is_tavern)
 
 

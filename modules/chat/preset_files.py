@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loaders.errors import LoadstoneError
-from loaders.settings import Setting, parsed
+from loaders.sampling import Sampling, constraint_of
+from loaders.settings import Setting, parsed, updated
 from modules.chat.preset_dialects import from_key_value_lines, translate
 from modules.files import decode_text, parse_document
 
@@ -52,7 +53,9 @@ def read_preset(name: str, document: Any, settings: Mapping[str, Setting]) -> Pr
         raise LoadstoneError("It was written by a newer Loadstone. Update Loadstone.")
     known = spellings(settings)
     unused = {key: value for key, value in stated.items() if key not in known}
-    return Preset(name, parsed(settings, stated), description, unused, tuple(notes))
+    values = parsed(settings, stated)
+    constraint_of(updated(Sampling(), values))  # refuses two
+    return Preset(name, values, description, unused, tuple(notes))
 
 
 def is_private(key: str, settings: Mapping[str, Setting]) -> bool:

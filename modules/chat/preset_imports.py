@@ -53,7 +53,7 @@ def preset_in(data: bytes, file_name: str, settings: Mapping[str, Setting]) -> P
         return replace(preset, notes=(*notes, *unused_notes(preset)))
     felt = [key for key, value in preset.unused.items() if _is_felt(key, value)]
     if felt:
-        notes.insert(0, f"Loadstone has no {_some(felt, 'or')}, so replies may differ.")
+        notes.insert(0, f"Replies may differ, since the import ignored {_some(felt)}.")
     if rest := [key for key in preset.unused if key not in felt]:
         notes.append(f"The import {'also ' if felt else ''}ignored {_some(rest)}.")
     return replace(preset, unused={}, notes=tuple(notes))

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from loaders.errors import LoadstoneError
-from loaders.sampling import ORDER
-from loaders.settings import Setting
+from loaders.sampling import ORDER, Sampling, check_sampling
+from loaders.settings import Setting, updated
 from modules.chat.preset_files import Preset
+from modules.chat.preset_orders import sampler_names
 from modules.extensions.host import Extensions
 
 Form = Mapping[str, str]
@@ -119,6 +120,9 @@ class Draft:
     def preset(self) -> Preset:
         """Keys that the form does not show are kept."""
         changed = {each.name: each.value() for each in self.controls if each.is_changed}
+        samplers = sampler_names({each.name: each.setting for each in self.controls})
+        was_ordered = self.saved.values.get("sampler_priority", ())  # perhaps a lost extension's
+        check_sampling(updated(Sampling(), changed), [*sorted(samplers), *was_ordered])
         return replace(self.saved, name=self.name, description=self.description, values=changed)
 
 

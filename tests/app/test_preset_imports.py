@@ -113,6 +113,7 @@ def test_the_oldest_presets_are_python_arguments_with_other_defaults(imported):
         ({"dynatemp": True}, {"dynamic_temperature": True, "dynatemp_low": 0, "dynatemp_high": 2}),
         ({"banned_tokens": "[4, 5]\n12 cats"}, {"banned_tokens": (4, 5)}),
         ({"logit_bias": [{"text": "[7]", "value": -2}, {"text": "a"}]}, {"logit_bias": {"7": -2}}),
+        ({"json_schema": {"a": 1}, "grammar_string": "b"}, {"json_schema": '{"a": 1}'}),
         ({"sampler_priority": None, "samplers": None}, {}),
         ({"sampler_priority": ["min_p", *HEAT]}, {"sampler_priority": ("min_p", *HEAT)}),
         ({"samplers": ["temperature", "min_p"], "temperature_last": True}, {}),
@@ -143,7 +144,7 @@ def test_the_ignored_keys_that_mattered_come_first(imported):
     notes = imported(
         {"preset": TAVERN | {"skew": 0, "num_beams": "4", "colour": 1}}, "a.json"
     ).notes
-    assert notes[0] == "Loadstone has no num_beams, so replies may differ."
+    assert notes[0] == "Replies may differ, since the import ignored num_beams."
     assert notes[-1] == "The import also ignored skew and colour."
 
 

@@ -8,6 +8,7 @@ from loaders.sampling import Sampling
 from modules.chat.preset_files import Preset
 from modules.library.inspection import inspect_model
 from modules.services import Services
+from modules.ui.preset_form import draft_of
 from tests.support.models import LLAMA_70B, write_gguf
 
 BALANCED = {"temperature": 0.7, "min_p": 0.05}
@@ -102,6 +103,7 @@ def test_files_dropped_in_by_hand_work_and_may_replace_ours(presets):
         ('{"top_p": 0,9}', "not valid JSON"),
         ("top_p 0.9", "setting: value"),
         ("top_k: 1\na: [", "not valid YAML in line"),
+        ("regex: a\ngrammar: b", "only one"),
         ("loadstone: 2", "newer Loadstone"),
     ],
 )
@@ -121,6 +123,20 @@ def test_what_belongs_to_a_missing_extension_is_named_and_kept(presets):
     presets.save(presets.get("Mine"))
     saved = yaml.safe_load(file.read_bytes())
     assert (saved["wobble"], saved["sampler_priority"][0]) == (3, "wobble")
+
+
+def test_a_form_changes_nothing_by_itself_and_refuses_what_no_reply_could_use(presets):
+    values = {"stop": ("a, b", " \n"), "logit_bias": {"7": -2.0}, "seed": 2**64 - 1, "min_p": 1e-7}
+    saved = Preset("Mine", values | {"sampler_priority": ("wobble", "top_k")})
+    texts = {each.name: each.text for each in draft_of(saved, {}, presets.settings, {}).controls}
+    untouched = draft_of(saved, texts, presets.settings, {})
+    assert (untouched.is_unsaved, untouched.preset()) == (False, saved)
+    for typed, cause in (
+        ({"sampler_priority": "top_q"}, "top_q"),
+        ({"regex": "a", "grammar": "b"}, "only one"),
+    ):
+        with pytest.raises(LoadstoneError, match=cause):
+            draft_of(saved, typed, presets.settings, {}).preset()
 
 
 def test_every_former_name_and_the_default_follow_a_rename(services, presets):
