@@ -127,10 +127,8 @@ class LoaderSpec:
     needs: str = ""  # what the user must supply, where Loadstone cannot install it
     aliases: tuple[str, ...] = ()
     takes_codecs: bool = False  # its engine lets an extension pack the cache's tensors
-    # The app fills these in.
-    coded_types: Mapping[str, CodedType] = field(
-        default_factory=dict
-    )  # whether it takes them or not
+    # The app fills these in. Every spec gets all of the types, whether it takes them or not.
+    coded_types: Mapping[str, CodedType] = field(default_factory=dict)
     home: WorkerExtension | None = None  # the extension that it comes from
 
     @property

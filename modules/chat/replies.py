@@ -151,7 +151,8 @@ class Replies:
         return request, hooks, new_input
 
     def _sampling(self, ask: Ask, cast: Cast, model: Model) -> tuple[Sampling, list[str]]:
-        name, warnings = ask.setup.preset or (cast.character and cast.character.preset), []
+        name = ask.setup.preset or (cast.character.preset if cast.character else None)
+        warnings = []
         if name and not self.presets.current_name(name):  # deleted, or on a card from elsewhere
             name, warnings = None, [f"There is no preset {name!r}, so the default was used."]
         warnings += self.presets.warnings(name)

@@ -64,8 +64,9 @@ def main(argv: list[str]) -> int:
     except Exception as error:
         if arguments.verbose:
             traceback.print_exc()
-        for problem in services.extensions.problems if services else ():  # it may be the cause
-            print(f"Warning: {problem}", file=sys.stderr)
+        if services:  # one of these may be the cause
+            for problem in (*services.extensions.problems, *services.catalogue.failures):
+                print(f"Warning: {problem}", file=sys.stderr)
         expected = isinstance(error, (LoadstoneError, OSError))
         message = str(error) if expected else f"{error!r}. Add --verbose to see where."
         print(f"Error: {message}", file=sys.stderr)
