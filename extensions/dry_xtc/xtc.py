@@ -27,4 +27,5 @@ def make_xtc(request: Request, tokenizer: Tokenizer, settings: Settings) -> Proc
 
 @functools.lru_cache(maxsize=1)
 def _newlines(tokenizer: Tokenizer) -> frozenset[int]:
-    return frozenset(id_ for id_, piece in enumerate(tokenizer.pieces) if set(piece) == {10})
+    pieces = enumerate(tokenizer.pieces)
+    return frozenset(token for token, piece in pieces if piece and not piece.strip(b"\n"))

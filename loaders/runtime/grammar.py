@@ -16,7 +16,8 @@ from loaders.runtime.sampling.candidates import Mask
 
 # A string or a set of characters; a comment; a rule's name; any character.
 _GBNF_PART = re.compile(r'"(?:\\.|[^"\\])*"|\[(?:\\.|[^]\\])*]|#.*|[\w-]+|\.')
-_GBNF_ESCAPE = re.compile(r"\\(?:x(\w{2})|u(\w{4})|U(\w{8})|.)")
+# An escape, or a character that needs one in llguidance's own syntax.
+_GBNF_ESCAPE = re.compile(r"\\(?:x(\w{2})|u(\w{4})|U(\w{8})|.)|[\x00-\x1f&~]")
 _GBNF_RENAMED = {"root": "root-rule", "start": "start-rule", ".": r"([^\n] | [\n])"}
 
 
@@ -89,14 +90,14 @@ def _gbnf_part(found: re.Match[str]) -> str:
     """Spells out what llguidance's converter reads otherwise than llama.cpp does."""
     part = found[0]
 
-    def unescaped(escape: re.Match[str]) -> str:
-        if not escape.lastindex:
+    def respelt(escape: re.Match[str]) -> str:
+        if len(escape[0]) == 2:
             return escape[0][1] if part[0] == '"' and escape[0][1] in "[]" else escape[0]
-        code = int(escape[escape.lastindex], 16)
+        code = int(escape[escape.lastindex], 16) if escape.lastindex else ord(escape[0])
         return f"\\x{code:02x}" if code < 128 else chr(code)
 
     if part[0] in '"[':
-        return _GBNF_ESCAPE.sub(unescaped, part)
+        return _GBNF_ESCAPE.sub(respelt, part)
     return "" if part[0] == "#" else _GBNF_RENAMED.get(part, part)
 
 

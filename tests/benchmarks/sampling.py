@@ -4,8 +4,8 @@ It runs a request's real `Job`, hooks and their guard included, with no model be
 """
 
 import itertools
-import statistics
 import time
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -16,11 +16,12 @@ from loaders.protocol import Fault, Generate, Message
 from loaders.runtime.extensions import RequestHooks
 from loaders.runtime.job import Job
 from loaders.runtime.prompt import PromptFormat
+from loaders.runtime.sampling.sampler import Sampler
 from loaders.runtime.tokenizer import EngineTokenizer
 from loaders.sampling import Sampling
 from tests.support.sampling import bundled, worded_engine
 
-SIZE, CONTEXT, TOKENS, ROUNDS = 150_000, 8_000, 100, 7
+SIZE, CONTEXT, TOKENS, ROUNDS = 150_000, 8_000, 40, 9
 USUAL = Sampling(temperature=0.8, top_p=0.95, repetition_penalty=1.1, seed=1)
 
 
@@ -34,17 +35,20 @@ def make_rows(random):
     return {"peaked": np.array(peaked, np.float32), "flat": flat.astype(np.float32)}
 
 
-def milliseconds(start, rows, tokens=TOKENS):
-    """The mean for a token, in the median round."""
-    rounds = []
-    for _ in range(ROUNDS):
-        advance = start()
-        advance(rows[0])
-        began = time.process_time()
-        for row in itertools.islice(itertools.cycle(rows), tokens):
-            advance(row)
-        rounds.append((time.process_time() - began) / tokens * 1000)
-    return statistics.median(rounds)
+def milliseconds(start, rows):
+    """The mean for a token. The first is left out: it reads the prompt."""
+    advance = start()
+    advance(rows[0])
+    began = time.process_time()
+    for row in itertools.islice(itertools.cycle(rows), TOKENS):
+        advance(row)
+    return (time.process_time() - began) / TOKENS * 1000
+
+
+def bare(prompt):
+    sampler = Sampler(USUAL, SIZE, len(prompt))
+    tokens = list(prompt)
+    return lambda row: tokens.append(sampler.pick(row, tokens))
 
 
 def ours(engine, prompt, *extensions):
@@ -78,20 +82,21 @@ def main():
     prose = (260 + random.zipf(1.2, CONTEXT) % (SIZE - 260)).tolist()
     both = bundled("dry_xtc", dry_multiplier=0.8, xtc_probability=0.5)
     cases = {
-        "Temperature, top-p, repetition penalty; no extension": ours(engine, prose),
-        "The same, with dry_xtc on but neutral": ours(engine, prose, bundled("dry_xtc")),
+        "Transformers' processors": theirs(prose),
+        "The sampler alone": lambda: bare(prose),
+        "In a request, with no extension": ours(engine, prose),
+        "With `dry_xtc` on but neutral": ours(engine, prose, bundled("dry_xtc")),
         "With DRY and XTC": ours(engine, prose, both),
     }
-    rows = make_rows(random)
-    baseline = {name: milliseconds(theirs(prose), each, 10) for name, each in rows.items()}
-    print(f"CPU ms a token, at {CONTEXT:,} tokens of context, and as a share of Transformers'.\n")
-    print("| Samplers | Peaked | Flat |\n|---|---|---|")
-    for title, start in cases.items():
-        times = {name: milliseconds(start, each) for name, each in rows.items()}
-        cells = (f"{took:.2f} ({took / baseline[name]:.1%})" for name, took in times.items())
-        print(f"| {title} | {' | '.join(cells)} |")
-    cells = (f"{took:.2f}" for took in baseline.values())
-    print(f"| Transformers' processors for the first row | {' | '.join(cells)} |")
+    rows, times = make_rows(random), defaultdict(list)
+    for _, title, shape in itertools.product(range(ROUNDS), cases, rows):
+        times[title, shape].append(milliseconds(cases[title], rows[shape]))
+    print(f"Temperature 0.8, top-p 0.95 and a repetition penalty, after {CONTEXT:,} tokens.")
+    print(f"CPU ms a token, in the best of {ROUNDS} rounds, and as a share of Transformers'.\n")
+    print("| | Peaked rows | Flat rows |\n|---|---|---|")
+    for title in cases:
+        pairs = [(min(times[title, each]), min(times[next(iter(cases)), each])) for each in rows]
+        print(f"| {title} | {' | '.join(f'{own:.2f} ({own / base:.1%})' for own, base in pairs)} |")
 
 
 if __name__ == "__main__":

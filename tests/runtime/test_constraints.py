@@ -121,15 +121,20 @@ def test_the_whole_answer_matches_a_regex(bench, pattern):
 @pytest.mark.parametrize(
     ("grammar", "pattern"),
     [
-        ('root ::= [a-c]+ "a"  # it must "back up', "[a-c]+a"),
+        ('root ::= "a"  # a "comment', "a"),
         ('\ufeffroot ::= start "."\r\nstart ::= "root" | "#"\r\n', r"(root|#)\."),
         (r'root ::= "\u00e9\x22\[" [\u0041-\u0043] "\U0001F98A"', 'é"\\[[A-C]🦊'),
         ('root ::= "(" root ")" | [xy]', r"(\(*)[xy](\)*)"),
-        ('root ::= .{2} "!"', "(?s)..!"),
+        ('root ::= [a&&b] "\t"', "[a&b]\t"),
+        ('root ::= word "s"\nword ::= [a-cs]+', "[a-cs]+s"),
     ],
 )
 def test_the_answer_follows_a_gbnf_grammar(bench, grammar, pattern):
     assert all(re.fullmatch(pattern, text) for text in answers(bench, grammar=grammar))
+
+
+def test_a_dot_in_gbnf_is_any_character():
+    assert says("a", "\n", grammar='root ::= "a" .').text == "a\n"
 
 
 @pytest.mark.parametrize("end", ["</s>", "<|im_end|>"])

@@ -28,6 +28,9 @@ class Sampler:
         named: Mapping[str, Processor] | None = None,
     ) -> None:
         """`size` is the vocabulary's. Extensions come guarded: they leave their input as it is."""
+        # Once glibc has freed a large block, it keeps freed rows instead of handing them back to
+        # the system after every token, which doubles a token's time.
+        np.empty(16 << 20, np.uint8)
         self._ids = np.arange(size)
         self._is_greedy = settings.temperature == 0
         # Named, because numpy's default generator may change and seeds must not.
