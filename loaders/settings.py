@@ -71,7 +71,7 @@ class Setting:
         elif self.choices:
             # YAML reads on and off as booleans.
             text = ("off", "on")[value] if isinstance(value, bool) else str(value).strip().lower()
-            result = text if text in self.choices else None
+            result = next((each for each in self.choices if each.lower() == text), None)
         elif self.kind is str:
             result = value if isinstance(value, str) else None
         else:
@@ -103,6 +103,8 @@ class Setting:
             return "numbers with commas between, not all 0"
         if self.syntax:
             return {"names": "names with commas between", "json": "a JSON object"}[self.syntax]
+        if self.maximum is not None and self.minimum is None:
+            return f"{_TAKES[self.kind]} of {self.maximum} or less"
         if self.maximum is not None:
             return f"{_TAKES[self.kind]} from {self.minimum} to {self.maximum}"
         if self.minimum is not None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loaders.hooks import Logits, Settings, Tokenizer
 
@@ -15,7 +16,7 @@ class Dry:
         self._pieces, self._settings = tokenizer.pieces, settings
         breakers = settings["dry_sequence_breakers"]
         self._breakers = [text.encode(errors="replace") for text in breakers]
-        self._ids = np.empty(0, np.intp)
+        self._ids: NDArray[np.intp] = np.empty(0, np.intp)
         # For each token: how many before it are the same as those that the text ends with.
         self._matches = np.empty(0, np.intp)
 

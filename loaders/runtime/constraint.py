@@ -52,7 +52,7 @@ class Constraint:
         if self._thought is not None:
             return self._allowed_in_thought(self._thought)
         if self._written:
-            allowed = np.zeros(len(self._tokenizer.pieces), np.bool_)
+            allowed: Mask = np.zeros(len(self._tokenizer.pieces), np.bool_)
         else:
             allowed = self._grammar.allowed()
             allowed[self._ends] = self.is_met

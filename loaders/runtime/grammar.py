@@ -19,6 +19,8 @@ _GBNF_PART = re.compile(r'"(?:\\.|[^"\\])*"|\[(?:\\.|[^]\\])*]|#.*|[\w-]+|\.')
 # An escape, or a character that needs one in llguidance's own syntax.
 _GBNF_ESCAPE = re.compile(r"\\(?:x(\w{2})|u(\w{4})|U(\w{8})|.)|[\x00-\x1f&~]")
 _GBNF_RENAMED = {"root": "root-rule", "start": "start-rule", ".": r"([^\n] | [\n])"}
+# Places in llguidance's translation of a constraint, which the user has never seen.
+_LISTING = re.compile(r"^(at )?\d+\(\d+\): |\n *\d+ \|.*", re.DOTALL)
 
 
 class Grammar:
@@ -68,6 +70,7 @@ class Grammar:
             raise self.refusal(self._matcher.get_error())
 
     def refusal(self, cause: str) -> LoadstoneError:
+        cause = _LISTING.sub("", cause)
         cause = " ".join(re.sub("(?i)(root|start)[-_]rule", r"\1", cause).split())[:400]
         return LoadstoneError(f"{self.name} cannot be used. {cause}", "invalid_request")
 

@@ -186,7 +186,7 @@ def test_an_answer_that_was_cut_short_says_so(limit):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ({"regex": "(a"}, "regex cannot be used.*unclosed group"),
+        ({"regex": "(a"}, "regex cannot be used. invalid regex.*unclosed group$"),
         ({"regex": "(?=a)a"}, "regex cannot be used.*look-around"),
         ({"regex": r"[^\s\S]"}, "regex cannot be used"),
         ({"regex": "\ud800"}, "regex cannot be used"),

@@ -10,7 +10,7 @@ from loaders import protocol
 from loaders.errors import LoadstoneError
 from loaders.registry import find_loaders
 from loaders.sampling import Sampling
-from loaders.settings import declared, updated
+from loaders.settings import Setting, declared, updated
 from modules.api.chat_request import parse_chat_request
 from modules.cli import run
 from modules.planning.options import parse_options
@@ -177,3 +177,12 @@ def test_the_apis_stop_string_is_taken_exactly():
 def test_a_bad_response_format_is_refused(fields):
     with pytest.raises(LoadstoneError, match=r"^response_format"):
         api_values(**fields)
+
+
+def test_a_choice_is_taken_in_any_case_and_given_as_declared():
+    assert Setting(str, "", choices=("Formal", "plain")).parse("tone", " fORMAL") == "Formal"
+
+
+def test_a_maximum_alone_is_worded_soundly():
+    with pytest.raises(LoadstoneError, match="a whole number of 5 or less, not 6"):
+        Setting(int, "", maximum=5).parse("count", 6)

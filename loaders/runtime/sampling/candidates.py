@@ -35,8 +35,9 @@ class Candidates:
     @cached_property
     def weights(self) -> Logits:
         """The odds, with 1 for the best."""
-        below = self.logits - np.float32(self.best)
-        return np.exp(below, out=below)
+        below: Logits = self.logits - np.float32(self.best)
+        np.exp(below, out=below)
+        return below
 
     @cached_property
     def surprises(self) -> Logits:
