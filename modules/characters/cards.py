@@ -63,7 +63,8 @@ class Cards:
         for id, each in self.listings().items():
             title = " ".join([each.name, *each.tags]).casefold()
             missing = [word for word in words if word not in title]
-            if all(word in f"{each.description} {each.notes}".casefold() for word in missing):
+            text = f"{each.description} {each.notes}".casefold() if missing else ""
+            if all(word in text for word in missing):
                 ranked.append((len(missing), each.name.casefold(), id, each))
         return {id: each for *_, id, each in sorted(ranked)}
 
@@ -83,7 +84,7 @@ class Cards:
             return tidy_card(offer, "Unnamed")
         card: Card = folder.read(id, _card)
         picture = _picture_file(folder, id)
-        return replace(card, picture=picture and _bytes_of(picture))
+        return replace(card, picture=_bytes_of(picture) if picture else None)
 
     def thumbnail(self, whole_id: str, side: int) -> str | None:
         if picture := _picture_file(*self._place(whole_id)):

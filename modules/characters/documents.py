@@ -10,7 +10,6 @@ from modules.characters.values import (
     as_number,
     as_text,
     as_texts,
-    as_whole,
     as_words,
     bad_file,
     dig,
@@ -57,7 +56,7 @@ def card_from(document: Any, name: str) -> Card | None:
         return None
     if not any(data.get(field) for field in V1_FIELDS):
         raise bad_file("The card is empty: it has no name, description or greeting.")
-    notes = ()
+    notes: tuple[str, ...] = ()
     spec, version = outer.pop("spec", ""), outer.pop("spec_version", None)
     if (number := _version(spec, version)) > 3:
         outer["spec_version"] = as_text(version or number)
@@ -76,9 +75,10 @@ def tidy_card(card: Card, name: str) -> Card:
         raise bad_file("The card's `extensions` is not an object.")
     if data.get("character_book"):
         data["character_book"] = tidy_book(data["character_book"])
-    for field in ("creation_date", "modification_date"):
-        if isinstance(data.get(field), str) and data[field].isdecimal():
-            data[field] = as_whole(data[field])
+    note = data["extensions"].get("depth_prompt")
+    for holder, field in ((data, "creation_date"), (data, "modification_date"), (note, "depth")):
+        if (number := as_number(dig(holder, field))) is not None:
+            holder[field] = number
     return replace(card, data=data, outer=plain(card.outer))
 
 
@@ -116,7 +116,7 @@ def _is_flat_card(document: Any) -> bool:
 
 def _unflatten(flat: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """A card's `data`, and what is left over."""
-    data = {}
+    data: dict[str, Any] = {}
     for field in (*V1_FIELDS, *_LATER_FIELDS):
         for key in (field, *_OTHER_NAMES.get(field, ())):
             if key in flat and data.get(field) in (None, "", flat[key]):

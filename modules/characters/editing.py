@@ -123,7 +123,7 @@ def _edited_entries(book: Book, form: Form) -> list[Entry]:
             continue
         entry = saved.get(row) or new_entry()
         before = _entry_fields(entry)
-        values = {"keys": as_words(fields["keys"]), "content": fields["content"]}
+        values: Entry = {"keys": as_words(fields["keys"]), "content": fields["content"]}
         values |= {flag: flag in fields for flag in ("constant", "enabled")}
         changed = [name for name in values if fields.get(name) != before.get(name)]
         entries.append(entry | {name: values[name] for name in changed})

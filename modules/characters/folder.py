@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import sys
 import threading
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
@@ -66,7 +67,7 @@ class Folder(Generic[Summary]):
         """Under an id that nothing has, not even a damaged file or a picture."""
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-            taken = {Path(each).stem.casefold() for each in os.listdir(self.path)}
+            taken = {_folded(Path(each).stem) for each in os.listdir(self.path)}
             id = next(id for id in ids_for(name) if id not in taken and self._claim(id))
             try:
                 self.write(id, document)
@@ -121,7 +122,8 @@ class Folder(Generic[Summary]):
 
 
 def slug(name: str) -> str:
-    words = re.sub(r"[\W_]+", "-", unicodedata.normalize("NFKC", name).casefold())
+    encoding = sys.getfilesystemencoding()
+    words = re.sub(r"[\W_]+", "-", _folded(name).encode(encoding, "ignore").decode(encoding))
     return words.strip("-")[:MAX_ID_LENGTH].strip("-") or "unnamed"
 
 
@@ -138,15 +140,15 @@ def find(names: Mapping[str, str], wanted: str, kind: str) -> str:
     """The id for an id, or for a name in any case."""
     if wanted in names:
         return wanted
-    folded = wanted.strip().casefold()
-    found = [id for id, name in names.items() if name.casefold() == folded]
-    found = found or [id for id in names if id.casefold() == folded]
+    folded = _folded(wanted.strip())
+    found = [id for id, name in names.items() if _folded(name) == folded]
+    found = found or [id for id in names if _folded(id) == folded]
     if len(found) == 1:
         return found[0]
     if found:
         problem = f"More than one {kind} is called {wanted!r}. Use an id: {', '.join(found)}."
     else:
-        likely = [id for id, name in names.items() if folded and folded in name.casefold()]
+        likely = [id for id, name in names.items() if folded and folded in _folded(name)]
         known = ", ".join(f"{names[id]} ({id})" for id in (likely or list(names))[:8])
         advice = f"Try {known}." if known else "Import one, or make one on the Characters tab."
         problem = f"There is no {kind} {wanted!r}. {advice}"
@@ -159,6 +161,10 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise LoadstoneError(f"{path} cannot be changed: {error.strerror or error}.") from error
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _unreadable(path: Path, why: str) -> str:

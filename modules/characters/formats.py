@@ -118,7 +118,7 @@ def _from_charx(data: bytes, name: str) -> Card | None:
         archive = zipfile.ZipFile(io.BytesIO(data))
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
         return None
-    members = {info.filename: info for info in archive.infolist() if not info.is_dir()}
+    members = {info.filename: info for info in archive.infolist() if info.file_size}
     unread = dict(members)
 
     def read(path: str) -> bytes | None:

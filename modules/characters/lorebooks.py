@@ -80,7 +80,8 @@ def new_entry() -> Entry:
 def lorebook_document(document: Any, name: str) -> dict[str, Any] | None:
     """A separate book as V3 has it, or None if it is no book. `name` is for one that has none."""
     if dig(document, "spec") == SPEC:
-        outer, book = plain(document), document.get("data")
+        outer: dict[str, Any] = plain(document)
+        book = outer.get("data")
     elif _has_entries(document):
         outer, book = {}, document
     else:
@@ -92,8 +93,7 @@ def lorebook_document(document: Any, name: str) -> dict[str, Any] | None:
 def tidy_book(book: Any) -> Book:
     """Loses nothing and makes nothing up: a value that makes no sense stays as it is."""
     book = {"entries": book} if isinstance(book, list) else book
-    entries = dig(book, "entries") or []
-    entries = list(entries.values()) if isinstance(entries, dict) else entries
+    entries = _listed(dig(book, "entries") or [])
     if not isinstance(book, dict) or not isinstance(entries, list):
         raise bad_file("The lorebook has no list of entries.")
     tidied = [_tidy_entry(entry, place) for place, entry in enumerate(entries, 1) if entry]
@@ -129,10 +129,15 @@ def _gist(entry: Entry) -> tuple[Any, ...]:
     return entry["content"], *entry["keys"]
 
 
+def _listed(entries: Any) -> Any:
+    """A world file keeps them by number, and JavaScript goes through numbers in their order."""
+    if not isinstance(entries, dict):
+        return entries
+    return [entries[key] for key in sorted(entries, key=lambda key: as_number(key) or 0)]
+
+
 def _has_entries(document: Any) -> bool:
-    entries = dig(document, "entries")
-    entries = list(entries.values()) if isinstance(entries, dict) else entries
-    if not isinstance(entries, list):
+    if not isinstance(entries := _listed(dig(document, "entries")), list):
         return False
     marks = {"key", "keys", "uid", "constant"}
     rows = [each for each in entries if isinstance(each, dict)]

@@ -1,11 +1,10 @@
 import base64
+import itertools
 import json
 import zipfile
 from contextlib import suppress
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from loaders.errors import LoadstoneError
 from modules.characters import assets, formats, png
@@ -67,7 +66,8 @@ def test_loose_types_read_like_clean_ones():
         entry = {"keys": words, "insertion_order": number, "enabled": flag}
         book = {"scan_depth": number, "entries": [entry | {"extensions": {"depth": number}}]}
         data = {"tags": words, "alternate_greetings": greetings, "scenario": nothing}
-        return read_card(as_file(v2(character_book=book, extensions=nothing, **data)), "a")
+        data["extensions"] = {"depth_prompt": {"depth": number}}
+        return read_card(as_file(v2(character_book=book, **data)), "a")
 
     loose = card("4", "false", "a, /b{1,2}/i", "Hi, you", None)
     assert card_json(loose) == card_json(card(4, False, ["a", "/b{1,2}/i"], ["Hi, you"], ""))
@@ -200,11 +200,11 @@ def test_odd_data_prefers_no_preset(ours):
     )
 
 
-@given(
-    st.sampled_from([png_card("zTXt", chara=v2()), charx({"card.json": as_file(v3())})]), st.data()
+@pytest.mark.parametrize(
+    "whole", [png_card("zTXt", chara=v2()), charx({"card.json": as_file(v3())})], ids=["png", "zip"]
 )
-def test_a_damaged_byte_gives_no_traceback(whole, data):
-    place, byte = data.draw(st.integers(0, len(whole) - 1)), data.draw(st.binary(max_size=1))
-    with suppress(LoadstoneError):
-        card = read_card(whole[:place] + byte + whole[place + 1 :], "a")
-        assert card is None or read_card(card_png(card), "a").data == card.data
+def test_a_damaged_byte_gives_no_traceback(whole):
+    for place, byte in itertools.product(range(len(whole)), [b"", b"\0", b"\xff"]):
+        with suppress(LoadstoneError):
+            card = read_card(whole[:place] + byte + whole[place + 1 :], "a")
+            assert card is None or read_card(card_json(card), "a").data == card.data

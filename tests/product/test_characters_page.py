@@ -122,12 +122,12 @@ def test_tokens_are_estimated_until_a_model_counts_them(tab, server):
     count = tab.locator("#character-tokens")
     button(tab, "New character").click()
     field(tab, "Description").fill("a" * 40)
-    expect(count).to_contain_text("About 10 permanent tokens")
+    expect(count).to_contain_text("Permanent tokens: about 10")
     button(tab, "Save").click()
     expect(tab.get_by_text("Give the character a name.")).to_be_visible()
     assert server.chat("Hi", model="tiny-llama", max_tokens=1).status_code == 200
     field(tab, "Description").fill("a")
-    expect(count).to_contain_text("1 permanent tokens of 512")
+    expect(count).to_contain_text("Permanent tokens: 1 of 512")
     expect(count).to_contain_text("Counted by tiny-llama")
 
 

@@ -14,8 +14,8 @@ from modules.paths import ROOT
 SHARED = ROOT.parent / "shared/data"
 WORLD = {
     "entries": {
-        "0": {"uid": 0, "key": ["mill"], "content": "The mill is shut.", "order": 7, "position": 0},
-        "1": {"uid": 1, "key": ["ford"], "content": "The ford is deep.", "disable": True},
+        "10": {"uid": 10, "key": ["ford"], "content": "The ford is deep.", "disable": True},
+        "2": {"uid": 2, "key": ["mill"], "content": "The mill is shut.", "order": 7, "position": 0},
     }
 }
 
@@ -62,7 +62,7 @@ def cards_in_png(data):
 
 
 def charx(files, compression=zipfile.ZIP_DEFLATED):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w", compression) as archive:
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for name, data in files.items():
-            archive.writestr(name, data)
+            archive.writestr(zipfile.ZipInfo(name), data, compression)
     return buffer.getvalue()
