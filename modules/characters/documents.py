@@ -75,7 +75,7 @@ def tidy_card(card: Card, name: str) -> Card:
         raise bad_file("The card's `extensions` is not an object.")
     if data.get("character_book"):
         data["character_book"] = tidy_book(data["character_book"])
-    note = data["extensions"].get("depth_prompt")
+    note: Any = data["extensions"].get("depth_prompt")
     for holder, field in ((data, "creation_date"), (data, "modification_date"), (note, "depth")):
         if (number := as_number(dig(holder, field))) is not None:
             holder[field] = number
