@@ -9,6 +9,7 @@ import functools
 import html
 import re
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -76,8 +77,12 @@ def macros(name: str) -> Any:
         lstrip_blocks=True,
     )
     environment.filters.update(markdown=render_markdown, size=format_size, grouped="{:,}".format)
-    environment.filters.update(code=_with_code)
+    environment.filters.update(code=_with_code, repeated=_repeated)
     return environment.get_template(f"{name}.html").module
+
+
+def _repeated(texts: Iterable[str]) -> set[str]:
+    return {text for text, count in Counter(texts).items() if count > 1}
 
 
 def _with_code(text: str) -> Markup:
