@@ -4,7 +4,7 @@ A hook takes only the arguments that it needs, and may return None to do nothing
 Names here are only ever added to. docs/extensions.md is the guide.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -48,7 +48,7 @@ class Request:
     random: np.random.Generator  # this extension's own, from the request's seed
 
 
-class Tokenizer(Protocol):
+class Tokenizer(Hashable, Protocol):
     """One object for as long as a model is loaded, so it can be the key of a cache."""
 
     def encode(self, text: str) -> list[int]:

@@ -21,7 +21,7 @@ from loaders.protocol import (
     Rendered,
     count_opening_system,
 )
-from loaders.sampling import Sampling
+from loaders.sampling import Sampling, constraint_of
 from modules.characters.card import Cast
 from modules.characters.gallery import Gallery
 from modules.chat.presets import Presets
@@ -59,7 +59,9 @@ class Reply:
         self.loaded, self.input = loaded, new_input
         self.output: str | None = None
         self._hooks, self._pieces = hooks, [""]
-        self._changes_output = hooks.any_has("change_output")
+        self._changes_output = hooks.any_has("change_output") and not constraint_of(
+            request.sampling
+        )
         self._holds_text = self._changes_output and hooks.turn.source != "chat"
         self._events = loaded.backend.generate(request)
         self.cancel = self._events.cancel
