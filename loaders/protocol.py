@@ -111,7 +111,8 @@ class Accepted:
     """The prompt is sound and waits for its turn."""
 
     prompt_tokens: int
-    dropped_messages: int
+    dropped_messages: int  # the first ones, not counting system text
+    prompt: str = ""
 
 
 @dataclass(frozen=True)
@@ -146,6 +147,8 @@ class Capabilities:
     context: int
     can_batch: bool
     cache_type: str
+    # What the template lets a user choose: on and off, or levels of effort.
+    thinking: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 from loaders.errors import LoadstoneError
 from loaders.registry import LoaderSpec
 from modules.characters.gallery import Gallery
+from modules.chat.archive import Archive
 from modules.chat.conversations import Conversations
 from modules.chat.presets import Presets
 from modules.chat.replies import Replies
@@ -47,6 +48,7 @@ class Services:
         self.store = ChatStore(self.database)
         self.own_models = OwnModels(data)
         self._preferences = Records(self.database, "preference")
+        self.archive = Archive(self.store, self._preferences)
         self.repacks = RepackCache(data / "repacked", self._preferences)
         self._fixed_folders = [self.own_models.folder, ROOT / "models", *model_folders]
 
@@ -96,7 +98,7 @@ class Services:
 
     @cached_property
     def conversations(self) -> Conversations:
-        return Conversations(self.store, self.replies)
+        return Conversations(self.archive, self.replies)
 
     def add_folder(self, text: str) -> None:
         path = os.path.realpath(os.path.expanduser(text := text.strip().strip("\"'")))

@@ -50,7 +50,7 @@ class Job:
         self._sampler = Sampler(sampling, *about_reply, hooks.processors, hooks.samplers)
         self._text = ReplyText(engine, form, prompt, sampling.stop)
         self._warnings = (NO_TEMPLATE,) if form.is_plain else ()
-        emit(Accepted(self._prompt_length, dropped))
+        emit(Accepted(self._prompt_length, dropped, prompt.text))
         self._send(Delta(request.prefill))
 
     def advance(self, logits: Logits) -> str | None:

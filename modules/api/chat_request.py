@@ -6,8 +6,8 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Message
+from modules.chat.chats import Setup
 from modules.chat.replies import Ask
-from modules.chat.store import Setup
 
 ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 # Fields that would change the reply, with the values that ask for nothing. So does an empty one.

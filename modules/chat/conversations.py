@@ -1,210 +1,229 @@
-"""Writes replies into chats. A reply belongs to the server, so no page can lose or misplace it."""
+"""What a user does to the messages of a chat.
 
-import dataclasses
-import logging
-import threading
-import time
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
+A change names the last message that its page saw, and is refused if the chat has moved on.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Accepted, Delta, Done, Event, Message, Note, well_formed
-from modules.chat.replies import Ask, Replies, Reply
-from modules.chat.store import Chat, ChatStore, Setup, StoredMessage
+from loaders.protocol import well_formed
+from modules.chat.archive import Archive
+from modules.chat.chats import Attachment, Chat, Setup, StoredMessage, WholeChat
+from modules.chat.replies import Replies
+from modules.chat.store import ChatStore
+from modules.chat.titles import title_for
+from modules.chat.writer import Writer
 
-SAVE_SECONDS = 1.0
-
-
-@dataclass
-class _Reply:
-    message: StoredMessage
-    stopped: bool = False
-    cancel: Callable[[], None] | None = None  # set once the model has the request
-    ended: threading.Event = field(default_factory=threading.Event)
+# What a reply's details say of how it ended.
+_ENDING = ("finish_reason", "error", "warnings")
 
 
 class Conversations:
-    def __init__(self, store: ChatStore, replies: Replies) -> None:
-        self._store, self._source = store, replies
-        self._replies: dict[str, _Reply] = {}  # those being written, by chat
+    def __init__(self, archive: Archive, replies: Replies) -> None:
+        self._archive, self._replies = archive, replies
+        self.writer = Writer(replies)
 
     def is_replying(self, chat_id: str) -> bool:
-        return chat_id in self._replies
+        return bool(self.writer.running(chat_id))
 
-    def messages(self, chat_id: str, limit: int) -> list[StoredMessage]:
-        """The end of a chat, with a running reply as it is now."""
-        reply = self._replies.get(chat_id)  # first: it is saved before it is forgotten
-        return [
-            reply.message if reply and reply.message.id == message.id else _settled(message)
-            for message in self._store.branch(chat_id, limit)
-        ]
+    def messages(self, chat_id: str, limit: int, end: int | None = None) -> list[StoredMessage]:
+        """As `ChatStore.branch`, with a running reply as it is now."""
+        running = self.writer.running(chat_id)  # first: a reply is saved before it is forgotten
+        live = {each.message.id: each.message for each in running}
+        branch = self._archive.store_of(chat_id).branch(chat_id, limit, end)
+        return [live.get(message.id) or _settled(message) for message in branch]
 
-    def send(self, chat_id: str | None, last_seen: int | None, text: str) -> str:
+    def send(
+        self,
+        chat_id: str | None,
+        last_seen: int | None,
+        text: str,
+        attachments: Sequence[Attachment] = (),
+    ) -> str:
         """Adds the user's message, to a new chat if none is named, and starts the reply."""
-        if not text.strip():
-            raise LoadstoneError("Type a message first.", "invalid_request")
-        text = well_formed(text)
-        with self._store.transaction():
-            if not chat_id:
-                chat_id, last_seen = self._store.create_chat(""), None
-            chat = self._up_to_date(chat_id, last_seen)
-            if not self._has_begun(chat_id):
-                self._store.rename(chat_id, f"{chat.title}: {text}" if chat.title else text)
-            question = self._store.append(chat_id, last_seen, "user", text)
-            reply = self._store.append(chat_id, question.id, "assistant", "", "writing")
-        self._start(chat, reply)
+        text = _said(text, attachments)
+        if not chat_id:
+            chat_id, last_seen = self._archive.create(), None
+        with self._changing(chat_id, last_seen) as (store, chat):
+            if not (chat.is_named or self._has_begun(chat_id)):
+                store.update(chat_id, title=title_for(text or attachments[0].name, chat.title))
+            self._settle_comparison(store, chat)
+            question = store.append(chat_id, last_seen, "user", text, attachments=(*attachments,))
+            answers = _add_answers(store, chat, question.id)
+        self.writer.start(store, chat, answers)
         return chat_id
+
+    def regenerate(
+        self, chat_id: str, last_seen: int | None, message_id: int | None = None
+    ) -> None:
+        """Another version of a reply, or a first one to a question. Unset, the last message."""
+        with self._changing(chat_id, last_seen) as (store, chat):
+            message = _found(store, chat_id, message_id or last_seen)
+            if message.is_greeting:
+                raise LoadstoneError("A greeting cannot be written again.", "invalid_request")
+            self._settle_comparison(store, chat)
+            parent_id = message.parent_id if message.role == "assistant" else message.id
+            answers = _add_answers(store, chat, parent_id)
+        self.writer.start(store, chat, answers)
+
+    def go_on(self, chat_id: str, last_seen: int | None) -> None:
+        """Continues the last reply, in place."""
+        with self._changing(chat_id, last_seen) as (store, chat):
+            if (message := _found(store, chat_id, last_seen)).role != "assistant":
+                raise LoadstoneError("There is no reply to continue.", "invalid_request")
+            store.save(message := replace(message.without(*_ENDING), status="writing"))
+        self.writer.start(store, chat, [message])
+
+    def edit(
+        self, chat_id: str, last_seen: int | None, message_id: int, text: str, *, answer: bool
+    ) -> None:
+        """Makes a new version. It gets a new `answer`, or else a copy of what followed the old."""
+        with self._changing(chat_id, last_seen) as (store, chat):
+            old, answers = _found(store, chat_id, message_id), []
+            later = [each for each in store.branch(chat_id) if each.id > old.id]
+            kept = {"reasoning": old.reasoning, "attachments": old.attachments}
+            self._settle_comparison(store, chat)
+            text = _said(text, old.attachments)
+            new = store.append(
+                chat_id, old.parent_id, old.role, text, details={"edited": True}, **kept
+            )
+            if answer and old.role == "user":
+                answers = _add_answers(store, chat, new.id)
+            elif later and later[0].parent_id == old.id:
+                store.copy(chat_id, [each.without("versus") for each in later], {old.id: new.id})
+                store.show(chat_id, new.id)
+        if answers:
+            self.writer.start(store, chat, answers)
+
+    def choose(self, chat_id: str, last_seen: int | None, message_id: int) -> None:
+        """Shows another version, or keeps one of two answers. The other stays as a version."""
+        with self._changing(chat_id, last_seen) as (store, chat):
+            self._settle_comparison(store, chat)
+            store.show(chat_id, _found(store, chat_id, message_id).id)
+
+    def remove(self, chat_id: str, last_seen: int | None, message_id: int) -> None:
+        """One of several versions takes its branch with it. An only one leaves what followed."""
+        with self._changing(chat_id, last_seen) as (store, chat):
+            message = _found(store, chat_id, message_id)
+            others = [
+                id_ for id_ in store.children(chat_id, message.parent_id) if id_ != message.id
+            ]
+            self._settle_comparison(store, chat)
+            store.remove(chat_id, message, with_later=bool(others))
+            if not store.branch(chat_id, 1):
+                store.show(chat_id, others[-1] if others else message.parent_id)
+
+    def fork(self, chat_id: str, message_id: int) -> str:
+        """A new chat, from the branch up to a message."""
+        store, chat = self._archive.store_of(chat_id), self._archive.existing(chat_id)
+        branch = self.messages(chat_id, 2**62, _found(store, chat_id, message_id).id)
+        copy = Chat("", f"{chat.title} (branch)", setup=chat.setup, is_named=True)
+        return store.add(WholeChat(copy, [each.without("versus") for each in branch]))
 
     def set_up(self, chat_id: str | None, setup: Setup) -> str:
         """For a new chat if none is named. Until the user has spoken, it is greeted afresh."""
-        chat = self._store.chat(chat_id) if chat_id else None
-        has_same_cast = chat and dataclasses.replace(chat.setup, preset=setup.preset) == setup
-        if chat and (has_same_cast or self._has_begun(chat.id)):
-            self._store.set_setup(chat.id, setup)
+        chat = self._archive.chat(chat_id or "")
+        store = self._archive.store_of(chat.id if chat else "")
+        if chat and (_cast(chat.setup) == _cast(setup) or self._has_begun(chat.id)):
+            store.update(chat.id, setup=setup)
             return chat.id
-        name, greetings = self._source.opening(setup)  # runs extensions, so before the transaction
-        with self._store.transaction():
-            chat_id = chat.id if chat else self._store.create_chat("")
-            self._store.set_setup(chat_id, setup)
+        name, greetings = self._replies.opening(setup)  # runs extensions, so before the transaction
+        with store.transaction():
+            chat_id = chat.id if chat else self._archive.create()
+            store.update(chat_id, setup=setup)
             if not self._has_begun(chat_id):
-                self._store.rename(chat_id, name)
-                self._store.clear(chat_id)
-                for text, shown in greetings:
-                    greeting = self._store.append(chat_id, None, "assistant", text)
-                    self._store.save(greeting.with_texts(shown, text))
-                self._store.show(chat_id, min(self._store.openings(chat_id), default=None))
+                store.update(chat_id, title=chat.title if chat and chat.is_named else name)
+                _greet(store, chat_id, greetings)
         return chat_id
 
     def start(self, leaving: str | None, character: str) -> str:
         """A new chat with a character. One that the user is leaving unused is used for it."""
         is_unused = leaving and not self._has_begun(leaving)
-        return self.set_up(leaving if is_unused else None, Setup(character))
-
-    def choose_greeting(self, chat_id: str, last_seen: int | None, greeting_id: int) -> None:
-        with self._store.transaction():
-            self._up_to_date(chat_id, last_seen)
-            if not self._has_begun(chat_id) and greeting_id in self._store.openings(chat_id):
-                self._store.show(chat_id, greeting_id)
-
-    def regenerate(self, chat_id: str, last_seen: int | None) -> None:
-        """Writes another reply in place of the last, which stays in the tree."""
-        with self._store.transaction():
-            chat = self._up_to_date(chat_id, last_seen)
-            if not self._has_begun(chat_id):
-                raise LoadstoneError("There is no reply to write again.", "invalid_request")
-            (last,) = self._store.branch(chat_id, 1)
-            reply = self._store.append(chat_id, last.parent_id, "assistant", "", "writing")
-        self._start(chat, reply)
+        setup = replace(self._archive.usual_setup, character=character, system=None)
+        return self.set_up(leaving if is_unused else None, setup)
 
     def stop(self, chat_id: str) -> None:
-        if reply := self._replies.get(chat_id):
-            reply.stopped = True
-            if reply.cancel:
-                reply.cancel()
-            else:  # it is waiting for a model to load, and the user should not have to
-                self._finish(chat_id, reply, "complete", finish_reason="cancelled")
+        self.writer.stop(chat_id)
 
     def delete(self, chat_id: str) -> None:
         self.stop(chat_id)
-        self._store.delete_chat(chat_id)
+        self._archive.delete(chat_id)
 
     def close(self) -> None:
         """Stops every reply, and gives each a moment to save."""
-        for chat_id, reply in list(self._replies.items()):
-            self.stop(chat_id)
-            reply.ended.wait(2)
+        for writing in self.writer.stop(None):
+            writing.ended.wait(2)
+        self._archive.purge()
+
+    @contextmanager
+    def _changing(self, chat_id: str, last_seen: int | None) -> Iterator[tuple[ChatStore, Chat]]:
+        store = self._archive.store_of(chat_id)
+        with store.transaction():
+            chat = self._archive.existing(chat_id)
+            if self.is_replying(chat_id):
+                raise LoadstoneError("Wait for the reply to end, or stop it.", "stale_chat")
+            if chat.leaf_id != last_seen:
+                message = "This chat went on in another window. It is up to date now; try again."
+                raise LoadstoneError(message, "stale_chat")
+            yield store, chat
 
     def _has_begun(self, chat_id: str) -> bool:
-        return any(not message.is_greeting for message in self._store.branch(chat_id, 1))
+        """It holds more than a character's greetings."""
+        store = self._archive.store_of(chat_id)
+        roots = store.children(chat_id, None)
+        last = store.branch(chat_id, 1)
+        return any(not each.is_greeting or each.details.get("edited") for each in last) or any(
+            store.children(chat_id, root) for root in roots
+        )
 
-    def _up_to_date(self, chat_id: str, last_seen: int | None) -> Chat:
-        chat = self._store.chat(chat_id)
-        if chat is None:
-            raise LoadstoneError("This chat has been deleted. Start a new one.", "stale_chat")
-        if self.is_replying(chat_id):
-            raise LoadstoneError("Wait for the reply to end, or stop it.", "stale_chat")
-        if chat.leaf_id != last_seen:
-            message = "This chat went on in another window. It is up to date now; try again."
-            raise LoadstoneError(message, "stale_chat")
-        return chat
-
-    def _start(self, chat: Chat, message: StoredMessage) -> None:
-        history = self._store.branch(chat.id)[:-1]  # now, since the chat may move on or be deleted
-        reply = self._replies[chat.id] = _Reply(message)
-        threading.Thread(target=self._write, args=(chat, history, reply), daemon=True).start()
-
-    def _write(self, chat: Chat, history: list[StoredMessage], reply: _Reply) -> None:
-        chat_id = chat.id
-        try:
-            events = self._ask(chat, history)
-            loaded = events.loaded
-            reply.cancel = events.cancel
-            if reply.stopped:
-                events.cancel()
-            details = {"model": loaded.model.name, "loader": loaded.plan.loader.id}
-            reply.message = _with(reply.message, **details, model_warnings=loaded.warnings)
-            saved_at = time.monotonic()
-            for event in events:
-                reply.message = _after(reply.message, event)
-                if time.monotonic() - saved_at >= SAVE_SECONDS and not reply.ended.is_set():
-                    self._store.save(reply.message)
-                    saved_at = time.monotonic()
-            if events.output is not None:
-                reply.message = reply.message.with_texts(events.output, reply.message.content)
-            self._finish(chat_id, reply, "complete")
-        except Exception as error:
-            if not isinstance(error, LoadstoneError):
-                logging.exception("A reply failed")
-            if reply.cancel:
-                reply.cancel()
-            with suppress(LoadstoneError):  # the store itself may be what failed
-                self._finish(chat_id, reply, "failed", error=str(error))
-
-    def _ask(self, chat: Chat, history: list[StoredMessage]) -> Reply:
-        """Extensions change a question once, and the chat keeps what they made of it."""
-        messages = tuple(Message(each.role, each.for_model) for each in history if each.for_model)
-        question = history[-1]
-        is_new = not question.details.get("is_asked")
-        ask = Ask("chat", messages, chat.setup, chat_id=chat.id, is_new=is_new)
-        reply = self._source.start(ask)
-        if reply.input:
-            changed = question.with_texts(reply.input.shown, reply.input.text)
-            typed = {} if changed.content == question.content else {"typed": question.content}
-            self._store.save(_with(changed, is_asked=True, **typed))
-        return reply
-
-    def _finish(self, chat_id: str, reply: _Reply, status: str, **details: object) -> None:
-        if self._replies.get(chat_id) is not reply:
-            return
-        reply.message = dataclasses.replace(_with(reply.message, **details), status=status)
-        try:
-            self._store.save(reply.message)
-        finally:
-            self._replies.pop(chat_id, None)
-            reply.ended.set()
+    def _settle_comparison(self, store: ChatStore, chat: Chat) -> None:
+        """Two answers stand side by side until the user does anything else with the chat."""
+        for last in store.branch(chat.id, 1):
+            if last.details.get("versus"):
+                for id_ in store.children(chat.id, last.parent_id):
+                    store.save(_found(store, chat.id, id_).without("versus"))
 
 
-def _after(message: StoredMessage, event: Event) -> StoredMessage:
-    match event:
-        case Delta(text, reasoning):
-            content, reasoning = message.content + text, message.reasoning + reasoning
-            return dataclasses.replace(message, content=content, reasoning=reasoning)
-        case Note(extension, value):
-            notes = message.details.get("notes", {})
-            return _with(message, notes=notes | {extension: [*notes.get(extension, []), value]})
-        case Accepted() | Done():
-            return _with(message, **dataclasses.asdict(event))
+def _add_answers(store: ChatStore, chat: Chat, parent_id: int | None) -> list[StoredMessage]:
+    is_pair = bool(chat.setup.versus_model or chat.setup.versus_preset)
+    details = {"versus": True} if is_pair else {}
+    answers = [
+        store.append(chat.id, parent_id, "assistant", "", "writing", details=details)
+        for _ in range(1 + is_pair)
+    ]
+    store.show(chat.id, answers[0].id)
+    return answers
+
+
+def _greet(store: ChatStore, chat_id: str, greetings: Sequence[tuple[str, str]]) -> None:
+    for id_ in store.children(chat_id, None):
+        store.remove(chat_id, _found(store, chat_id, id_), with_later=True)
+    for text, shown in greetings:
+        store.save(store.append(chat_id, None, "assistant", text).with_texts(shown, text))
+    store.show(chat_id, min(store.children(chat_id, None), default=None))
+
+
+def _cast(setup: Setup) -> tuple[str | None, str | None]:
+    return setup.character, setup.persona
+
+
+def _said(text: str, attachments: Sequence[Attachment]) -> str:
+    if not (text.strip() or attachments):
+        raise LoadstoneError("Type a message first.", "invalid_request")
+    return well_formed(text)
+
+
+def _found(store: ChatStore, chat_id: str, message_id: int | None) -> StoredMessage:
+    if not (message := message_id and store.message(chat_id, message_id)):
+        raise LoadstoneError("That message is no longer in this chat.", "stale_chat")
     return message
-
-
-def _with(message: StoredMessage, **details: object) -> StoredMessage:
-    return dataclasses.replace(message, details=message.details | details)
 
 
 def _settled(message: StoredMessage) -> StoredMessage:
     """A reply still marked as being written, that nobody is writing, was cut short."""
     if message.status != "writing":
         return message
-    cut = _with(message, error="Loadstone closed before this reply was finished.")
-    return dataclasses.replace(cut, status="failed")
+    cut = message.with_details(error="Loadstone closed before this reply was finished.")
+    return replace(cut, status="failed")

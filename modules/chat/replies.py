@@ -24,8 +24,8 @@ from loaders.protocol import (
 from loaders.sampling import Sampling, constraint_of
 from modules.characters.card import Cast
 from modules.characters.gallery import Gallery
+from modules.chat.chats import Attachment, Setup, with_attachments
 from modules.chat.presets import Presets
-from modules.chat.store import Setup
 from modules.chat.turns import TurnHooks
 from modules.extensions.extension import ExtensionFailed
 from modules.extensions.hooks import Input, Turn
@@ -44,6 +44,11 @@ class Ask:
     template: str | None = None
     chat_id: str = ""
     is_new: bool = True  # not for a regeneration, whose input has been changed already
+    attachments: Sequence[Attachment] = ()  # of the last message
+    # The answer, or else the reasoning, to go on from. The events hold only what is added.
+    prefill: str = ""
+    thought: str = ""
+    beside: str | None = None  # a library model to ask instead of the loaded one, which stays
 
 
 class Reply:
@@ -58,6 +63,7 @@ class Reply:
     ) -> None:
         self.loaded, self.input = loaded, new_input
         self.output: str | None = None
+        self.preset = ""  # the name of the one that was used
         self._hooks, self._pieces = hooks, [""]
         self._changes_output = hooks.any_has("change_output") and not constraint_of(
             request.sampling
@@ -147,6 +153,9 @@ class Replies:
         if ask.is_new and messages and messages[-1].role == "user":
             new_input = hooks.change_input(messages[-1].content)
             messages[-1] = Message("user", new_input.text)
+        if ask.attachments:
+            role, text = messages[-1].role, messages[-1].content
+            messages[-1] = Message(role, with_attachments(text, ask.attachments))
         if cast.character and ask.source != "chat":
             messages = _greeted(messages, hooks.greetings())
         request = replace(hooks.request(messages), template=ask.template, trim=ask.source == "chat")

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from loaders.errors import LoadstoneError
+from modules.chat.archive import UNDO_SECONDS
 from modules.cli.flags import add_load_flags, load_options
 from modules.cli.prepare import describe, prepare
 from modules.planning.options import Options
@@ -36,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
 def execute(arguments: argparse.Namespace, services: Services) -> None:
     options = load_options(arguments, services.specs)
     with _claim_port(arguments.port) as listener:
-        services.store.chats(1)  # a database that cannot be used stops the start
+        services.archive.purge(UNDO_SECONDS)  # a database that cannot be used stops us here
         conversations, manager = services.conversations, services.manager
         manager.on_loaded = services.remember_model
         # An adapter is made for one model.

@@ -12,7 +12,8 @@ from modules.storage.migrations import migrate
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | None) -> None:
+        """With no path, it is only ever in memory."""
         self.path = path
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
@@ -48,12 +49,16 @@ class Database:
                 raise LoadstoneError(message, "store_failed") from error
 
     def _open(self) -> sqlite3.Connection:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        connection = sqlite3.connect(self.path, 30, isolation_level=None, check_same_thread=False)
+        if self.path:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        place = self.path or ":memory:"
+        connection = sqlite3.connect(place, 30, isolation_level=None, check_same_thread=False)
         try:
             migrate(connection)
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA foreign_keys = ON")
+            connection.execute("PRAGMA temp_store = MEMORY")  # a large sort leaves no text on disk
+            connection.execute("PRAGMA secure_delete = ON")
         except BaseException:
             connection.close()
             raise

@@ -3,6 +3,7 @@
 import sqlite3
 
 from loaders.errors import LoadstoneError
+from modules.storage.search import searchable
 
 STEPS: tuple[tuple[str, ...], ...] = (
     (
@@ -33,13 +34,30 @@ STEPS: tuple[tuple[str, ...], ...] = (
             PRIMARY KEY (kind, name)
         )""",
     ),
-    # Its character, persona and preset, as JSON.
-    ("ALTER TABLE chats ADD setup TEXT NOT NULL DEFAULT '{}'",),
+    (
+        "ALTER TABLE chats ADD setup TEXT NOT NULL DEFAULT '{}'",
+        "ALTER TABLE chats ADD is_pinned INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE chats ADD is_named INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE chats ADD origin TEXT",
+        "ALTER TABLE chats ADD deleted_at REAL",  # it can be brought back for a while
+        "CREATE UNIQUE INDEX chats_by_origin ON chats (origin)",
+        "ALTER TABLE messages ADD attachments TEXT NOT NULL DEFAULT '[]'",
+        """CREATE TABLE prompts (
+            message_id INTEGER PRIMARY KEY REFERENCES messages (id) ON DELETE CASCADE,
+            text BLOB NOT NULL  -- UTF-8, through zlib
+        )""",
+        # A row for each message, with its id.
+        "CREATE VIRTUAL TABLE search USING fts5 (text, tokenize = 'unicode61 remove_diacritics 2')",
+        "INSERT INTO search (rowid, text) SELECT id, searchable(content) FROM messages",
+        """CREATE TRIGGER unindex AFTER DELETE ON messages
+        BEGIN DELETE FROM search WHERE rowid = old.id; END""",
+    ),
 )
 
 
 def migrate(database: sqlite3.Connection) -> None:
     """All of the missing steps are applied, or none."""
+    database.create_function("searchable", 1, searchable)
     with database:
         database.execute("BEGIN IMMEDIATE")
         (version,) = database.execute("PRAGMA user_version").fetchone()

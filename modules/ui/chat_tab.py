@@ -9,7 +9,7 @@ from typing import Any
 
 import gradio as gr
 
-from modules.chat.store import Setup
+from modules.chat.chats import Setup
 from modules.library.address import Address
 from modules.services import Services
 from modules.ui.drawn_replies import DrawnReplies
@@ -122,7 +122,7 @@ class ChatTab:
             case "earlier":
                 place.window += WINDOW
             case "greeting":
-                conversations.choose_greeting(place.chat, place.last, int(event.subject))
+                conversations.choose(place.chat, place.last, int(event.subject))
             case "regenerate":
                 conversations.regenerate(place.chat, place.last)
             case "delete":
@@ -153,7 +153,7 @@ class ChatTab:
         draw = macros("chat")
         messages = self._conversations.messages(place.chat, place.window)
         is_unused = len(messages) == 1 and messages[0].is_greeting
-        greetings = self._services.store.openings(place.chat) if is_unused else []
+        greetings = self._services.store.children(place.chat, None) if is_unused else []
         parts = [
             draw.message(each, self._drawn.by_extension(each), each is messages[-1], greetings)
             for each in messages

@@ -4,7 +4,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from modules.chat.store import StoredMessage
+from modules.chat.chats import StoredMessage
 from modules.extensions.extension import ExtensionFailed
 from modules.extensions.host import Extensions
 from modules.ui.panel import macros

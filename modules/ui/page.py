@@ -14,6 +14,7 @@ from modules.ui.extensions_tab import ExtensionsTab
 from modules.ui.loaders_tab import LoadersTab
 from modules.ui.markdown import code_styles
 from modules.ui.models_tab import ModelsTab
+from modules.ui.notebook_tab import NotebookTab
 from modules.ui.panel import FOLDER, QUIET, content, macros, panel
 from modules.ui.presets_tab import PresetsTab
 
@@ -62,6 +63,8 @@ def _build(services: Services) -> gr.Blocks:
         with gr.Tabs(elem_id="tabs", overflow_behavior="wrap"):
             with gr.Tab("Chat"):
                 chat = ChatTab(services)
+            with gr.Tab("Notebook") as notebook_tab:
+                notebook = NotebookTab(services)
             with gr.Tab("Characters") as characters_tab:
                 characters = CharactersTab(services)
             with gr.Tab("Presets") as presets_tab:
@@ -77,6 +80,7 @@ def _build(services: Services) -> gr.Blocks:
             extensions.add_their_tabs()
         extensions.add_their_assets()
         chat.connect(page)
+        notebook.connect(notebook_tab)
         characters.connect(characters_tab)
         presets.connect(presets_tab)
         models.connect(models_tab)

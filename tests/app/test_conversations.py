@@ -8,12 +8,11 @@ import pytest
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Capabilities, Delta, Done, Failure
-from modules.chat import conversations as module
+from modules.chat import writer as module
+from modules.chat.chats import Setup
 from modules.chat.conversations import Conversations
-from modules.chat.store import ChatStore, Setup
 from modules.services import Services
 from modules.serving.backend import Events
-from modules.storage.database import Database
 from tests.support.extensions import write_extension
 from tests.support.product import wait_until
 
@@ -26,15 +25,18 @@ class App:
     """Conversations over a real store, with the test in the model's place."""
 
     def __init__(self, path, extensions=()):
-        self.store = ChatStore(Database(path))
         services = Services(path.parent, extensions=extensions)
         self.extensions = services.extensions
-        self.chats = Conversations(self.store, replace(services.replies, manager=self))
+        self.store, self.archive = services.store, services.archive
+        self.chats = Conversations(self.archive, replace(services.replies, manager=self))
         self.started = queue.SimpleQueue()
         self.capabilities = Capabilities(4096, True, "f16")
 
     def using(self, *_):
-        model, plan = Fields(name="m", path=Path("m")), Fields(loader=Fields(id="l"))
+        model, plan = (
+            Fields(name="m", path=Path("m"), facts=Fields(format="safetensors")),
+            Fields(loader=Fields(id="l")),
+        )
         return nullcontext(Fields(model=model, warnings=(), plan=plan, backend=self))
 
     def count_tokens(self, texts):
@@ -170,11 +172,10 @@ def test_the_model_reads_its_own_side_of_a_changed_chat(tmp_path):
 def test_a_chat_opens_with_the_greeting_that_was_chosen(tmp_path):
     app = with_extension(tmp_path, GREETER)
     chat_id = app.chats.start(None, "Ivo")
-    first, second = app.store.openings(chat_id)
+    first, second = app.store.children(chat_id, None)
     assert app.texts(chat_id) == ["Hello User"]
-    app.chats.choose_greeting(chat_id, first, second)
+    app.chats.choose(chat_id, first, second)
     app.turn("Hi", "a", chat_id)
-    app.chats.choose_greeting(chat_id, app.last(chat_id).id, first)
     assert (app.store.chat(chat_id).title, app.texts(chat_id)) == ("Ivo: Hi", ["Yo", "Hi", "a"])
 
 
