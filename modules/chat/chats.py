@@ -36,6 +36,7 @@ class Attachment:
     name: str
     text: str
     tokens: int = 0
+    is_estimate: bool = False  # no model was loaded to count them
 
 
 @dataclass(frozen=True)
