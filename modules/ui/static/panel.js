@@ -48,7 +48,9 @@ window.loadstone = (() => {
     redraw(root, parts);
     if (grewUpwards) root.scrollTop = root.scrollHeight - root.clientHeight - below;
     else if (following) root.scrollTop = root.scrollHeight;
+    const isNews = go || String(replying) !== root.getAttribute("aria-busy");
     place = { chat, last, window, stamp };
+    if (isNews) document.dispatchEvent(new CustomEvent("loadstone:chat"));
     root.setAttribute("aria-busy", replying);
     if (go) {
       const address = new URL(location);
@@ -134,6 +136,7 @@ window.loadstone = (() => {
       if (value.drawn_at !== drawnAt) {
         if (value.fresh) root.querySelectorAll("form").forEach((form) => form.reset());
         if (value.extras) loadstoneExtras.apply(value.extras, send);
+        if ("open" in value) open(value.open);
         if (value.download) loadstoneFiles.save(value.download);
         if (value.reveal) root.querySelector(".card")?.scrollIntoView({ block: "nearest" });
       }
@@ -144,7 +147,7 @@ window.loadstone = (() => {
       const form = Object.fromEntries(fields);
       trigger("click", { action, subject, form, files, place: here(), request: requests });
     };
-    if (element.closest("#chats")) sendFromChats = send;
+    if (element.closest("#transcript")) sendFromChats = send;
     root.addEventListener("click", (event) => onClick(event, send));
     root.addEventListener("input", (event) => onInput(event, send));
     root.addEventListener("submit", (event) => {
@@ -158,5 +161,10 @@ window.loadstone = (() => {
 
   const tab = () => document.querySelector("#tabs [role=tab][aria-selected=true]")?.textContent.trim();
 
-  return { mountPanel, tab, place: here };
+  function open(chat) {
+    place = { chat };
+    sendFromChats("open", chat);
+  }
+
+  return { mountPanel, tab, open, place: here };
 })();
