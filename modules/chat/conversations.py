@@ -30,9 +30,10 @@ class Conversations:
 
     def messages(self, chat_id: str, limit: int, end: int | None = None) -> list[StoredMessage]:
         """As `ChatStore.branch`, with a running reply as it is now."""
-        running = self.writer.running(chat_id)  # first: a reply is saved before it is forgotten
-        live = {each.message.id: each.message for each in running}
-        branch = self._archive.store_of(chat_id).branch(chat_id, limit, end)
+        store = self._archive.store_of(chat_id)
+        with store.undisturbed():  # a reply begins within a transaction, and is saved as it ends
+            live = {each.message.id: each.message for each in self.writer.running(chat_id)}
+            branch = store.branch(chat_id, limit, end)
         return [live.get(message.id) or _settled(message) for message in branch]
 
     def send(
@@ -49,10 +50,9 @@ class Conversations:
         with self._changing(chat_id, last_seen) as (store, chat):
             if not (chat.is_named or self._has_begun(chat_id)):
                 store.update(chat_id, title=title_for(text or attachments[0].name, chat.title))
-            self._settle_comparison(store, chat)
+            _settle_comparison(store, chat)
             question = store.append(chat_id, last_seen, "user", text, attachments=(*attachments,))
-            answers = _add_answers(store, chat, question.id)
-        self.writer.start(store, chat, answers)
+            self.writer.start(store, chat, _add_answers(store, chat, question.id))
         return chat_id
 
     def regenerate(
@@ -63,10 +63,9 @@ class Conversations:
             message = _found(store, chat_id, message_id or last_seen)
             if message.is_greeting:
                 raise LoadstoneError("A greeting cannot be written again.", "invalid_request")
-            self._settle_comparison(store, chat)
+            _settle_comparison(store, chat)
             parent_id = message.parent_id if message.role == "assistant" else message.id
-            answers = _add_answers(store, chat, parent_id)
-        self.writer.start(store, chat, answers)
+            self.writer.start(store, chat, _add_answers(store, chat, parent_id))
 
     def go_on(self, chat_id: str, last_seen: int | None) -> None:
         """Continues the last reply, in place."""
@@ -74,33 +73,31 @@ class Conversations:
             if (message := _found(store, chat_id, last_seen)).role != "assistant":
                 raise LoadstoneError("There is no reply to continue.", "invalid_request")
             store.save(message := replace(message.without(*_ENDING), status="writing"))
-        self.writer.start(store, chat, [message])
+            self.writer.start(store, chat, [message])
 
     def edit(
         self, chat_id: str, last_seen: int | None, message_id: int, text: str, *, answer: bool
     ) -> None:
         """Makes a new version. It gets a new `answer`, or else a copy of what followed the old."""
         with self._changing(chat_id, last_seen) as (store, chat):
-            old, answers = _found(store, chat_id, message_id), []
+            old = _found(store, chat_id, message_id)
             later = [each for each in store.branch(chat_id) if each.id > old.id]
             kept = {"reasoning": old.reasoning, "attachments": old.attachments}
-            self._settle_comparison(store, chat)
+            _settle_comparison(store, chat)
             text = _said(text, old.attachments)
             new = store.append(
                 chat_id, old.parent_id, old.role, text, details={"edited": True}, **kept
             )
             if answer and old.role == "user":
-                answers = _add_answers(store, chat, new.id)
+                self.writer.start(store, chat, _add_answers(store, chat, new.id))
             elif later and later[0].parent_id == old.id:
                 store.copy(chat_id, [each.without("versus") for each in later], {old.id: new.id})
                 store.show(chat_id, new.id)
-        if answers:
-            self.writer.start(store, chat, answers)
 
     def choose(self, chat_id: str, last_seen: int | None, message_id: int) -> None:
         """Shows another version, or keeps one of two answers. The other stays as a version."""
         with self._changing(chat_id, last_seen) as (store, chat):
-            self._settle_comparison(store, chat)
+            _settle_comparison(store, chat)
             store.show(chat_id, _found(store, chat_id, message_id).id)
 
     def remove(self, chat_id: str, last_seen: int | None, message_id: int) -> None:
@@ -110,7 +107,7 @@ class Conversations:
             others = [
                 id_ for id_ in store.children(chat_id, message.parent_id) if id_ != message.id
             ]
-            self._settle_comparison(store, chat)
+            _settle_comparison(store, chat)
             store.remove(chat_id, message, with_later=bool(others))
             if not store.branch(chat_id, 1):
                 store.show(chat_id, others[-1] if others else message.parent_id)
@@ -178,12 +175,13 @@ class Conversations:
             store.children(chat_id, root) for root in roots
         )
 
-    def _settle_comparison(self, store: ChatStore, chat: Chat) -> None:
-        """Two answers stand side by side until the user does anything else with the chat."""
-        for last in store.branch(chat.id, 1):
-            if last.details.get("versus"):
-                for id_ in store.children(chat.id, last.parent_id):
-                    store.save(_found(store, chat.id, id_).without("versus"))
+
+def _settle_comparison(store: ChatStore, chat: Chat) -> None:
+    """Two answers stand side by side until the user does anything else with the chat."""
+    for last in store.branch(chat.id, 1):
+        if last.details.get("versus"):
+            for id_ in store.children(chat.id, last.parent_id):
+                store.save(_found(store, chat.id, id_).without("versus"))
 
 
 def _add_answers(store: ChatStore, chat: Chat, parent_id: int | None) -> list[StoredMessage]:

@@ -35,6 +35,7 @@ _BELOW = """
 class ChatStore:
     def __init__(self, database: Database, id_prefix: str = "") -> None:
         self.run, self.transaction = database.run, database.transaction
+        self.undisturbed = database.undisturbed
         self._id_prefix = id_prefix
 
     @property

@@ -4,7 +4,7 @@ import re
 
 LENGTH = 60
 _OPENING = re.compile(r"^(hi|hello|hey|please)\b[ ,.!]+(?=\S+ \S)", re.IGNORECASE)
-_MARKUP = re.compile(r"```.*?(```|$)|^[#>]+ |\*\*|`", re.DOTALL | re.MULTILINE)
+_MARKUP = re.compile(r"```.*?(```|\Z)|^[#>]+ |\*\*|`", re.DOTALL | re.MULTILINE)
 
 
 def title_for(text: str, character: str = "") -> str:
@@ -15,6 +15,6 @@ def title_for(text: str, character: str = "") -> str:
     if len(title) <= LENGTH:
         return title
     # Whole sentences if they say enough, or else whole words.
-    whole = re.match(r".{20,}([.?!](?= )|[。？！])", title[: LENGTH + 1])
+    whole = re.match(r".{20,}?([.?!](?= )|[。？！])", title[: LENGTH + 1])
     words = re.match(r".{30,}(?= )", title[:LENGTH])
     return whole[0] if whole else (words[0] if words else title[: LENGTH - 1]).rstrip(",;:") + "…"

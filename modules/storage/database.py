@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,10 @@ class Database:
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
                 yield
+
+    def undisturbed(self) -> AbstractContextManager[object]:
+        """No other thread of ours reads or writes during the block."""
+        return self._lock
 
     def close(self) -> None:
         with self._lock:

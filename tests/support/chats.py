@@ -1,0 +1,64 @@
+"""Chats over a real store, with the test in the model's place."""
+
+import queue
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace as Fields
+
+from loaders.protocol import Capabilities, Delta, Done
+from modules.chat.conversations import Conversations
+from modules.services import Services
+from modules.serving.backend import Events
+from tests.support.product import wait_until
+
+
+def done(reason="stop"):
+    return Done(reason, 1, 0, 1, 1, 0.0, 0.0)
+
+
+class App:
+    def __init__(self, path, extensions=()):
+        services = Services(path.parent, extensions=extensions)
+        self.extensions = services.extensions
+        self.store, self.archive = services.store, services.archive
+        self.chats = Conversations(self.archive, replace(services.replies, manager=self))
+        self.started = queue.SimpleQueue()
+        self.capabilities = Capabilities(4096, True, "f16")
+
+    def using(self, *_):
+        model, plan = (
+            Fields(name="m", path=Path("m"), facts=Fields(format="safetensors")),
+            Fields(loader=Fields(id="l")),
+        )
+        return nullcontext(Fields(model=model, warnings=(), plan=plan, backend=self))
+
+    def count_tokens(self, texts):
+        return [len(text) for text in texts]
+
+    def generate(self, request):
+        events = Events(lambda: events.put(done("cancelled")))
+        self.started.put((request, events))
+        return events
+
+    def send(self, text, chat_id=None):
+        chat_id = self.chats.send(
+            chat_id, self.archive.chat(chat_id).leaf_id if chat_id else None, text
+        )
+        return chat_id, self.started.get(timeout=10)[1]
+
+    def end(self, chat_id, events, *sent):
+        for event in sent:
+            events.put(event)
+        wait_until(lambda: not self.chats.is_replying(chat_id))
+
+    def turn(self, text, answer, chat_id=None):
+        chat_id, events = self.send(text, chat_id)
+        self.end(chat_id, events, Delta(answer), done())
+        return chat_id
+
+    def last(self, chat_id):
+        return self.chats.messages(chat_id, 1)[0]
+
+    def texts(self, chat_id):
+        return [message.content for message in self.store.branch(chat_id)]
