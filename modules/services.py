@@ -8,6 +8,7 @@ from pathlib import Path
 from loaders.errors import LoadstoneError
 from loaders.registry import LoaderSpec
 from modules.characters.gallery import Gallery
+from modules.chat import importing
 from modules.chat.archive import Archive
 from modules.chat.conversations import Conversations
 from modules.chat.presets import Presets
@@ -21,6 +22,7 @@ from modules.library.downloads import Downloads
 from modules.library.inspection import Model
 from modules.library.own_models import OwnModels
 from modules.library.wanted import hub_address, local_model
+from modules.moving.importer import Importer
 from modules.paths import ROOT, cache_folder
 from modules.planning.options import Options, parse_options
 from modules.planning.probe import probe_hardware
@@ -99,6 +101,10 @@ class Services:
     @cached_property
     def conversations(self) -> Conversations:
         return Conversations(self.archive, self.replies)
+
+    @cached_property
+    def importer(self) -> Importer:
+        return Importer(importing.Importer(self.gallery, self.presets))
 
     def add_folder(self, text: str) -> None:
         path = os.path.realpath(os.path.expanduser(text := text.strip().strip("\"'")))

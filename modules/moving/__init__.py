@@ -1,0 +1,1 @@
+"""Moving in and out: other apps' files and folders, and backups."""

@@ -1,0 +1,61 @@
+"""What an import did."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from loaders.settings import listed
+from modules.characters.gallery import Imported
+
+MOST_NAMED = 3
+_NOUNS = {"model-settings": ("model's settings", "models' settings")}
+
+
+@dataclass(frozen=True)
+class Skipped:
+    path: str
+    reason: str
+
+
+@dataclass
+class Outcome:
+    imported: list[Imported] = field(default_factory=list)
+    already_here: list[Imported] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    model_folders: list[str] = field(default_factory=list)  # which are used in place
+    remarks: list[str] = field(default_factory=list)  # about no one thing
+    has_backup: bool = False  # which may hold nothing but settings
+
+    def add(self, each: Imported, is_new: bool) -> None:
+        (self.imported if is_new else self.already_here).append(each)
+
+    @property
+    def succeeded(self) -> bool:
+        return bool(self.imported or self.already_here or self.model_folders or self.has_backup)
+
+    @property
+    def summary(self) -> str:
+        new, old = _counted(self.imported), _counted(self.already_here)
+        start = f"Imported {new}." if new else "Nothing new was imported."
+        if not self.succeeded:
+            return "Nothing was imported."
+        return f"{start} Already here: {old}." if old else start
+
+    @property
+    def notes(self) -> list[str]:
+        """Each once, after the names that it is about."""
+        about: dict[str, list[str]] = {}
+        for each in self.imported:
+            for note in each.notes:
+                about.setdefault(note, []).append(each.name)
+        used = [f"The models in {path} are used where they are." for path in self.model_folders]
+        return [*(f"{some(names)}: {note}" for note, names in about.items()), *used, *self.remarks]
+
+
+def some(names: list[str], most: int = MOST_NAMED) -> str:
+    return listed(names if len(names) <= most + 1 else [*names[:most], f"{len(names) - most} more"])
+
+
+def _counted(things: list[Imported]) -> str:
+    counts = Counter(each.kind for each in things).items()
+    words = [f"{n:,} {_NOUNS.get(kind, (kind, f'{kind}s'))[n > 1]}" for kind, n in counts]
+    return listed(words) if words else ""
