@@ -10,7 +10,12 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 
+MAX_VALUES = 2_000_000
+MAX_CHARACTERS = 256 * 2**20
+MAX_DEPTH = 64
+
 _COMMA_LEFT = re.compile(r",?\s*[]}]")
+_NEEDS_QUOTES = re.compile(r"\w+: +(\{\{|\*|[^\"'].*: )")
 
 
 def decode_text(data: bytes) -> str:
@@ -37,12 +42,25 @@ def parse_document(data: bytes) -> Any:
     try:
         return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
-        # Not the whole error, which quotes the line: that could hold a password.
-        cause, mark = getattr(error, "problem", error), getattr(error, "problem_mark", None)
-        place = f" in line {mark.line + 1}" if mark else ""
-        problem = f"It is not valid YAML{place}: {' '.join(str(cause).split())[:200]}."
         looks_like_json = text.lstrip().startswith(("{", "["))
-        raise LoadstoneError(json_problem if looks_like_json else problem, "bad_file") from error
+        problem = json_problem if looks_like_json else _yaml_problem(error, text)
+        raise LoadstoneError(problem, "bad_file") from error
+
+
+def check_size(document: Any) -> None:
+    """Before it is copied or printed: with YAML's aliases, a small file can grow without end."""
+    values = characters = 0
+    waiting = [(document, 0)]
+    while waiting:
+        value, depth = waiting.pop()
+        if isinstance(value, str | bytes):
+            characters += len(value)
+        elif isinstance(value, dict | list | tuple | set):
+            values += len(value)
+            parts = [*value, *value.values()] if isinstance(value, dict) else value
+            waiting += [(part, depth + 1) for part in parts]
+        if values > MAX_VALUES or characters > MAX_CHARACTERS or depth > MAX_DEPTH:
+            raise LoadstoneError("It is too large, or nested too deeply.", "bad_file")
 
 
 def write_whole(path: Path, data: bytes) -> None:
@@ -55,3 +73,13 @@ def write_whole(path: Path, data: bytes) -> None:
         os.replace(partial, path)
     finally:
         Path(partial).unlink(missing_ok=True)
+
+
+def _yaml_problem(error: Exception, text: str) -> str:
+    """Not the whole error, which quotes the line: that could hold a password."""
+    cause = " ".join(str(getattr(error, "problem", error)).split())[:200].removeprefix("but ")
+    if not (mark := getattr(error, "problem_mark", None)):
+        return f"It is not valid YAML: {cause}."
+    lines = text.splitlines()[mark.line : mark.line + 1]
+    advice = " Put that text in quotes." if any(map(_NEEDS_QUOTES.match, lines)) else ""
+    return f"It is not valid YAML in line {mark.line + 1}: {cause}.{advice}"

@@ -6,11 +6,7 @@ import re
 from typing import Any
 
 from loaders.errors import LoadstoneError
-from modules.files import decode_text, parse_document
-
-MAX_VALUES = 2_000_000
-MAX_CHARACTERS = 256 * 2**20
-MAX_DEPTH = 64
+from modules.files import check_size, decode_text, parse_document
 
 _FLAGS = dict.fromkeys(["true", "yes", "on", "1"], True)
 _FLAGS |= dict.fromkeys(["false", "no", "off", "0"], False)
@@ -72,24 +68,19 @@ def as_flag(value: Any) -> bool | None:
 
 
 def plain(document: Any) -> Any:
-    """A copy that JSON can hold. YAML has dates too, and aliases that can grow without end."""
-    values = characters = 0
+    """A copy that JSON can hold. YAML has dates too."""
 
-    def copy(value: Any, depth: int) -> Any:
-        nonlocal values, characters
-        values += 1
-        characters += len(value) if isinstance(value, str) else 0
-        if values > MAX_VALUES or characters > MAX_CHARACTERS or depth > MAX_DEPTH:
-            raise bad_file("It is too large, or nested too deeply.")
+    def copy(value: Any) -> Any:
         if isinstance(value, dict):
-            return {str(key): copy(each, depth + 1) for key, each in value.items()}
+            return {str(key): copy(each) for key, each in value.items()}
         if isinstance(value, list | tuple):
-            return [copy(each, depth + 1) for each in value]
+            return [copy(each) for each in value]
         if isinstance(value, float):
             return value if math.isfinite(value) else None
-        return value if value is None or isinstance(value, str | int) else copy(str(value), depth)
+        return value if value is None or isinstance(value, str | int) else str(value)
 
-    return copy(document, 0)
+    check_size(document)
+    return copy(document)
 
 
 def parse(data: bytes) -> Any:

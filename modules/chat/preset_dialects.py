@@ -26,6 +26,8 @@ RENAMED = {
     "openai_max_tokens": "max_tokens",
 }
 _OLDEST = ("do_sample", "temperature", "top_p", "top_k", "typical_p", "repetition_penalty")
+_ONLY_NOVELAI = {"repetition_penalty_frequency", "repetition_penalty_presence", "phrase_rep_pen"}
+_NOVELAI_ORDER = [1, 5, 0, 2, 3, 4]  # SillyTavern's, for a preset that has none
 _ASSIGNMENT = re.compile(r"(\w+)\s*=\s*([^,]*?)[\s,]*")
 _TOKEN_IDS = re.compile(r"\[[\d\s,]*\]")
 _NUMBER, _SWITCH = Setting(float, ""), Setting(bool, "")
@@ -51,7 +53,7 @@ def translate(document: Stated, settings: Mapping[str, Setting]) -> tuple[Stated
     notes = _token_lists(stated) if is_tavern else []
     if is_tavern and document.keys() & {"do_sample", "temperature_last"}:  # so not for Kobold
         stated.setdefault("sampler_priority", ORDER)
-    if "order" in document and "tail_free_sampling" in document:
+    if document.keys() & _ONLY_NOVELAI or {"order", "tail_free_sampling"} <= document.keys():
         notes += _novelai(stated)
     _dynamic_temperature(stated, is_tavern)
     for name in ("repetition_penalty_range", "dry_range"):
@@ -116,7 +118,7 @@ def _token_ids(text: str) -> list[str]:
 
 def _novelai(stated: Stated) -> list[str]:
     """Only the samplers in its order run, and its penalties have a scale of their own."""
-    order, off = novelai_order(stated.pop("order"))
+    order, off = novelai_order(stated.pop("order", _NOVELAI_ORDER))
     for name in (*off, "repetition_penalty", "repetition_penalty_range"):
         stated.pop(name, None)
     stated |= {"sampler_priority": order, "mirostat_mode": 2 * ("mirostat" in order)}

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loaders.errors import LoadstoneError
+from loaders.protocol import well_formed
 from loaders.sampling import Sampling, constraint_of
 from loaders.settings import Setting, parsed, updated
 from modules.chat.preset_dialects import from_key_value_lines, translate
-from modules.files import decode_text, parse_document
+from modules.files import check_size, decode_text, parse_document
 
 MARK, VERSION = "loadstone", 1
 _PRIVATE = re.compile(r"proxy|password|secret|api_?key|(^|_)(urls?|headers)($|_)", re.IGNORECASE)
@@ -31,12 +32,14 @@ class Preset:
         described = {"description": self.description} if self.description else {}
         document = {MARK: VERSION, **described, **self.unused, **self.values}
         return yaml.safe_dump(
-            document, sort_keys=False, allow_unicode=True, width=1000, encoding="utf-8"
+            _mended(document), sort_keys=False, allow_unicode=True, width=1000, encoding="utf-8"
         )
 
 
 def read_document(data: bytes) -> Any:
-    return from_key_value_lines(decode_text(data)) or parse_document(data)
+    document = from_key_value_lines(decode_text(data)) or parse_document(data)
+    check_size(document)
+    return document
 
 
 def read_preset(name: str, document: Any, settings: Mapping[str, Setting]) -> Preset:
@@ -64,3 +67,12 @@ def is_private(key: str, settings: Mapping[str, Setting]) -> bool:
 
 def spellings(settings: Mapping[str, Setting]) -> set[str]:
     return {spelling for name, each in settings.items() for spelling in (name, *each.aliases)}
+
+
+def _mended(value: Any) -> Any:
+    """JSON can hold half a surrogate pair. Written as YAML, it could not be read again."""
+    if isinstance(value, dict):
+        return {_mended(key): _mended(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_mended, value)]
+    return well_formed(value) if isinstance(value, str) else value

@@ -5,13 +5,15 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
+from loaders.errors import LoadstoneError
 from loaders.settings import Setting, listed
 from modules.chat.preset_dialects import RENAMED, from_key_value_lines
 from modules.chat.preset_files import MARK, Preset, read_document, read_preset, spellings
 from modules.files import decode_text
 
 LARGEST_BYTES = 4 * 2**20
-MOST_LISTED = 24
+MOST_LISTED = 200
+SUFFIXES = (".yaml", ".yml", ".json", ".txt", ".settings")  # SillyTavern's had the last in 2023
 
 # What other apps' samplers do and ours do not, each with the values at which it does nothing.
 _MISSING: dict[str, tuple[float, ...]] = {
@@ -36,10 +38,14 @@ _IN_ANY_FILE = {"temperature", "temp", "seed", "stop", "max_tokens", "regex", "g
 def preset_in(data: bytes, file_name: str, settings: Mapping[str, Setting]) -> Preset | None:
     """None if the file is something else. Its notes name the keys that were ignored."""
     path = PurePath(file_name)
-    if len(data) > LARGEST_BYTES or path.suffix.lower() not in (".yaml", ".yml", ".json", ".txt"):
+    if len(data) > LARGEST_BYTES or path.suffix.lower() not in SUFFIXES:
         return None
-    is_text = path.suffix.lower() == ".txt"
-    document = from_key_value_lines(decode_text(data)) if is_text else read_document(data)
+    try:
+        document = read_document(data)
+    except LoadstoneError:
+        if path.suffix.lower() == ".txt" and not from_key_value_lines(decode_text(data)):
+            return None  # prose
+        raise
     notes: list[str] = []
     if isinstance(document, dict) and isinstance(document.get("preset"), dict):
         # SillyTavern's "master export"
@@ -70,6 +76,8 @@ def unused_notes(preset: Preset) -> list[str]:
 def _is_preset(document: dict[Any, Any], settings: Mapping[str, Setting]) -> bool:
     if MARK in document and isinstance(document[MARK], (int, str)):
         return True
+    if "rep_pen" in document and "main_api" not in document:
+        return True  # SillyTavern's older presets hold much else
     if document.keys() & _NOT_IN_A_PRESET:
         return False
     known = document.keys() & {*spellings(settings), *RENAMED, "do_sample", "dynatemp"}

@@ -140,6 +140,51 @@ def test_novelai_runs_only_what_its_order_names(imported):
     assert "repetition_penalty was ignored" in preset.notes[0]
 
 
+@pytest.mark.parametrize("order", [{}, {"order": [5, 0]}])
+def test_novelais_penalty_is_left_out_of_a_sparse_preset_too(imported, order):
+    stated = {"typical_p": 0.9, "repetition_penalty": 3, "repetition_penalty_presence": 0}
+    values = imported(stated | order, "a.json").values
+    assert values == {"typical_p": 0.9, "sampler_priority": values["sampler_priority"]}
+    assert values["sampler_priority"].index("typical_p") < values["sampler_priority"].index(HEAT[0])
+
+
+@pytest.mark.parametrize("file_name", ["a.json", "a.settings", "a.txt"])
+def test_sillytaverns_older_files(imported, file_name):
+    preset = imported({"temp": 0.5, "rep_pen": 1.1, "truncation_length": 2048}, file_name)
+    assert preset.values == {"temperature": 0.5, "repetition_penalty": 1.1}
+    assert preset.notes == ("The import ignored truncation_length.",)
+
+
+def test_a_text_file_may_be_yaml_or_prose(imported):
+    assert imported("top_p: 0.5", "a.txt").values == {"top_p": 0.5}
+    assert imported("Note: this: is {not YAML", "a.txt") is None
+
+
+def test_every_ignored_key_of_a_long_preset_is_named(imported):
+    keys = [f"key{number}x" for number in range(90)]
+    [note] = imported({"top_p": 0.5} | dict.fromkeys(keys, 1)).notes
+    assert all(key in note for key in keys)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "x: " + "[" * 400 + "]" * 400,
+        "x: &x [*x]",
+        "x0: &x0 [a]\n" + "".join(f"x{n + 1}: &x{n + 1} [{f'*x{n}, ' * 99}]\n" for n in range(4)),
+    ],
+    ids=["deep", "loop", "aliases"],
+)
+def test_a_preset_that_grows_without_end_is_refused(imported, rest):
+    with pytest.raises(LoadstoneError, match="too large, or nested too deeply"):
+        imported(f"loadstone: 1\n{rest}")
+
+
+def test_half_an_emoji_does_not_spoil_the_saved_file(services, imported):
+    imported({"loadstone": 1, "description": "Hot \ud83d", "\ud83d": ["\ud83d"]}, "a.json")
+    assert services.presets.get("a").description == "Hot \ufffd"
+
+
 def test_the_ignored_keys_that_mattered_come_first(imported):
     notes = imported(
         {"preset": TAVERN | {"skew": 0, "num_beams": "4", "colour": 1}}, "a.json"
@@ -174,6 +219,7 @@ def test_no_proxy_address_or_password_is_kept_or_shown(services, imported):
         {"eos_token_id": 2, "temperature": 0.6, "top_p": 0.9},
         {"messages": [], "top_p": 0.9},
         {"dark_theme": True, "min_p": 0.05, "preset": "Top-P"},
+        {"main_api": "kobold", "rep_pen": 1.1},
         {"seed": 1, "learning_rate": 0.1},
         "Some words.",
     ],
