@@ -34,6 +34,6 @@ def change_history(messages: list[Message], turn: Turn) -> list[Message] | None:
 def contribute_prompt(
     messages: list[Message], turn: Turn, settings: Settings
 ) -> list[Contribution] | None:
-    if turn.source != "chat" and not turn.cast.character:
+    if turn.source != "chat" and not (turn.cast.character or turn.cast.names_persona):
         return None  # a program gets the prompt that it wrote, whatever the user's defaults are
     return lay_out(Scene(turn, messages), settings)

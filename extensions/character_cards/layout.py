@@ -40,6 +40,8 @@ def lay_out(scene: Scene, settings: Settings) -> list[Contribution]:
     personality = [*lasting(scene.field("personality"), f"{scene.char}'s personality: ")]
     scenario = [*lasting(scene.field("scenario"), "Scenario: ")]
     persona = [*lasting(scene.turn.cast.persona.description, f"About {scene.user}: ")]
+    if not scene.card and (persona or scene.turn.cast.names_persona):  # nothing else says so
+        persona.insert(0, Contribution(f"The user's name is {scene.user}."))
     examples = [*_examples(scene, macros)]
     note = _note(scene, macros)
 

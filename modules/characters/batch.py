@@ -4,9 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from loaders.errors import LoadstoneError
+from modules.characters.folder import SUFFIXES
 from modules.characters.formats import stem
 from modules.characters.gallery import Gallery, Imported
 from modules.characters.pictures import is_picture
+from modules.files import parse_document
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,10 @@ def import_files(gallery: Gallery, files: Iterable[tuple[str, bytes]]) -> list[O
 
 def _import(gallery: Gallery, name: str, data: bytes, picture: bytes | None) -> Outcome:
     try:
-        imported = gallery.import_file(data, name, picture)
+        if imported := gallery.import_file(data, name, picture):
+            return Outcome(name, imported)
+        if name.lower().endswith(SUFFIXES):
+            parse_document(data)  # if it is damaged, that is the better reason
     except LoadstoneError as error:
         return Outcome(name, None, str(error))
-    return Outcome(name, imported, "" if imported else "It is not a card, a lorebook or a persona.")
+    return Outcome(name, None, "It is not a card, a lorebook or a persona.")

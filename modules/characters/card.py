@@ -1,5 +1,6 @@
 """A character and a user's persona, as the rest of the app and its extensions see them."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +16,8 @@ class Card:
 
     @property
     def name(self) -> str:
-        return self.text("name").strip()
+        """On one line, and with nothing that a terminal would obey."""
+        return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", self.text("name")).strip()
 
     @property
     def preset(self) -> str | None:
@@ -42,3 +44,4 @@ class Cast:
     persona: Persona = Persona()
     # Each is a V3 `character_book`. The character's own is among them.
     lorebooks: tuple[dict[str, Any], ...] = field(default=())
+    names_persona: bool = False  # it was asked for, and is not merely the default

@@ -37,6 +37,8 @@ _OTHER_NAMES = {
 }
 # A lorebook, and text-generation-webui's old instruction templates and its settings.yaml.
 _LOOK_ALIKES = {"entries", "turn_template", "name1", "name2"}
+# What TavernAI and SillyTavern add to a V1 card.
+_TAVERN_FIELDS = ("avatar", "chat", "create_date", "creatorcomment", "fav", "talkativeness")
 # Otherwise only a card has one of these.
 MARKS = ("first_mes", "mes_example", "char_name", "char_persona", "char_greeting", "greeting")
 
@@ -45,22 +47,28 @@ def card_from(document: Any, name: str) -> Card | None:
     """None if it has no card's shape. `name` is for a character that has none."""
     is_labelled = str(dig(document, "spec")).lower().startswith("chara_card")
     data = dig(document, "data")
+    notes: tuple[str, ...] = ()
     if (is_labelled and isinstance(data, dict)) or _is_flat_card(data):
         outer = plain(document)
         data = outer.pop("data")
     elif _is_flat_card(document):
         data, outer = _unflatten(plain(document))
+        notes = tuple(
+            f"It has two texts for its {field}. The one in {key} is kept, but not used."
+            for field, keys in _OTHER_NAMES.items()
+            for key in keys
+            if outer.get(key)
+        )
     elif is_labelled:
         raise bad_file("The card has no `data`, where its character should be.")
     else:
         return None
     if not any(data.get(field) for field in V1_FIELDS):
         raise bad_file("The card is empty: it has no name, description or greeting.")
-    notes: tuple[str, ...] = ()
     spec, version = outer.pop("spec", ""), outer.pop("spec_version", None)
     if (number := _version(spec, version)) > 3:
         outer["spec_version"] = as_text(version or number)
-        notes = (f"It is a version {number} card. What is newer than 3 is kept, but not used.",)
+        notes += (f"It is a version {number} card. What is newer than 3 is kept, but not used.",)
     return tidy_card(Card(data, None, outer, notes), name)
 
 
@@ -108,10 +116,12 @@ def _is_flat_card(document: Any) -> bool:
         return True
     if not any(document.get(key) for key in ("name", *_OTHER_NAMES["name"])):
         return False
-    if isinstance(document.get("context"), str) or document.keys() & {"personality", "scenario"}:
+    has_context = isinstance(document.get("context", ()), str | None)
+    if has_context or document.keys() & {"personality", "scenario"}:
         return True
     # A great many files have a name and a description.
-    return "description" in document and document.keys() <= {*V1_FIELDS, *_LATER_FIELDS}
+    known = {*V1_FIELDS, *_LATER_FIELDS, *_TAVERN_FIELDS}
+    return "description" in document and document.keys() <= known
 
 
 def _unflatten(flat: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 import sys
 import threading
 import unicodedata
@@ -123,8 +122,9 @@ class Folder(Generic[Summary]):
 
 def slug(name: str) -> str:
     encoding = sys.getfilesystemencoding()
-    words = re.sub(r"[\W_]+", "-", _folded(name).encode(encoding, "ignore").decode(encoding))
-    return words.strip("-")[:MAX_ID_LENGTH].strip("-") or "unnamed"
+    letters = _folded(name).encode(encoding, "ignore").decode(encoding)
+    words = "".join(each if _is_in_word(each) else " " for each in letters).split()
+    return "-".join(words)[:MAX_ID_LENGTH].strip("-") or "unnamed"
 
 
 def ids_for(name: str) -> Iterator[str]:
@@ -161,6 +161,12 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise LoadstoneError(f"{path} cannot be changed: {error.strerror or error}.") from error
+
+
+def _is_in_word(character: str) -> bool:
+    """The vowels of Hindi and Thai are marks. So is what makes an emoji colourful."""
+    is_mark = unicodedata.category(character) in ("Mn", "Mc")
+    return character.isalnum() or (is_mark and character != "\ufe0f")
 
 
 def _folded(name: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from loaders.errors import LoadstoneError
 from modules.characters import formats
 from modules.characters.books import Books
-from modules.characters.card import Card, Cast
+from modules.characters.card import Card, Cast, Persona
 from modules.characters.cards import Cards, Offered
 from modules.characters.choices import Choices
 from modules.characters.documents import tidy_card
@@ -56,7 +56,8 @@ class Gallery:
 
     def cast(self, character: str | None, persona: str | None) -> Cast:
         card = self.cards.get(character) if character else None
-        return Cast(card, self.users.get(persona), self.books.in_use(card))
+        user = self.users.get(persona)
+        return Cast(card, user, self.books.in_use(card), bool(persona) and user != Persona())
 
     def thumbnail(self, id: str) -> str | None:
         """A small data: URL."""

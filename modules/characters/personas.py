@@ -25,11 +25,15 @@ class Personas:
         return self._folder.problems()
 
     def get(self, wanted: str | None) -> Persona:
-        """With None, the default one."""
+        """With None, the default one. "User" needs no file."""
         personas = self.all()
         if not wanted:
             return personas.get(self.default, Persona())
-        return personas[find({id: each.name for id, each in personas.items()}, wanted, "persona")]
+        names = {id: each.name for id, each in personas.items()}
+        unclaimed = {"user"} - {name.casefold() for pair in names.items() for name in pair}
+        if wanted.casefold() in unclaimed:
+            return Persona()
+        return personas[find(names, wanted, "persona")]
 
     def save(self, id: str, persona: Persona) -> str:
         """Gives the id, which is a new one if nobody has this one."""

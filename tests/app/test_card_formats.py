@@ -39,6 +39,8 @@ def asset(uri, name="main", type="icon"):
         ("name: 007\ngreeting: No\ncontext: 1.10", ("007", "1.10", "", "No", "")),
         ("name: 2049\ngreeting: 2024-01-02", ("2049", "", "", "2024-01-02", "")),
         ('{"name": "Ivo", "description": "A"}', ("Ivo", "A", "", "", "")),
+        ('{"name": "Ivo", "description": "A", "avatar": "none"}', ("Ivo", "A", "", "", "")),
+        ("name: Ivo\ncontext:", ("Ivo", "", "", "", "")),
         ('{"data": {"name": "Ivo", "first_mes": "Hi"}}', ("Ivo", "", "", "Hi", "")),
         (
             '{"char_name": "Ivo", "char_persona": "A", "world_scenario": "B",'
@@ -59,6 +61,12 @@ def test_flat_cards_of_every_age_are_read(text, expected):
 def test_the_way_a_file_was_saved_makes_no_difference(text, encoding):
     card = read_card(text.replace("\n", "\r\n").encode(encoding), "a")
     assert (card.name, card.data["description"]) == ("Zoë", "“A”\nB\n")
+
+
+def test_a_text_that_goes_unused_is_named():
+    card = read_card(b"name: Ivo\ngreeting: Hi\ndescription: A\ncontext: B", "a")
+    assert "The one in context is kept, but not used." in card.notes[0]
+    assert read_card(b"name: Ivo\ngreeting: Hi\ndescription: A\ncontext: A", "a").notes == ()
 
 
 def test_loose_types_read_like_clean_ones():
@@ -105,7 +113,9 @@ REFUSED = {
     "bad base64": (png_card(chara="!!x!!"), "card in the picture is damaged"),
     "other json": (png_card(chara={"a": 1}), "none of a card's fields"),
     "cut json": (as_file(v2())[:-3], "not valid JSON"),
-    "bad yaml": (b"name: Ivo\ngreeting: *smiles* Hi", "not valid YAML"),
+    "bad yaml": (b"name: Ivo\ngreeting: *smiles* Hi", "not valid YAML.*in quotes"),
+    "bare macro": (b"name: Ivo\ngreeting: {{char}} waves", "line 2.*in quotes"),
+    "bare colon": (b"name: Ivo\ngreeting: Ivo: Hi", "line 2.*in quotes"),
     "no data": (b'{"spec": "chara_card_v2"}', "no `data`"),
     "blank": (as_file(v2("")), "empty"),
     "bad book": (as_file(v2(character_book={"entries": ["a"]})), "Entry 1"),

@@ -7,6 +7,9 @@ from hypothesis import strategies as st
 
 from loaders.protocol import Message
 from loaders.runtime.prompt import PromptFormat
+from modules.characters.card import Persona
+from modules.chat.turns import TurnHooks
+from modules.extensions.hooks import Turn
 from modules.services import Services
 from tests.runtime.test_templates import FACTS, engine_for
 from tests.support.casts import book, chat, entry, hooks_for, request_for
@@ -172,6 +175,22 @@ def test_with_no_character_only_a_chat_gets_the_persona_and_lore(extensions):
     added = "".join(texts(request_for(extensions, messages, **defaults)))
     assert "About Ada: A pilot." in added
     assert "Owls hoot." in added
+
+
+@pytest.mark.parametrize("source", ["run", "api"])
+def test_a_persona_that_was_asked_for_needs_no_character(tmp_path, source):
+    services = Services(tmp_path)
+    gallery = services.gallery
+    gallery.users.set_default(gallery.users.save("", Persona("Ada", "A pilot.")))
+    gallery.users.save("", Persona("Bo"))
+
+    def added(persona):
+        hooks = TurnHooks(services.extensions, Turn(source, gallery.cast(None, persona)))
+        return texts(hooks.request(chat("Hi")))[:-1]
+
+    assert added("ada") == ["The user's name is Ada.", "About Ada: A pilot."]
+    assert added("Bo") == ["The user's name is Bo."]
+    assert added(None) == added("User") == []
 
 
 def test_every_greeting_is_offered_with_its_macros_expanded(extensions):

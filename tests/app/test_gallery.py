@@ -175,6 +175,28 @@ def test_each_book_that_applies_comes_once(gallery):
     assert (lore_of(gallery, "Linked"), gallery.books.everywhere) == ([], [])
 
 
+@pytest.mark.parametrize(
+    ("name", "id", "shown"),
+    [("सीता", "सीता", "सीता"), ("Ivo ❤️", "ivo", "Ivo ❤️"), ("A\x1b[2J\nB", "a-2j-b", "A [2J B")],
+)
+def test_a_name_makes_a_readable_id_and_a_single_line(gallery, name, id, shown):
+    imported = gallery.import_file(as_file(v2(name)), "a.json")
+    assert (imported.id, imported.name) == (id, shown)
+    assert gallery.cards.get(id).data["name"] == name
+
+
+def test_plain_user_can_be_asked_for_unless_a_persona_has_that_name(gallery):
+    gallery.users.set_default(gallery.users.save("", Persona("Robin")))
+    assert gallery.cast(None, "User").persona == Persona()
+    gallery.users.save("", Persona("User", "A pilot"))
+    assert gallery.cast(None, "User").persona.description == "A pilot"
+
+
+def test_a_file_cut_off_before_any_mark_of_a_card_is_called_damaged(gallery):
+    [outcome] = import_files(gallery, [("a.json", b'{"name": "Ivo", "descr')])
+    assert "not valid JSON" in outcome.problem
+
+
 def test_personas_and_the_default_one(gallery):
     imported = gallery.import_file(b"name: Robin\nuser_bio: A pilot", "Me.yaml")
     assert (imported.kind, gallery.personas()) == ("persona", {"robin": "Robin"})
