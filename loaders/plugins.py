@@ -7,6 +7,7 @@ import hashlib
 import importlib
 import importlib.machinery
 import importlib.util
+import inspect
 import sys
 import traceback
 from pathlib import Path
@@ -16,9 +17,11 @@ from typing import Any
 import pluggy
 
 from loaders.errors import LoadstoneError
+from loaders.protocol import well_formed
 
 API_VERSION = 1
 FAILURES = (Exception, SystemExit)  # an extension may not end the process either
+_GIVE_MANY = "change_history contribute_prompt draw_reply greetings characters cache_types loaders"
 
 hook = pluggy.HookimplMarker("loadstone")
 hookspec = pluggy.HookspecMarker("loadstone")(firstresult=True)
@@ -37,9 +40,23 @@ class Plugin:
         if unknown := [caller.name for caller in callers if not caller.has_spec()]:
             raise LoadstoneError(f"There is no hook {unknown[0]} for this file.")
         self.hooks = frozenset(caller.name for caller in callers)
+        for name in vars(specification):
+            if inspect.isfunction(function := getattr(code, name, None)):
+                if name in self.hooks:
+                    check_plain(function, name, may_yield=name in _GIVE_MANY.split())
+                elif not self.hooks:  # in a file that has some, it may be a helper
+                    raise LoadstoneError(f"Its function {name} needs @hook on the line above.")
 
     def call(self, name: str, /, **arguments: Any) -> Any:
         return getattr(self._manager.hook, name)(**arguments)
+
+
+def check_plain(function: Any, what: str, *, may_yield: bool = False) -> None:
+    """The body of any other kind would never run, and its result would pass for true."""
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        raise LoadstoneError(f"{what} must be a plain def, not an async one.")
+    if inspect.isgeneratorfunction(function) and not may_yield:
+        raise LoadstoneError(f"{what} must return its result, not yield it.")
 
 
 def import_part(folder: Path, part: str, revision: int = 0) -> ModuleType:
@@ -57,11 +74,13 @@ def import_part(folder: Path, part: str, revision: int = 0) -> ModuleType:
 def describe_failure(error: BaseException, folder: Path) -> str:
     """One line, with the last place in the extension's own files."""
     if isinstance(error, LoadstoneError):
-        return str(error)
+        return well_formed(str(error))
     if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
+        if (folder / f"{error.name}.py").is_file() or (folder / error.name).is_dir():
+            return f"It must import its own files with a dot: `from . import {error.name}`."
         how = f'`"{sys.executable}" -m pip install {error.name}`'
         return f"It needs the package {error.name}, which is not installed. Try {how}."
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if Path(frame.filename).is_relative_to(folder)]
     place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}{place}"
+    return well_formed(f"{type(error).__name__}: {' '.join(str(error).split())[:400]}{place}")

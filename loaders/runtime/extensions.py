@@ -1,5 +1,6 @@
 """Runs extensions' worker hooks for one request. One that fails is named, and left out of it."""
 
+import copy
 import json
 import traceback
 import zlib
@@ -19,8 +20,8 @@ from loaders.hooks import (
     StopCondition,
     WorkerHooks,
 )
-from loaders.plugins import FAILURES, Plugin, describe_failure, import_part
-from loaders.protocol import Event, Fault, Generate, Message, Note, WorkerExtension
+from loaders.plugins import Plugin, check_plain, describe_failure, import_part
+from loaders.protocol import Event, Fault, Generate, Message, Note, WorkerExtension, well_formed
 from loaders.runtime.tokenizer import EngineTokenizer
 
 
@@ -44,7 +45,7 @@ class _Part:
             return None
         try:
             return function(*arguments)
-        except FAILURES as error:
+        except BaseException as error:  # Ctrl+C never reaches a worker, so any is its own
             traceback.print_exception(error)  # to the worker's log
             self._has_failed = True
             cause = describe_failure(error, Path(self.extension.folder))
@@ -62,9 +63,12 @@ class _Part:
         return self.attempt(run, plugin) if plugin and hook in plugin.hooks else None
 
     def processor(self, process: Processor) -> Processor:
+        check_plain(process, "A processor or sampler")
+
         def checked(tokens: Sequence[int], logits: Logits) -> Logits:
             result = process(self._own(tokens), row := logits.copy())
-            result = row if result is None else np.asarray(result, np.float32)
+            # A copy of any other row, which it may be keeping for later requests.
+            result = row if result is None or result is row else np.array(result, np.float32)
             if result.shape != logits.shape:
                 raise LoadstoneError(f"It returned logits of shape {result.shape}.")
             if not np.isfinite(result.max()) and np.isfinite(logits.max()):
@@ -78,6 +82,7 @@ class _Part:
         return guarded
 
     def stop_condition(self, stops: StopCondition) -> StopCondition:
+        check_plain(stops, "A stop condition")
         answer = ""
 
         def guarded(tokens: Sequence[int], added: str) -> bool:
@@ -88,10 +93,13 @@ class _Part:
         return guarded
 
     def observer(self, observe: Observer) -> Observer:
+        check_plain(observe, "An observer")
+
         def noted(token: int, text: str, logits: Logits) -> None:
             logits.flags.writeable = False  # every observer sees the same row
             if (value := observe(token, text, logits)) is not None:
-                self._emit(Note(self.extension.name, json.loads(json.dumps(value))))
+                text = json.dumps(value, allow_nan=False, ensure_ascii=False)
+                self._emit(Note(self.extension.name, json.loads(well_formed(text))))
 
         return lambda *arguments: self.attempt(noted, *arguments)
 
@@ -117,10 +125,11 @@ class RequestHooks:
         self.pinned = 0
 
     def start(self, prompt: Sequence[int], seed: int, end_tokens: frozenset[int]) -> None:
-        messages, sampling, ids = self._request.messages, self._request.sampling, tuple(prompt)
+        messages, ids = self._request.messages, tuple(prompt)
         for part in self._parts:
             own_seed = (seed, zlib.crc32(ascii(part.extension.name).encode()))
             random = np.random.Generator(np.random.PCG64(own_seed))
+            sampling = copy.deepcopy(self._request.sampling)  # it holds dictionaries
             part.arguments["request"] = Request(messages, sampling, ids, end_tokens, random)
             self._start(part)
         pins = self._answers("pin_prefix", _index(len(prompt) + 1), tokenizer=self.tokenizer)

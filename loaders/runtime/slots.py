@@ -55,6 +55,7 @@ class Slots:
         while sum(len(slot.tokens) for slot in self._slots) > room:
             slot = self._victim(hooks)
             self._rewind(slot, slot.pinned if len(slot.tokens) > slot.pinned else 0)
+            slot.prompt_length = min(slot.prompt_length, len(slot.tokens))
         logits = self._engine.forward(runs)
         for run in runs:
             self._slots[run.slot].tokens += run.tokens
@@ -76,7 +77,7 @@ class Slots:
 
 def _is_worth_reusing(slot: Slot, shared: int) -> bool:
     """A few tokens of a common system prompt are not worth another chat's whole history."""
-    return shared >= slot.pinned if slot.pinned else 0 < slot.prompt_length <= 3 * shared
+    return shared >= slot.pinned and 0 < slot.prompt_length <= 3 * shared
 
 
 def _shared_length(first: Sequence[int], second: Sequence[int]) -> int:

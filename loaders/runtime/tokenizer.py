@@ -15,7 +15,10 @@ class EngineTokenizer:
         return self._engine.encode(text)
 
     def decode(self, token_ids: Sequence[int]) -> str:
-        spelt = (self._engine.token_bytes(int(token)) for token in token_ids)
+        ids, size = [*map(int, token_ids)], self._engine.info.vocabulary.size
+        if unknown := [id_ for id_ in ids if not 0 <= id_ < size]:  # llama.cpp would abort
+            raise ValueError(f"there is no token {unknown[0]}")
+        spelt = map(self._engine.token_bytes, ids)
         return b"".join(spelt).decode(errors="replace")
 
     @functools.cached_property

@@ -8,7 +8,6 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from loaders.errors import LoadstoneError
-from loaders.plugins import FAILURES
 from modules.extensions.extension import Extension, ExtensionFailed
 from modules.extensions.host import Extensions
 
@@ -19,9 +18,18 @@ def add_extension_routes(app: FastAPI, extensions: Extensions) -> None:
             router = APIRouter(dependencies=[_watch(extension, extensions)])
             try:
                 extension.ask("routes", bool, router=router)
-                app.include_router(router, prefix=f"/extensions/{extension.name}")
+                with extension.running():
+                    _include(app, router, extension.name)
             except ExtensionFailed as failure:
                 extensions.note(failure)
+
+
+def _include(app: FastAPI, router: APIRouter, name: str) -> None:
+    if "{" in name:
+        raise LoadstoneError("Its name is part of its routes' address, so it cannot have a {.")
+    if router.on_startup or router.on_shutdown:  # a failure there would stop the server
+        raise LoadstoneError("Its router cannot have event handlers. Do that work in the hook.")
+    app.include_router(router, prefix=f"/extensions/{name}")
 
 
 def _watch(extension: Extension, extensions: Extensions) -> Any:
@@ -29,11 +37,10 @@ def _watch(extension: Extension, extensions: Extensions) -> Any:
         if not extensions.is_enabled(extension.name):
             raise LoadstoneError(f"The extension {extension.name} is off.", "unknown_route")
         try:
-            yield
-        except (HTTPException, RequestValidationError, LoadstoneError):
-            raise  # it is an answer
-        except FAILURES as error:
-            extensions.note(failure := extension.failure(error))
-            raise failure from error
+            with extension.running(HTTPException, RequestValidationError, LoadstoneError):
+                yield
+        except ExtensionFailed as failure:
+            extensions.note(failure)
+            raise
 
     return Depends(watch)

@@ -1,12 +1,18 @@
 """Passes one reply through the extensions' app hooks. One that fails is left out from then on."""
 
-from collections.abc import Callable, Iterable, Sequence
+import copy
+import pickle
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from loaders.protocol import Generate, Message, count_opening_system, well_formed
+from loaders.protocol import Generate, Message, count_opening_system
+from loaders.sampling import Sampling
+from loaders.settings import declared
+from modules.extensions.annotations import as_text
 from modules.extensions.extension import Extension, ExtensionFailed
-from modules.extensions.hooks import Contribution, Input, Turn
+from modules.extensions.hooks import Cast, Contribution, Input, Turn
 from modules.extensions.host import Extensions
 
 ROLES = ("system", "user", "assistant")
@@ -16,6 +22,7 @@ class TurnHooks:
     def __init__(self, extensions: Extensions, turn: Turn) -> None:
         self._extensions, self.turn = extensions, turn
         self._active = extensions.active
+        self._casts: dict[str, Cast] = {}
         self.warnings = extensions.problems
 
     def any_has(self, hook: str) -> bool:
@@ -32,13 +39,9 @@ class TurnHooks:
 
     def change_sampling(self) -> None:
         for extension in self._active:
-            sampling = self.turn.sampling
-            changed = self._ask(
-                extension,
-                "change_sampling",
-                lambda values: self._extensions.sampling(self.turn.sampling, values),
-                sampling=replace(sampling, extra=dict(sampling.extra)),
-            )
+            sampling, accept = self.turn.sampling, partial(self._sampling_with, extension)
+            own = copy.deepcopy(sampling)
+            changed = self._ask(extension, "change_sampling", accept, sampling=own)
             self.turn = replace(self.turn, sampling=changed or sampling)
 
     def change_input(self, text: str) -> Input:
@@ -46,22 +49,24 @@ class TurnHooks:
 
         def accept(value: Any) -> Input:
             if isinstance(value, Input):
-                return Input(_text(value.text), _text(value.shown))
-            return Input(_text(value), result.shown)
+                return Input(as_text(value.text), as_text(value.shown))
+            return Input(as_text(value), result.shown)
 
         for extension in self._active:
             result = self._ask(extension, "change_input", accept, text=result.text) or result
         return result
 
     def change_output(self, text: str) -> str:
-        return self._chain("change_output", "text", text, _text, str)  # type: ignore[no-any-return]
+        return self._chain("change_output", "text", text, as_text, str)  # type: ignore[no-any-return]
 
     def request(self, history: Sequence[Message]) -> Generate:
-        messages = self._chain("change_history", "messages", history, _messages, list)
+        messages = self._chain(
+            "change_history", "messages", history, partial(_messages, history), list
+        )
         added: list[Contribution] = []
         for each in self._active:
             added += self._ask(each, "contribute_prompt", _added, messages=list(messages)) or []
-        prefill = self._chain("change_prefill", "text", "", _text, str)
+        prefill = self._chain("change_prefill", "text", "", as_text, str)
         sampling, cast = self.turn.sampling, self.turn.cast
         card = cast.character
         workers = [each for each in self._active if each.manifest.has("worker.py")]
@@ -72,6 +77,23 @@ class TurnHooks:
             speakers=(cast.persona.name, card.text("nickname") or card.name) if card else (),
             extensions=tuple(each.for_worker(sampling.extra) for each in workers),
         )
+
+    def _sampling_with(self, extension: Extension, values: Any) -> Sampling:
+        if not isinstance(values, Mapping):
+            raise TypeError(f"it gave {type(values).__name__}, not a dictionary of settings")
+        settings = declared(Sampling) | self._extensions.sampler_settings
+        known = {word for name, each in settings.items() for word in (name, *each.aliases)}
+        # A script.py's state has other keys too.
+        if extension.manifest.has("app.py") and (unknown := values.keys() - known):
+            raise ValueError(f"there is no sampler setting {min(unknown)}")
+        return self._extensions.sampling(self.turn.sampling, values)
+
+    def _turn_for(self, extension: Extension) -> Turn:
+        """With copies, so that what it changes in place reaches no other, and no later reply."""
+        if extension.name not in self._casts:  # deepcopy is ten times slower on a large lorebook
+            self._casts[extension.name] = pickle.loads(pickle.dumps(self.turn.cast))
+        sampling = copy.deepcopy(self.turn.sampling)
+        return replace(self.turn, cast=self._casts[extension.name], sampling=sampling)
 
     def _chain(
         self, hook: str, name: str, value: Any, accept: Callable[[Any], Any], copy: type
@@ -84,8 +106,10 @@ class TurnHooks:
     def _ask(
         self, extension: Extension, hook: str, accept: Callable[[Any], Any], **arguments: Any
     ) -> Any:
+        if hook not in extension.hooks:
+            return None
         try:
-            return extension.ask(hook, accept, turn=self.turn, **arguments)
+            return extension.ask(hook, accept, turn=self._turn_for(extension), **arguments)
         except ExtensionFailed as failure:
             self.note(failure)
             return None
@@ -104,14 +128,8 @@ def placed(messages: Sequence[Message], added: Sequence[Contribution]) -> tuple[
     return (*result, *before.get(len(messages), []))
 
 
-def _text(value: Any) -> str:
-    if not isinstance(value, str):
-        raise TypeError(f"it gave {type(value).__name__}, not text")
-    return well_formed(value)
-
-
 def _texts(values: Iterable[Any]) -> list[str]:
-    return [*map(_text, [values] if isinstance(values, str) else values)]
+    return [*map(as_text, [values] if isinstance(values, str) else values)]
 
 
 def _role(role: str) -> str:
@@ -120,13 +138,20 @@ def _role(role: str) -> str:
     return role
 
 
-def _messages(values: Iterable[Message]) -> list[Message]:
-    return [Message(_role(m.role), _text(m.content), bool(m.optional)) for m in values]
+def _depth(depth: Any) -> int | None:
+    return None if depth is None else max(0, int(depth))
+
+
+def _messages(history: Sequence[Message], values: Iterable[Message]) -> list[Message]:
+    messages = [Message(_role(m.role), as_text(m.content), bool(m.optional)) for m in values]
+    if history and not messages:
+        raise ValueError("it left no message to answer")
+    return messages
 
 
 def _added(values: Iterable[Contribution]) -> list[Contribution]:
     return [
-        replace(c, text=_text(c.text), depth=c.depth and max(0, int(c.depth)), role=_role(c.role))
+        Contribution(as_text(c.text), _depth(c.depth), _role(c.role), bool(c.optional))
         for c in values
         if c.text
     ]

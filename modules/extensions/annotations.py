@@ -1,4 +1,4 @@
-"""Holds a value from an extension to the annotations of the dataclass that it claims to be."""
+"""Holds a value from an extension to its type, and a dataclass to its annotations."""
 
 import dataclasses
 import functools
@@ -8,9 +8,16 @@ from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
 from loaders.errors import LoadstoneError
+from loaders.protocol import well_formed
 
 _NAMES = {tuple: "a list", float: "a number of 0 or more", int: "a whole number of 0 or more"}
 _hints = functools.cache(get_type_hints)
+
+
+def as_text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"it gave {type(value).__name__}, not text")
+    return well_formed(value)
 
 
 def check(value: Any, kind: Any, what: str) -> None:

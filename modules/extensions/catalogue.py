@@ -89,8 +89,7 @@ class Catalogue:
         return [each for each in with_code if self._is_on(each) and hook in each.hooks]
 
     def _is_on(self, extension: Extension) -> bool:
-        is_enabled = self._extensions.is_enabled(extension.name)
-        return is_enabled and bool(extension.hooks or not extension.problem)
+        return self._extensions.is_enabled(extension.name) and extension.can_run
 
     def _leave_out(self, failure: ExtensionFailed) -> None:
         self._extensions.note(failure)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
+from loaders.protocol import well_formed
 from loaders.settings import listed
 from modules.extensions.manifest import PARTS, Manifest, is_extension, read_manifest
 from modules.paths import ROOT
@@ -19,7 +20,9 @@ def discover(own_folder: Path, given: Sequence[str]) -> tuple[dict[str, Manifest
 
     A path replaces one of the same name in the data folder, that a package, and that ours.
     """
-    found = [*_in(ROOT / "extensions", "bundled"), *_packages(), *_in(own_folder, "folder")]
+    packages = [*_packages()][::-1]  # of two with one name, the first on Python's path counts
+    packages.sort(key=lambda each: each.name)
+    found = [*_in(ROOT / "extensions", "bundled"), *packages, *_in(own_folder, "folder")]
     manifests, names = {each.name: each for each in found}, []
     for text in given:
         if text not in manifests:
@@ -31,7 +34,7 @@ def discover(own_folder: Path, given: Sequence[str]) -> tuple[dict[str, Manifest
                     f"a folder that holds {listed(PARTS[1:], 'or')}.",
                     "invalid_request",
                 )
-            text = folder.name
+            text = well_formed(folder.name)
             if text not in manifests or manifests[text].folder != folder:
                 manifests[text] = read_manifest(text, folder, "folder")
         names.append(text)
@@ -41,17 +44,29 @@ def discover(own_folder: Path, given: Sequence[str]) -> tuple[dict[str, Manifest
 def _in(parent: Path, origin: str) -> Iterator[Manifest]:
     for folder in sorted(parent.glob("[!._]*")):
         if is_extension(folder):
-            yield read_manifest(folder.name, folder, origin)
+            yield read_manifest(well_formed(folder.name), folder, origin)
 
 
 def _packages() -> Iterator[Manifest]:
     """An entry point names a package, whose folder is then used like any other."""
-    for point in sorted(importlib.metadata.entry_points(group=ENTRY_POINTS), key=str):
-        top, *inner = point.module.split(".")
-        spec = importlib.util.find_spec(top)
-        folder = Path(next(iter((spec and spec.submodule_search_locations) or ()), top), *inner)
-        manifest = read_manifest(point.name, folder, "package")
-        if not is_extension(folder):
-            problem = f"Its entry point, {point.value}, is no package with {listed(PARTS, 'or')}."
-            manifest = replace(manifest, problem=problem)
-        yield replace(manifest, version=point.dist.version) if point.dist else manifest
+    for distribution in importlib.metadata.distributions():
+        try:
+            points = distribution.entry_points.select(group=ENTRY_POINTS)
+        except (TypeError, ValueError):  # a damaged list, perhaps of no extension's
+            continue
+        for point in points:
+            if (folder := _folder_of(point.value)) and is_extension(folder):
+                manifest = read_manifest(point.name, folder, "package")
+            else:
+                problem = (
+                    f"Its entry point, {point.value}, is no package with {listed(PARTS, 'or')}."
+                )
+                manifest = Manifest(point.name, Path(), "package", point.name, problem=problem)
+            yield replace(manifest, version=distribution.metadata.get("Version") or "")
+
+
+def _folder_of(entry_point: str) -> Path | None:
+    top, *inner = entry_point.partition(":")[0].strip().split(".")
+    spec = importlib.util.find_spec(top) if top.isidentifier() else None
+    places = (spec and spec.submodule_search_locations) or ()
+    return next((Path(place, *inner) for place in places), None)

@@ -1,9 +1,10 @@
 """One extension in the app: its settings, its code once that is needed, and what went wrong."""
 
 import logging
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from typing import Any
 
 from loaders.errors import LoadstoneError
@@ -13,40 +14,63 @@ from modules.extensions import tgw
 from modules.extensions.hooks import AppHooks
 from modules.extensions.manifest import Manifest
 
+START_UP_HOOKS = {"tab", "routes"}
+
 log = logging.getLogger("loadstone.extensions")
 
 
 class Extension:
-    def __init__(self, manifest: Manifest, saved: Mapping[str, Any], revision: int) -> None:
+    def __init__(self, manifest: Manifest, settings: "LiveSettings", revision: int) -> None:
         self.manifest, self.name, self.title = manifest, manifest.name, manifest.title
         self.problem = manifest.problem  # why it does not run at all
         self.fault = ""  # its latest failure in a hook
-        self.settings = _Settings(manifest, saved)
+        self.settings = settings
         self._revision = revision
         self._plugin: Plugin | None = None
-        self._is_imported = False
+        self._imported_from: object = None
         self._importing = threading.RLock()
 
     @property
     def hooks(self) -> frozenset[str]:
         """The app's hooks that it has. The first look imports it."""
         with self._importing:
-            if not self._is_imported and not self.problem:
-                self._is_imported = True
+            if self._imported_from is None and not self.problem:
                 try:
-                    self._plugin = self._import()
-                except FAILURES as error:
-                    self.problem = self.failure(error).cause
+                    with self.running():
+                        self._imported_from = self._sources()
+                        self._plugin = self._import()
+                except ExtensionFailed as failure:
+                    self.problem = failure.cause
         return self._plugin.hooks if self._plugin else frozenset()
+
+    @property
+    def can_run(self) -> bool:
+        return bool(self.hooks or not self.problem)
+
+    def outlasts_reload(self, manifest: Manifest) -> bool:
+        """Imported again for nothing, it would no longer share state with its tab and routes."""
+        is_mounted = bool(self._plugin and self._plugin.hooks & START_UP_HOOKS)
+        return is_mounted and (manifest, self._sources()) == (self.manifest, self._imported_from)
 
     def ask(self, hook: str, accept: Callable[[Any], Any], /, **arguments: Any) -> Any:
         """The hook's result as `accept` converts it, or None. A failure is `ExtensionFailed`."""
         if hook not in self.hooks:
             return None
         assert self._plugin
-        try:
+        with self.running():
             result = self._plugin.call(hook, settings=self.settings, **arguments)
             return None if result is None else accept(result)
+
+    @contextmanager
+    def running(self, *answers: type[Exception]) -> Iterator[None]:
+        """Around its code. What that raises becomes `ExtensionFailed`, unless among `answers`."""
+        # A command's output is written by the main thread, and a stray print would spoil it.
+        is_command = threading.current_thread() is threading.main_thread()
+        try:
+            with redirect_stdout(sys.stderr) if is_command else nullcontext():
+                yield
+        except answers:
+            raise
         except FAILURES as error:
             raise self.failure(error) from error
 
@@ -59,6 +83,10 @@ class Extension:
         values = {name: sampler_values.get(name, each.default) for name, each in declared.items()}
         folder = str(self.manifest.folder)
         return WorkerExtension(self.name, folder, self._revision, {**self.settings, **values})
+
+    def _sources(self) -> dict[str, int]:
+        files = (path for path in self.manifest.folder.rglob("*.py") if path.is_file())
+        return {str(path): path.stat().st_mtime_ns for path in files}
 
     def _import(self) -> Plugin | None:
         if self.manifest.has("worker.py"):  # the rest shows only in a loader's own environment
@@ -78,18 +106,17 @@ class ExtensionFailed(LoadstoneError):
         self.is_refusal = isinstance(error, LoadstoneError)  # it has said why in its own words
 
 
-class _Settings(Mapping[str, Any]):
+class LiveSettings(Mapping[str, Any]):
     """A live view, so that a tab or a route made at start-up sees later changes."""
 
-    def __init__(self, manifest: Manifest, saved: Mapping[str, Any]) -> None:
-        self._declared = manifest.settings
-        self.replace(saved)
+    def __init__(self) -> None:
+        self._values: dict[str, Any] = {}
 
-    def replace(self, saved: Mapping[str, Any]) -> None:
-        values = {name: setting.default for name, setting in self._declared.items()}
+    def replace(self, manifest: Manifest, saved: Mapping[str, Any]) -> None:
+        values = {name: setting.default for name, setting in manifest.settings.items()}
         for name in values.keys() & saved.keys():
             with suppress(LoadstoneError):  # a new version of the extension may allow less
-                values[name] = self._declared[name].parse(name, saved[name])
+                values[name] = manifest.settings[name].parse(name, saved[name])
         self._values = values
 
     def __getitem__(self, name: str) -> Any:

@@ -11,7 +11,6 @@ from loaders.errors import LoadstoneError
 from loaders.facts import ModelFacts
 from loaders.hardware import Hardware
 from loaders.memory import CACHE_BYTES, Footprint, Setup
-from loaders.plugins import FAILURES
 from loaders.registry import Build, EngineSpec, Fit, LoaderSpec, Misfit
 from loaders.settings import listed
 from modules.environments.recipe import read_pins
@@ -84,10 +83,11 @@ class Guest:
 
     def _attempt(self, function: Callable[..., Result], *arguments: Any) -> Result:
         try:
-            return function(*arguments)
-        except FAILURES as error:
-            self.note(failure := self.extension.failure(error))
-            raise failure from error
+            with self.extension.running():
+                return function(*arguments)
+        except ExtensionFailed as failure:
+            self.note(failure)
+            raise
 
 
 def _assess(

@@ -13,7 +13,8 @@ from loaders.errors import LoadstoneError
 from loaders.sampling import Sampling, check_sampling
 from loaders.settings import Setting, parsed, updated
 from modules.extensions.discovery import discover
-from modules.extensions.extension import Extension, ExtensionFailed
+from modules.extensions.extension import Extension, ExtensionFailed, LiveSettings
+from modules.extensions.manifest import Manifest
 from modules.storage.records import Records
 
 
@@ -36,8 +37,7 @@ class Extensions:
     @property
     def active(self) -> list[Extension]:
         """Those that are on and whose code imports."""
-        enabled = [each for each in self.all if self.is_enabled(each.name)]
-        return [each for each in enabled if each.hooks or not each.problem]
+        return [each for each in self.all if self.is_enabled(each.name) and each.can_run]
 
     @property
     def problems(self) -> list[str]:
@@ -70,19 +70,20 @@ class Extensions:
                 return flagged, saved[name].get("place", len(manifests)), is_users
 
             def is_on(name: str) -> bool:
-                if name in known:
-                    return name in was_enabled
-                return name in given or saved[name].get("enabled", manifests[name].on_by_default)
+                if name in given:
+                    return name in was_enabled or name not in known
+                return bool(saved[name].get("enabled", manifests[name].on_by_default))
 
             self._enabled = frozenset(filter(is_on, manifests))
             self._by_name = {
-                name: Extension(manifests[name], saved[name].get("settings", {}), revision)
+                name: self._renewed(manifests[name], saved[name].get("settings", {}), revision)
                 for name in sorted(manifests, key=place)
             }
 
     def enable(self, name: str, is_on: bool) -> None:
         with self._changing():
             self._save(self.named(name).name, enabled=is_on)
+            self.named(name).fault = ""
             self._enabled = self._enabled | {name} if is_on else self._enabled - {name}
 
     def move(self, name: str, steps: int) -> None:
@@ -103,7 +104,8 @@ class Extensions:
                 raise LoadstoneError(f"{name} has no setting {min(unknown)}.", "invalid_request")
             merged = {**self._saved(name).get("settings", {}), **parsed(settings, values)}
             self._save(name, settings=merged)
-            extension.settings.replace(merged)
+            extension.settings.replace(extension.manifest, merged)
+            extension.fault = ""
 
     @property
     def sampler_settings(self) -> dict[str, Setting]:
@@ -144,6 +146,14 @@ class Extensions:
         if extension and extension.fault != failure.cause:
             extension.fault = failure.cause
             self.on_fault(str(failure))
+
+    def _renewed(self, manifest: Manifest, saved: Mapping[str, Any], revision: int) -> Extension:
+        old = self._by_name.get(manifest.name)
+        settings = old.settings if old else LiveSettings()
+        settings.replace(manifest, saved)
+        if old and old.outlasts_reload(manifest):
+            return old
+        return Extension(manifest, settings, revision)
 
     @contextmanager
     def _changing(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """What is known of an extension without running it: its folder, and its extension.yaml."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -45,7 +46,8 @@ class Manifest:
 
 
 def is_extension(folder: Path) -> bool:
-    return any((folder / part).is_file() for part in PARTS)
+    """Not if it cannot be read, as another user's folder cannot."""
+    return any(os.path.isfile(folder / part) for part in PARTS)
 
 
 def read_manifest(name: str, folder: Path, origin: str) -> Manifest:
@@ -95,11 +97,21 @@ def _setting(name: str, entry: Any, group: str) -> Setting:
         None if entry.get(key) is None else bound.parse(f"{name}'s {key}", entry[key])
         for key in ("min", "max")
     )
-    listing = entry.get("choices") or []
+    if (listing := entry.get("choices") or []) and kind is not str:
+        raise LoadstoneError(f"{name} has choices, so its type must be text.")
+    listing = [*map(_choice, listing)] if isinstance(listing, list) else listing
     choices = Setting(tuple, "").parse(f"{name}'s choices", listing)
     parts = kind, str(entry.get("help") or "").strip(), low, high, (), choices
-    default = entry.get("default", choices[0] if choices else kind())
+    if (default := entry.get("default")) is None:
+        default = choices[0] if choices else low if low and kind in (int, float) else kind()
     return Setting(*parts, Setting(*parts).parse(f"{name}'s default", default), group)
+
+
+def _choice(value: Any) -> Any:
+    """YAML reads 8 as a number, and on and off as booleans."""
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return str(value) if isinstance(value, (int, float)) else value
 
 
 def _mapping(section: Any, what: str) -> dict[str, Any]:

@@ -4,18 +4,18 @@ from typing import Any
 
 import gradio as gr
 
-from modules.extensions.extension import Extension, ExtensionFailed
+from modules.extensions.annotations import as_text
+from modules.extensions.extension import START_UP_HOOKS, Extension, ExtensionFailed
 from modules.extensions.host import Extensions
+from modules.ui.extension_events import build_tab
 from modules.ui.panel import QUIET, Content, content, errors_shown, macros, panel
-
-START_UP_HOOKS = {"tab", "routes"}
 
 
 class ExtensionsTab:
     def __init__(self, extensions: Extensions) -> None:
         self._extensions = extensions
         self._tabs: dict[str, str] = {}  # elements' ids, by extension
-        self._started = {each.name for each in extensions.active if each.hooks & START_UP_HOOKS}
+        self._started = {each for each in extensions.active if each.hooks & START_UP_HOOKS}
         with gr.Column(elem_classes="sheet narrow"):
             self._list = panel("extensions")
 
@@ -39,7 +39,7 @@ class ExtensionsTab:
     def _fill_tab(self, extension: Extension) -> None:
         with gr.Column(elem_classes="sheet"):
             try:
-                extension.ask("tab", bool)
+                build_tab(extension, self._extensions)
             except ExtensionFailed as failure:
                 self._extensions.note(failure)
                 panel("", value=content([macros("parts").problem(str(failure))]))
@@ -74,17 +74,17 @@ class ExtensionsTab:
 
     def _additions(self) -> Content:
         extensions = self._extensions
-        css = [text for _, text in extensions.answers("css", str)]
+        css = [text for _, text in extensions.answers("css", as_text)]
         off = [id_ for name, id_ in self._tabs.items() if not extensions.is_enabled(name)]
         css += [f"#{id_}-button {{ display: none !important; }}" for id_ in off]
-        return content([], extras={"css": css, "js": dict(extensions.answers("js", str))})
+        return content([], extras={"css": css, "js": dict(extensions.answers("js", as_text))})
 
     def _draw(self) -> Content:
         extensions, draw = self._extensions, macros("extensions")
         active, everyone = extensions.active, extensions.all
 
         def card(each: Extension) -> str:
-            is_new = each in active and each.name not in self._started
+            is_new = each in active and each not in self._started
             needs_restart = is_new and bool(each.hooks & START_UP_HOOKS)
             place = each is everyone[0], each is everyone[-1]
             return str(

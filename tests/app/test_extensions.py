@@ -1,9 +1,12 @@
+import os
+import sys
+
 import pytest
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Message
 from loaders.sampling import Sampling
-from modules.characters.card import Cast
+from modules.characters.card import Card, Cast
 from modules.chat.replies import Ask
 from modules.chat.turns import TurnHooks, placed
 from modules.extensions.hooks import Contribution, Turn
@@ -119,6 +122,12 @@ def test_a_manifest_as_windows_saves_it_reads_the_same(home, encoding):
         ({"app": "\nimport no_such_package"}, "needs the package no_such_package"),
         ({"app": "\nraise SystemExit"}, "SystemExit"),
         ({"app": "\n@hook\ndef logits_processor(): pass"}, "no hook logits_processor"),
+        ({"manifest": "settings: {x: {type: int, choices: [1]}}"}, "its type must be text"),
+        ({"app": "\n@hook\nasync def css(): pass"}, "css must be a plain def"),
+        ({"app": "\n@hook\ndef tab(): yield"}, "tab must return"),
+        ({"app": "\ndef change_output(): pass"}, "change_output needs @hook"),
+        ({"app": "\nimport own_file", "own_file": ""}, "from . import own_file"),
+        ({"app": "\nraise ValueError('\\ud800')"}, "ValueError: \ufffd"),
         ({"worker": "\ndef (:"}, "worker.py, line 2"),
     ],
 )
@@ -136,6 +145,12 @@ def test_one_that_cannot_run_is_named_and_the_others_run(home, files, cause):
     [
         "change_sampling(): return {'top_p': 7}",
         "change_sampling(sampling): sampling.extra['x'] = 1; 1 / 0",
+        "change_sampling(): return {'temprature': 0}",
+        "change_sampling(): return 'cold'",
+        "change_sampling(sampling): sampling.logit_bias['1'] = 1; 1 / 0",
+        "change_input(turn): turn.sampling.extra['x'] = 1; 1 / 0",
+        "change_history(): return []",
+        "contribute_prompt(): return [Contribution('x', '')]",
         "change_input(): return 5",
         "change_history(messages): messages.clear(); 1 / 0",
         "change_history(): return ['text']",
@@ -167,6 +182,81 @@ def test_a_sampler_of_an_extension_that_is_off_is_refused_unless_another_takes_i
     Services(home, extensions=["own"]).replies.check(ask)
     with pytest.raises(LoadstoneError, match="dry_multiplier needs the extension dry_xtc"):
         Services(home).replies.check(ask)
+
+
+def test_what_one_changes_in_place_reaches_no_other(home):
+    code = """
+        @hook
+        def change_output(text, turn):
+            return text + turn.cast.character.data["tags"].pop()
+    """
+    for name in "ab":
+        write_extension(home / "extensions" / name, app=code)
+    cast = Cast(Card({"tags": ["x", "y"]}))
+    assert TurnHooks(started(home, "a", "b"), Turn("api", cast)).change_output("") == "yy"
+    assert cast.character.data == {"tags": ["x", "y"]}
+
+
+def test_what_it_prints_stays_out_of_a_commands_output(home, capsys):
+    write_extension(home / "extensions/a", app="\nprint(1)\n@hook\ndef change_output(): print(2)")
+    output(started(home, "a"))
+    assert capsys.readouterr() == ("", "1\n2\n")
+
+
+def test_a_route_keeps_its_state_and_live_settings_over_a_reload(home):
+    code = "\nseen = []\n@hook\ndef routes(settings): seen.append(1); return len(seen), settings"
+    folder = write_extension(home / "extensions/a", app=code)
+    extensions = started(home, "a")
+
+    def ask():
+        return extensions.named("a").ask("routes", tuple, router=None)
+
+    _, settings = ask()
+    extensions.reload()
+    assert ask()[0] == 2
+    os.utime(folder / "app.py", (1, 1))
+    extensions.reload()
+    extensions.configure("a", {"count": 5})
+    assert (ask()[0], settings["count"]) == (1, 5)
+
+
+def test_a_reload_takes_up_what_a_command_switched(home):
+    extensions = started(home)
+    started(home).enable("b", True)
+    extensions.reload()
+    assert output(extensions) == "b"
+
+
+def test_settings_as_yaml_reads_them(home):
+    lines = "a: {type: text, choices: [on, 8]}, b: {type: int, min: 2}, c: {type: text, default: }"
+    write_extension(home / "extensions/a", f"settings: {{{lines}}}")
+    assert dict(started(home).named("a").settings) == {"a": "on", "b": 2, "c": ""}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Others take only Unicode names")
+def test_a_folder_whose_name_is_not_unicode_can_be_turned_on(home):
+    (home / "extensions/a").rename(home / "extensions" / os.fsdecode(b"caf\xe9"))
+    started(home).enable("caf\ufffd", True)
+    assert output(started(home)) == "a"
+
+
+@pytest.mark.parametrize("line", ["odd = .x", "odd = a-b c", "odd = extensions.dry_xtc.no", "odd"])
+def test_a_broken_entry_point_harms_nothing(home, monkeypatch, line):
+    (about := home / "odd-1.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: odd\nVersion: 1")
+    (about / "entry_points.txt").write_text(f"[loadstone.extensions]\n{line}")
+    monkeypatch.syspath_prepend(home)
+    extensions = started(home, "a")
+    assert output(extensions) == "a"
+    assert line == "odd" or "is no package" in extensions.named("odd").problem
+
+
+@pytest.mark.parametrize("card", ["Card('x')", "Card({'name': 'x', 'tags': {1}})", "Card({}, 'x')"])
+def test_a_card_that_could_not_be_saved_is_named_and_not_offered(home, card):
+    write_extension(home / "extensions/a", app=f"\n@hook\ndef characters(): return [{card}]")
+    services = Services(home, extensions=["a"])
+    assert services.gallery.characters() == Services(home).gallery.characters()
+    assert "TypeError" in services.extensions.named("a").fault
 
 
 def test_contributions_land_at_their_depth():

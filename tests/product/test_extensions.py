@@ -109,8 +109,18 @@ def test_the_page_shows_what_extensions_add_and_what_went_wrong(page, small_mode
 
 
 def test_a_broken_tab_route_or_script_is_named_and_the_app_runs(page, tmp_path):
+    tab = "tab():\n import gradio as gr, sys\n "
     code = {
-        "tab": "tab():\n import gradio as gr\n with gr.Row(): gr.Button('Half'); 1 / 0",
+        "tab": tab + "with gr.Row(): gr.Button('Half'); 1 / 0",
+        "loose": tab + "gr.Button().click(str, gr.Textbox(render=False))",
+        "cancels": tab + "b = gr.Button(); b.click(None, cancels=b.click(str, queue=False))",
+        "garbled": tab + "gr.Markdown('\\ud800')",
+        "quits": tab + "gr.Button('Quit').click(lambda: sys.exit(4))",
+        "streams": tab + "\n async def f(t): yield t * 2; 1 / 0\n"
+        " t = gr.Textbox('a', label='Doubled'); gr.Button('Double').click(f, t, t)",
+        "styles": "css(): return ['a {}']",
+        "starts": "routes(router): router.add_event_handler('startup', lambda: 1 / 0)",
+        "a{b}": "routes(router): router.get('/x')(lambda: 1)",
         "route": "routes(router): router.get('/x')(lambda: 1 / 0)",
         "script": "js(): return '</script> nonsense('",
     }
@@ -120,8 +130,18 @@ def test_a_broken_tab_route_or_script_is_named_and_the_app_runs(page, tmp_path):
         assert "route failed" in error
         page.goto(server.url)
         wait_until(lambda: page.wait_for_timeout(50) or "script failed" in server.log)
+        open_tab(page, "Quits")
+        button(page, "Quit").click()
+        expect(page.get_by_text("The extension quits failed")).to_be_visible()
+        open_tab(page, "Streams")
+        button(page, "Double").click()
+        expect(page.get_by_label("Doubled")).to_have_value("aa")
+        wait_until(lambda: "streams failed" in server.log)
         open_tab(page, "Extensions")
-        for name, cause in {"Tab": "Zero", "Route": "Zero", "Script": "SyntaxError"}.items():
+        causes = {"Tab": "Zero", "Route": "Zero", "Script": "SyntaxError", "Loose": "outside"}
+        causes |= {"Cancels": "queue", "Garbled": "Unicode", "Quits": "SystemExit: 4"}
+        causes |= {"Styles": "not text", "Starts": "event handlers", "A{b}": "cannot have a {"}
+        for name, cause in causes.items():
             expect(page.get_by_role("group", name=name, exact=True)).to_contain_text(cause)
 
 

@@ -75,6 +75,14 @@ def test_processors_run_in_their_order(bench, using):
         ("\n@hook\ndef token_observer(): return lambda *_: {1}", "not JSON"),
         ("\n@hook\ndef token_observer(): return lambda *row: row[2].fill(0)", "read-only"),
         (per_token("logits[:] = 0; token_ids.clear(); 1 / 0"), "(worker.py, line 5)"),
+        ("\ndef logits_processor(): pass", "needs @hook"),
+        ("\n@hook\nasync def cache_used(): pass", "plain def"),
+        ("\nasync def f(*_): pass\n@hook\ndef stop_condition(): return f", "plain def"),
+        ("\ndef f(*_): yield\n@hook\ndef stop_condition(): return f", "not yield"),
+        ("\n@hook\ndef token_observer(): return lambda *_: float('nan')", "not JSON"),
+        ("\n@hook\ndef cache_used(): raise KeyboardInterrupt", "KeyboardInterrupt"),
+        ("\n@hook\ndef samplers(tokenizer): tokenizer.decode([-1])", "no token -1"),
+        ("\n@hook\ndef samplers(request): request.sampling.logit_bias['65'] = 99; 1 / 0", "Zero"),
         (per_token("return logits[:5]"), "shape (5,)"),
         (per_token("return logits * float('nan')"), "not a number"),
         (per_token("logits[:] = float('-inf')"), "no token to choose"),
@@ -149,6 +157,14 @@ def test_a_pinned_prefix_outlasts_newer_prompts(using, engine, codes, is_kept):
         bench.ask(letter * 160, **options)
     again = bench.ask([system, Message("user", "One")], **options)
     assert (again.end.cached_tokens >= 100, again.text) == (is_kept, first.text)
+
+
+def test_chats_that_share_a_pin_keep_their_own_caches(using):
+    bench, extensions = Bench(ScriptedEngine(context=2000)), using(PINNING)
+    for letter in "aba":
+        chat = [Message("system", "s" * 120), Message("user", letter * 500)]
+        reply = bench.ask(chat, max_tokens=1, extensions=extensions)
+    assert reply.end.cached_tokens > 600
 
 
 def test_a_pin_gives_way_when_nothing_else_can(using):

@@ -5,12 +5,12 @@ from textwrap import dedent
 from loaders.protocol import WorkerExtension
 from tests.support.guide import write_files
 
-_IMPORTS = {"app": "modules.extensions.hooks", "worker": "loaders.hooks"}
+_HEADS = {"app": "from modules.extensions.hooks import *", "worker": "from loaders.hooks import *"}
 
 
 def write_extension(folder, manifest=None, **parts):
     """Each part's code starts on line 2 of its file."""
-    files = {f"{k}.py": f"from {_IMPORTS[k]} import *{dedent(code)}" for k, code in parts.items()}
+    files = {f"{k}.py": _HEADS.get(k, "") + dedent(code) for k, code in parts.items()}
     return write_files(folder, files | ({"extension.yaml": dedent(manifest)} if manifest else {}))
 
 

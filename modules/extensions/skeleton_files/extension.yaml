@@ -5,7 +5,7 @@ settings:  # the Extensions tab makes a control for each
   words:
     type: texts
     default: [very]
-    help: Words that the model may not write.
+    help: Words that the model may not write. Each must be a single token.
   instruction:
     type: text
     default: Answer in plain words.
