@@ -62,7 +62,7 @@ def _packages() -> Iterator[Manifest]:
                     f"Its entry point, {point.value}, is no package with {listed(PARTS, 'or')}."
                 )
                 manifest = Manifest(point.name, Path(), "package", point.name, problem=problem)
-            yield replace(manifest, version=distribution.metadata.get("Version") or "")
+            yield replace(manifest, version=distribution.version)
 
 
 def _folder_of(entry_point: str) -> Path | None:
