@@ -75,6 +75,11 @@ class Generate:
     prefill: str = ""  # the reply's first words, which the model goes on from
     speakers: tuple[str, ...] = ()  # the user's name and the character's, for a plain transcript
     extensions: tuple[WorkerExtension, ...] = ()
+    thought: str = ""  # the reasoning before `prefill`, or with none, to go on from
+    resumes: bool = False  # the reader has what is written already, and gets only what is added
+    thinking: str | None = None  # one of `Capabilities.thinking`; any other is passed over
+    role: str = "assistant"  # or user: whose turn the model writes
+    text: str | None = None  # to go on from as it stands, in place of messages and a template
 
 
 @dataclass(frozen=True)
@@ -89,6 +94,13 @@ class Count:
     """Ends in `Counted`."""
 
     texts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Threads:
+    """Use this many from now on. It has no answer."""
+
+    count: int
 
 
 @dataclass(frozen=True)
@@ -113,6 +125,7 @@ class Accepted:
     prompt_tokens: int
     dropped_messages: int  # the first ones, not counting system text
     prompt: str = ""
+    dropped_tokens: int = 0  # the first ones, of a `Generate.text`
 
 
 @dataclass(frozen=True)
@@ -185,7 +198,7 @@ class Failure:
     code: str
 
 
-Request = Repack | Load | Check | Generate | Render | Count | Cancel
+Request = Repack | Load | Check | Generate | Render | Count | Threads | Cancel
 Final = Repacked | Capabilities | Checked | Rendered | Counted | Done | Failure
 Event = Progress | Accepted | Delta | Note | Fault | Final
 

@@ -96,7 +96,8 @@ class Services:
 
     @cached_property
     def replies(self) -> Replies:
-        return Replies(self.manager, self.extensions, self.presets, self.gallery)
+        parts = self.manager, self.extensions, self.presets, self.gallery
+        return Replies(*parts, lambda: self.library)
 
     @cached_property
     def conversations(self) -> Conversations:
@@ -131,9 +132,8 @@ class Services:
             raise
 
     def delete_model(self, path: Path) -> None:
-        current = self.manager.status.model
-        if current and current.path == path and self.own_models.owns(path):
-            self.manager.unload()
+        if self.own_models.owns(path):
+            self.manager.release(path)
         source = path.resolve()
         self.own_models.delete(path)
         self.repacks.remove(source)

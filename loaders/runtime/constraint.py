@@ -7,7 +7,7 @@ import numpy as np
 from loaders.hooks import Tokenizer
 from loaders.protocol import well_formed
 from loaders.runtime.grammar import Grammar
-from loaders.runtime.prompt import Prompt, PromptFormat
+from loaders.runtime.prompt import Prompt
 from loaders.runtime.reasoning import Style
 from loaders.runtime.sampling.candidates import Mask
 
@@ -16,22 +16,19 @@ class Constraint:
     """Before the answer, the model may write each marker of its reasoning style once."""
 
     def __init__(
-        self,
-        grammar: Grammar,
-        tokenizer: Tokenizer,
-        form: PromptFormat,
-        prompt: Prompt,
-        prefill: str,
+        self, grammar: Grammar, tokenizer: Tokenizer, prompt: Prompt, prefill: str
     ) -> None:
-        self._grammar, self._tokenizer, self._style = grammar, tokenizer, form.reasoning
-        self._ends = [token for token in form.end_tokens if token < len(tokenizer.pieces)]
+        self._grammar, self._tokenizer, self._style = grammar, tokenizer, prompt.style
+        self._ends = [token for token in prompt.end_tokens if token < len(tokenizer.pieces)]
         self._markers = dict(_markers(tokenizer, self._style))  # those not yet written
         self._written: tuple[int, ...] = ()  # of a marker
         self._thought: bytes | None = None  # the end of it, while the model reasons
         self.is_answering = prompt.is_answering
-        if prompt.is_answering:
+        if prefill:
             grammar.begin_with(well_formed(prefill))
-        elif prompt.text.rstrip().endswith(self._style.opener):
+        elif not prompt.is_answering and (
+            prompt.thought or prompt.text.rstrip().endswith(self._style.opener)
+        ):
             self._thought = b""
             self._markers.pop(tuple(tokenizer.encode(self._style.opener)), None)
 

@@ -1,6 +1,7 @@
 """Fits a conversation into the context, or says why it does not fit."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Generate, Message, count_opening_system
@@ -14,39 +15,61 @@ def fit_prompt(
     request: Generate, form: PromptFormat, context: int, hooks: RequestHooks
 ) -> tuple[Prompt, int]:
     """The prompt, and how many messages were left out of it."""
-    if request.trim:
-        prompt, dropped = _trimmed(request, form, context, hooks)
-    else:
-        prompt, dropped = form.build(request.messages, request.prefill), 0
+    if not request.trim:
+        prompt = form.build(request.messages, request)
         if len(prompt.tokens) >= context:
-            prompt = form.build([m for m in request.messages if not m.optional], request.prefill)
-    if not prompt.tokens:
-        raise LoadstoneError("The prompt is empty.", "invalid_request")
-    if len(prompt.tokens) >= context:
-        subject = "The prompt is"
-        if request.trim:
-            subject = "Even without older turns, the instructions and the newest message are"
-        raise LoadstoneError(
-            f"{subject} {len(prompt.tokens)} tokens, and the context holds {context}, reply "
-            "included. Shorten the text, or load the model with a larger context.",
-            "context_length_exceeded",
-        )
+            prompt = form.build([m for m in request.messages if not m.optional], request)
+        return prompt, 0
+    if request.resumes and (request.prefill or request.thought):
+        # The turns that the reply began with are in the cache, and stay while there is room.
+        unwritten = replace(request, prefill="", thought="")
+        _, kept, dropped = _trimmed(unwritten, form, context, hooks)
+        prompt = form.build(kept, request)
+        if len(prompt.tokens) <= context - _allowance(request, context // 16):
+            return prompt, dropped
+        if request.prefill:  # the reasoning has done its work, and gives way before any turn
+            request = replace(request, thought="")
+    prompt, _, dropped = _trimmed(request, form, context, hooks)
     return prompt, dropped
+
+
+def check_fit(prompt: Prompt, request: Generate, context: int) -> None:
+    size, advice = len(prompt.tokens), "Shorten the text"
+    if not size:
+        raise LoadstoneError("The prompt is empty.", "invalid_request")
+    if size < context:
+        return
+    if not request.trim:
+        subject = "The prompt is"
+    elif request.resumes and request.role == "assistant":
+        subject = "This reply cannot go on: even without older turns, it and its question are"
+        advice = "Ask for the rest in a new message"
+    else:
+        subject = "Even without older turns, the instructions and the newest message are"
+    raise LoadstoneError(
+        f"{subject} {size} tokens, and the context holds {context}, reply included. "
+        f"{advice}, or load the model with a larger context.",
+        "context_length_exceeded",
+    )
+
+
+def _allowance(request: Generate, most: int) -> int:
+    return min(request.sampling.max_tokens or most, most)
 
 
 def _trimmed(
     request: Generate, form: PromptFormat, context: int, hooks: RequestHooks
-) -> tuple[Prompt, int]:
+) -> tuple[Prompt, Sequence[Message], int]:
     """Keeps the opening system messages, and the turns from the earliest cut that fits."""
-    budget = context - min(request.sampling.max_tokens or context, context // 4)
+    budget = context - _allowance(request, context // 4)
 
     def size_of(message: Message) -> int:
         return form.measure(message.content) + TURN_OVERHEAD
 
     if sum(map(size_of, request.messages)) <= 2 * context:
-        prompt = form.build(request.messages, request.prefill)
+        prompt = form.build(request.messages, request)
         if len(prompt.tokens) <= budget:
-            return prompt, 0
+            return prompt, request.messages, 0
     messages = [message for message in request.messages if not message.optional]
     opening, sizes = count_opening_system(messages), [*map(size_of, messages)]
     cuts = _cuts(messages, sizes, opening, step=context // 4)
@@ -58,14 +81,14 @@ def _trimmed(
         remaining, counted = remaining - sum(sizes[counted:cut]), cut
         if remaining > 2 * context and cut != cuts[-1]:
             continue  # not worth rendering
-        prompt = form.build([*messages[:opening], *messages[cut:]], request.prefill)
+        prompt = form.build(kept := [*messages[:opening], *messages[cut:]], request)
         # The turn before the newest is worth a shorter reply: "continue" means nothing without it.
         is_last_chance = cut != cuts[-1] and cut >= cuts[-2]
         if len(prompt.tokens) <= (
             max(budget, context - context // 16) if is_last_chance else budget
         ):
             break
-    return prompt, cut - opening
+    return prompt, kept, cut - opening
 
 
 def _cuts(messages: Sequence[Message], sizes: list[int], opening: int, step: int) -> list[int]:

@@ -4,6 +4,7 @@ Templates raise on some orders of roles, and silently drop messages in others. A
 the text of every message reaches the prompt.
 """
 
+import functools
 from collections.abc import Sequence
 
 from loaders.errors import LoadstoneError
@@ -32,7 +33,7 @@ class Dialect:
             turns = _merge_repeats([_as_user(t) if t.role == "system" else t for t in turns])
         if not self._takes_system or not turns:
             system, turns = [], [*map(_as_user, system), *turns]
-        if not self._takes_greeting and turns and turns[0].role == "assistant":
+        if not turns or (not self._takes_greeting and turns[0].role == "assistant"):
             turns.insert(0, Message("user", OPENING_TURN))
         if not self._takes_repeats or not self._takes_system:
             turns = _merge_repeats(turns)
@@ -47,6 +48,25 @@ class Dialect:
             return "", ""
         between = followed.partition(_marker(1))[2].partition(_marker(2))[0]
         return last.partition(_marker(1))[2], between
+
+    @functools.cached_property
+    def gap(self) -> str:
+        """The space, if any, that the model writes before its answer's first word."""
+        try:
+            opening = self._template.render(_probe("user"))
+            answered = self._template.render(_probe("user", "assistant"), open_reply=False)
+        except LoadstoneError:
+            return ""
+        return " " if answered.startswith(f"{opening} {_marker(1)}") else ""
+
+    def open_user_turn(self, messages: Sequence[Message]) -> str:
+        """The conversation, up to where the text of the user's next turn would begin."""
+        turn = Message("user", _marker(0))
+        return self._template.render(self.adapt([*messages, turn])).rpartition(turn.content)[0]
+
+    def after_user_turn(self) -> str:
+        """What stands between the user's text and the assistant's."""
+        return self._template.render(_probe("user")).rpartition(_marker(0))[2]
 
     def _keeps(self, *roles: str) -> bool:
         messages = _probe(*roles)

@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from loaders.hooks import Tokenizer
-from loaders.protocol import Accepted, Delta, Done, Event, Generate
-from loaders.runtime.context import fit_prompt
+from loaders.protocol import Delta, Done, Event, Generate
 from loaders.runtime.engine import Engine, Logits
 from loaders.runtime.extensions import RequestHooks
-from loaders.runtime.prompt import Prompt, PromptFormat
+from loaders.runtime.prompt import Prompt
 from loaders.runtime.reply import ReplyText
 from loaders.runtime.sampling.sampler import Sampler, fitted
 from loaders.sampling import constraint_of
@@ -18,24 +19,19 @@ from loaders.sampling import constraint_of
 if TYPE_CHECKING:
     from loaders.runtime.constraint import Constraint
 
-NO_TEMPLATE = (
-    "This model has no chat template, so it was given a plain transcript to continue. "
-    "It may be a base model that was never trained to chat."
-)
-
 
 class Job:
     def __init__(
         self,
         request: Generate,
         engine: Engine,
-        form: PromptFormat,
+        prompt: Prompt,
         hooks: RequestHooks,
         emit: Callable[[Event], None],
+        began: float,
     ) -> None:
-        self._began = self._first_token_at = time.perf_counter()
+        self._began = self._first_token_at = began
         context, sampling = engine.info.context, request.sampling
-        prompt, dropped = fit_prompt(request, form, context, hooks)
         self.emit, self.hooks = emit, hooks
         self.tokens = prompt.tokens  # the prompt, then the reply
         self.cached_tokens: int | None = None
@@ -43,15 +39,20 @@ class Job:
         self.limit = min(context, self._prompt_length + (sampling.max_tokens or context))
         self._seed = sampling.seed if sampling.seed is not None else -1
         self._seed = self._seed if self._seed >= 0 else secrets.randbits(32)
-        self._constraint = _constraint(request, hooks.tokenizer, form, prompt)
-        hooks.start(prompt.tokens, self._seed, form.end_tokens)
+        self._constraint = _constraint(request, hooks.tokenizer, prompt)
+        hooks.start(prompt.tokens, self._seed, prompt.end_tokens)
         self._size = hooks.tokenizer.size
-        about_reply = self._size, self._prompt_length, self._seed, form.end_tokens
+        about_reply = (
+            self._size,
+            self._prompt_length - prompt.written,
+            self._seed,
+            prompt.end_tokens,
+        )
         self._sampler = Sampler(sampling, *about_reply, hooks.processors, hooks.samplers)
-        self._text = ReplyText(engine, form, prompt, sampling.stop)
-        self._warnings = (NO_TEMPLATE,) if form.is_plain else ()
-        emit(Accepted(self._prompt_length, dropped, prompt.text))
-        self._send(Delta(request.prefill))
+        self._text = ReplyText(engine, prompt, request)
+        self._warnings = prompt.warnings
+        # Few models were trained to write the user's turns, and many would leave one empty.
+        self._too_soon = prompt.end_tokens if request.role == "user" else frozenset()
 
     def advance(self, logits: Logits) -> str | None:
         """Adds one token, and returns the reason to finish if there is one."""
@@ -60,6 +61,8 @@ class Job:
         logits = fitted(logits, self._size)
         self.tokens.append(self._pick(logits))
         self._send(delta := self._text.add(self.tokens[-1]))
+        if delta.text.strip():
+            self._too_soon = frozenset()
         for observe in self.hooks.observers:
             observe(self.tokens[-1], delta.text, logits)
         stopped = [stops(self.tokens, delta.text) for stops in self.hooks.stop_conditions]
@@ -87,7 +90,9 @@ class Job:
 
     def _pick(self, logits: Logits) -> int:
         if not self._constraint:
-            return self._sampler.pick(logits, self.tokens)
+            ends = list(self._too_soon)
+            allowed = ~np.isin(np.arange(self._size), ends) if ends else None
+            return self._sampler.pick(logits, self.tokens, allowed)
         token = self._sampler.pick(logits, self.tokens, self._constraint.allowed())
         self._constraint.add(token)
         if self._constraint.is_answering:
@@ -105,13 +110,11 @@ class Job:
             self.emit(delta)
 
 
-def _constraint(
-    request: Generate, tokenizer: Tokenizer, form: PromptFormat, prompt: Prompt
-) -> "Constraint | None":
+def _constraint(request: Generate, tokenizer: Tokenizer, prompt: Prompt) -> "Constraint | None":
     if not (name := constraint_of(request.sampling)):
         return None
     from loaders.runtime.constraint import Constraint  # these import llguidance
     from loaders.runtime.grammar import Grammar
 
     grammar = Grammar(name, getattr(request.sampling, name), tokenizer)
-    return Constraint(grammar, tokenizer, form, prompt, request.prefill)
+    return Constraint(grammar, tokenizer, prompt, request.prefill)

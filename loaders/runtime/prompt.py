@@ -3,13 +3,15 @@
 import functools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from loaders.protocol import Message, well_formed
+from loaders.protocol import Generate, Message, well_formed
 from loaders.runtime import reasoning
 from loaders.runtime.dialect import Dialect
 from loaders.runtime.engine import Engine
 from loaders.runtime.template import ChatTemplate
+from loaders.runtime.thinking import thinking_modes
+from loaders.sampling import constraint_of
 
 # For base models, which come with no template.
 PLAIN_TEMPLATE = (
@@ -18,6 +20,10 @@ PLAIN_TEMPLATE = (
     "{% endfor %}"
     "{% if add_generation_prompt %}{{ labels.assistant | trim }}{% endif %}"
 )
+NO_TEMPLATE = (
+    "This model has no chat template, so it was given a plain transcript to continue. "
+    "It may be a base model that was never trained to chat."
+)
 
 # A noncharacter. Put inside a control token's text in a message, it marks that text as plain.
 _BREAK = "\ufdd0"
@@ -25,45 +31,80 @@ _BREAK = "\ufdd0"
 
 @dataclass(frozen=True)
 class Prompt:
+    """A text for the model to go on from, and how to read what it adds."""
+
     text: str
     tokens: list[int]
-    is_answering: bool = False  # it ends in the answer's first words
+    end_tokens: frozenset[int]
+    stop_strings: tuple[str, ...] = ()
+    style: reasoning.Style = reasoning.THINK
+    is_answering: bool = False  # all that follows is the answer, as it comes
+    thought: str = ""  # unfinished reasoning that it ends in
+    written: int = 0  # how many of its last tokens are the reply so far
+    owes_space: bool = False  # one was taken off its end, which the model will most likely write
+    warnings: tuple[str, ...] = ()
 
 
 class PromptFormat:
     """One chat template, joined to one model's vocabulary."""
 
     def __init__(
-        self, engine: Engine, source: str | None = None, speakers: Sequence[str] = ()
+        self,
+        engine: Engine,
+        source: str | None = None,
+        speakers: Sequence[str] = (),
+        thinking: str | None = None,
     ) -> None:
         self._engine = engine
         self._vocabulary = vocabulary = engine.info.vocabulary
-        self.is_plain = not (source or vocabulary.template)
+        self._is_plain = not (source or vocabulary.template)
         source = source or vocabulary.template or PLAIN_TEMPLATE
         longest_first = sorted(filter(None, vocabulary.control_tokens), key=len, reverse=True)
         self._controls = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
         self._labels = _labels([self._guard(" ".join(name.split())) for name in speakers])
+        mode = thinking_modes(source).get(thinking, {}) if thinking else {}
         self._template = ChatTemplate(
-            source, vocabulary.bos_token, vocabulary.eos_token, labels=self._labels
+            source, vocabulary.bos_token, vocabulary.eos_token, labels=self._labels, **mode
         )
         self._dialect = Dialect(self._template)
-        self.reasoning = reasoning.style_of(source)
-        self.end_tokens, self.stop_strings = self._find_endings()
+        self._style = reasoning.style_of(source)
+        warnings = (NO_TEMPLATE,) if self._is_plain else ()
+        self._blank = Prompt("", [], *self._find_endings(), self._style, warnings=warnings)
         # Fitting a long chat measures the same messages for every reply.
         self.measure = functools.lru_cache(maxsize=32_768)(self._measure)
 
-    def build(self, messages: Sequence[Message], prefill: str = "") -> Prompt:
+    def build(self, messages: Sequence[Message], request: Generate | None = None) -> Prompt:
+        """`request` says whose turn comes next, and how much of it is written already."""
+        request = request or Generate(())
         guarded = [Message(each.role, self._guard(each.content)) for each in messages]
-        text = self._template.render(self._dialect.adapt(guarded))
-        if prefill:
-            if text.rstrip().endswith(self.reasoning.opener):
-                text += f"\n{self.reasoning.closer}\n\n"
-            text += " " * self.is_plain + self._guard(prefill)
-        tokens = self._encode(text)
-        bos = self._vocabulary.control_tokens.get(self._vocabulary.bos_token)
-        if self._vocabulary.adds_bos and bos is not None and tokens[:1] != [bos]:
-            tokens.insert(0, bos)
-        return Prompt(text.replace(_BREAK, ""), tokens, bool(prefill))
+        answer, thought = self._guard(request.prefill), self._guard(request.thought)
+        if request.role == "user":
+            opening, prompt = self._dialect.open_user_turn(guarded), self._users_turn()
+            text = opening + answer
+        else:
+            opening = self._template.render(self._dialect.adapt(guarded))
+            text = self._style.resumed(opening, thought, answer, self._dialect.gap)
+            unfinished = "" if answer else well_formed(request.thought)
+            prompt = replace(self._blank, is_answering=bool(answer), thought=unfinished)
+        kept = without_last_space(text, request)
+        tokens = with_bos(self._engine, self._encode(kept))
+        before = with_bos(self._engine, self._encode(opening)) if answer or thought else tokens
+        return replace(
+            prompt,
+            text=kept.replace(_BREAK, ""),
+            tokens=tokens,
+            written=max(0, len(tokens) - len(before)),
+            owes_space=kept != text,
+        )
+
+    def _users_turn(self) -> Prompt:
+        """It also ends where the model starts to reason, which only the assistant does."""
+        ending = self._dialect.after_user_turn()
+        controls, blank = self._vocabulary.control_tokens, self._blank
+        tokens = blank.end_tokens | {controls[text] for text in self._controls.findall(ending)}
+        words = self._controls.split(ending)[0].rstrip()
+        strings = filter(None, (words, self._style.opener, self._style.closer, *blank.stop_strings))
+        return replace(blank, end_tokens=tokens, stop_strings=(*strings,), is_answering=True)
 
     def _measure(self, text: str) -> int:
         return len(encode_plain(self._engine, text))
@@ -94,20 +135,34 @@ class PromptFormat:
         strings: tuple[str, ...] = ()
         if control := self._controls.match(ending.lstrip()):
             tokens.add(controls[control[0]])
-        elif self.is_plain:
+        elif self._is_plain:
             strings = tuple(f"\n{label.strip()}" for label in self._labels.values() if label)
         elif ending:
             strings = (ending,)
         # A model may forget to end its turn, and go straight on to open the user's.
         openers = self._controls.findall(between)
-        tokens |= {controls[text] for text in openers if not self.reasoning.uses(text)}
+        tokens |= {controls[text] for text in openers if not self._style.uses(text)}
         # One token can end a turn in one family and only end the reasoning in another.
-        tokens -= {controls.get(self.reasoning.closer)}
+        tokens -= {controls.get(self._style.closer)}
         return frozenset(tokens), strings
 
 
 def encode_plain(engine: Engine, text: str) -> list[int]:
     return engine.encode(well_formed(text), controls=False)
+
+
+def with_bos(engine: Engine, tokens: list[int]) -> list[int]:
+    vocabulary = engine.info.vocabulary
+    bos = vocabulary.control_tokens.get(vocabulary.bos_token)
+    is_due = vocabulary.adds_bos and tokens[:1] != [bos]
+    return [bos, *tokens] if is_due and bos is not None else tokens
+
+
+def without_last_space(text: str, request: Generate) -> str:
+    """A space belongs to the next word's token. After one on its own, models write nonsense."""
+    if not request.resumes or constraint_of(request.sampling):
+        return text
+    return text[:-1] if re.fullmatch(r"\S ", text[-2:]) else text
 
 
 def _labels(speakers: Sequence[str]) -> dict[str, str]:

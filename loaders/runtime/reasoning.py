@@ -14,17 +14,38 @@ class Style:
     opener: str
     closer: str
     headers: tuple[str, ...] = ()  # may stand before either part, and are not shown
+    # What the models write after the opener, after the closer, and just before any answer.
+    after_opener: str = ""
+    after_closer: str = ""
+    answer_header: str = ""
 
     def uses(self, control_text: str) -> bool:
         return any(control_text in marker for marker in (self.opener, self.closer, *self.headers))
 
+    def resumed(self, prompt: str, thought: str, answer: str, gap: str) -> str:
+        """The prompt with a reply so far, as the model wrote it. `gap` is before a bare answer."""
+        if thought:
+            head, opener, rest = prompt.rpartition(self.opener)
+            if opener and rest.strip() in ("", self.closer):
+                prompt = head
+            prompt += self.opener + self.after_opener + thought
+        if not answer:
+            return prompt
+        if thought or prompt.rstrip().endswith(self.opener):
+            prompt += ("" if thought else self.after_opener) + self.closer
+        if prompt.endswith(self.closer):
+            gap = self.after_closer
+        return prompt + ("" if answer.startswith(gap) else gap) + self.answer_header + answer
 
-THINK = Style("<think>", "</think>")
-THOUGHT_CHANNEL = Style("<|channel>thought", "<channel|>")
+
+THINK = Style("<think>", "</think>", after_opener="\n", after_closer="\n\n")
+THOUGHT_CHANNEL = Style("<|channel>thought", "<channel|>", after_opener="\n")
 HARMONY = Style(
     "<|channel|>analysis<|message|>",
     "<|end|>",
     ("<|start|>assistant", "<|channel|>final<|message|>", "<|channel|>commentary<|message|>"),
+    after_closer="<|start|>assistant",
+    answer_header="<|channel|>final<|message|>",
 )
 
 
@@ -46,7 +67,7 @@ class ReasoningSplitter:
         opened = prompt.rstrip().endswith(style.opener)
         self._part = _Part.REASONING if opened else _Part.UNDECIDED
         self._held = ""
-        self._after_marker = opened
+        self._after_marker = opened or prompt.rstrip().endswith(style.closer)
 
     @property
     def answering(self) -> bool:
@@ -55,6 +76,10 @@ class ReasoningSplitter:
     def begin_answer(self) -> None:
         """What follows is the answer, exactly as it comes."""
         self._part = _Part.ANSWER
+
+    def resume_thought(self, held: str) -> None:
+        """What follows is more reasoning. `held` may be the start of its closer."""
+        self._part, self._held, self._after_marker = _Part.REASONING, held, False
 
     def feed(self, text: str) -> Delta:
         self._held += text

@@ -1,20 +1,25 @@
 """Answers the app's requests with one engine. It knows nothing of pipes or threads."""
 
 import functools
+import time
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
 from loaders import protocol
 from loaders.plugins import import_part
-from loaders.protocol import Event, Final, Request
+from loaders.protocol import Event, Final, Generate, Request
+from loaders.runtime.context import check_fit, fit_prompt
 from loaders.runtime.engine import Engine, Report
 from loaders.runtime.extensions import RequestHooks
 from loaders.runtime.failures import as_failure
 from loaders.runtime.job import Job
 from loaders.runtime.prompt import PromptFormat, encode_plain
+from loaders.runtime.raw_text import raw_prompt, with_room
 from loaders.runtime.scheduler import Scheduler
 from loaders.runtime.selfcheck import check_engine
+from loaders.runtime.thinking import thinking_modes
+from loaders.runtime.threads import use_threads
 from loaders.runtime.tokenizer import EngineTokenizer
 
 
@@ -34,9 +39,10 @@ class Service:
         self._engine = engine
         self._scheduler = Scheduler(engine)
         self._tokenizer = EngineTokenizer(engine)
-        self._format = functools.lru_cache(maxsize=4)(functools.partial(PromptFormat, engine))
+        self._formats = functools.lru_cache(maxsize=4)(functools.partial(PromptFormat, engine))
         info = engine.info
-        return protocol.Capabilities(info.context, info.can_batch, info.cache_type)
+        thinking = tuple(thinking_modes(info.vocabulary.template or ""))
+        return protocol.Capabilities(info.context, info.can_batch, info.cache_type, thinking)
 
     def handle(self, request_id: int, request: Request) -> None:
         emit = functools.partial(self._emit, request_id)
@@ -56,22 +62,43 @@ class Service:
                 case protocol.Check():
                     emit(protocol.Checked(check_engine(self._engine)))
                 case protocol.Render(generate):
-                    form = self._format(generate.template, generate.speakers)
-                    prompt = form.build(generate.messages, generate.prefill)
+                    if generate.text is None:
+                        prompt = self._format(generate).build(generate.messages, generate)
+                    else:
+                        prompt = raw_prompt(self._engine, generate)
                     emit(protocol.Rendered(prompt.text, len(prompt.tokens)))
                 case protocol.Count(texts):
                     counts = (len(encode_plain(self._engine, text)) for text in texts)
                     emit(protocol.Counted(tuple(counts)))
                 case protocol.Generate():
-                    form = self._format(request.template, request.speakers)
-                    hooks = RequestHooks(request, self._tokenizer, emit)
-                    job = Job(request, self._engine, form, hooks, emit)
-                    self._jobs[request_id] = job
+                    self._jobs[request_id] = job = self._accept(request, emit)
                     self._scheduler.add(job)
+                case protocol.Threads(count):
+                    use_threads(self._engine, count)
                 case protocol.Cancel() if request_id in self._jobs:
                     self._scheduler.cancel(self._jobs[request_id])
         except Exception as error:
             emit(as_failure(error))
+
+    def _accept(self, request: Generate, emit: Callable[[Event], None]) -> Job:
+        began, engine = time.perf_counter(), self._engine
+        hooks, context = RequestHooks(request, self._tokenizer, emit), engine.info.context
+        messages = tokens = 0  # that are left out
+        if request.text is None:
+            prompt, messages = fit_prompt(request, self._format(request), context, hooks)
+        else:
+            prompt = raw_prompt(engine, request)
+            if request.trim:
+                prompt, tokens = with_room(prompt, engine, request.sampling.max_tokens)
+        check_fit(prompt, request, context)
+        job = Job(request, engine, prompt, hooks, emit, began)
+        emit(protocol.Accepted(len(prompt.tokens), messages, prompt.text, tokens))
+        if request.prefill and not request.resumes:
+            emit(protocol.Delta(request.prefill))
+        return job
+
+    def _format(self, request: Generate) -> PromptFormat:
+        return self._formats(request.template, request.speakers, request.thinking)
 
     def _emit(self, request_id: int, event: Event) -> None:
         if isinstance(event, Final):

@@ -45,7 +45,9 @@ class ChatTemplate:
         except TemplateSyntaxError as error:
             raise _failure(f"line {error.lineno}: {error.message}") from error
 
-    def render(self, messages: Sequence[Message], *, open_reply: bool = True) -> str:
+    def render(
+        self, messages: Sequence[Message], *, open_reply: bool = True, **variables: Any
+    ) -> str:
         """The prompt. With `open_reply` it ends where the assistant's next turn begins."""
         room = ADDED_TEXT_LIMIT + 2 * sum(len(message.content) for message in messages)
         self._sandbox.size_limit = room
@@ -57,6 +59,7 @@ class ChatTemplate:
                     add_generation_prompt=open_reply,
                     tools=None,
                     documents=None,
+                    **variables,
                 ):
                     room -= len(piece)
                     if room < 0:

@@ -21,6 +21,10 @@ class StopFilter:
         self._held = ""
         self.stopped = False
 
+    def hold(self, text: str) -> None:
+        """Begins after what may be the start of a stop string."""
+        self._held = text
+
     def feed(self, text: str) -> str:
         text = self._held + text
         found = [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]

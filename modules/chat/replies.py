@@ -11,6 +11,7 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import (
+    Accepted,
     Delta,
     Done,
     Event,
@@ -21,18 +22,23 @@ from loaders.protocol import (
     Rendered,
     count_opening_system,
 )
-from loaders.sampling import Sampling, constraint_of
+from loaders.sampling import CONSTRAINTS, Sampling, constraint_of
 from modules.characters.card import Cast
 from modules.characters.gallery import Gallery
 from modules.chat.chats import Attachment, Setup, with_attachments
 from modules.chat.presets import Presets
 from modules.chat.turns import TurnHooks
+from modules.chat.unseen import count_unseen
 from modules.extensions.extension import ExtensionFailed
 from modules.extensions.hooks import Input, Turn
 from modules.extensions.host import Extensions
+from modules.library.catalog import Library
 from modules.library.inspection import Model
 from modules.serving.launcher import Loaded
 from modules.serving.manager import ModelManager
+from modules.serving.second_model import second_model
+
+USER_TURN_TOKENS = 160
 
 
 @dataclass(frozen=True)
@@ -45,10 +51,18 @@ class Ask:
     chat_id: str = ""
     is_new: bool = True  # not for a regeneration, whose input has been changed already
     attachments: Sequence[Attachment] = ()  # of the last message
-    # The answer, or else the reasoning, to go on from. The events hold only what is added.
+    # The answer and its reasoning so far, to go on from. The events hold only what is added.
     prefill: str = ""
     thought: str = ""
     beside: str | None = None  # a library model to ask instead of the loaded one, which stays
+
+
+@dataclass(frozen=True)
+class Prepared:
+    request: Generate
+    hooks: TurnHooks
+    preset: str
+    input: Input | None = None
 
 
 class Reply:
@@ -58,15 +72,16 @@ class Reply:
     readers cannot, so they get the text only once it has been changed.
     """
 
-    def __init__(
-        self, loaded: Loaded, request: Generate, hooks: TurnHooks, new_input: Input | None
-    ) -> None:
-        self.loaded, self.input = loaded, new_input
+    def __init__(self, loaded: Loaded, prepared: Prepared) -> None:
+        request, hooks = prepared.request, prepared.hooks
+        self.loaded, self.input = loaded, prepared.input
         self.output: str | None = None
-        self.preset = ""  # the name of the one that was used
-        self._hooks, self._pieces = hooks, [""]
-        self._changes_output = hooks.any_has("change_output") and not constraint_of(
-            request.sampling
+        self.preset = prepared.preset  # the name of the one that was used
+        self._request, self._hooks = request, hooks
+        self._pieces = [request.prefill if request.resumes else ""]
+        is_answer = request.role == "assistant" and request.text is None
+        self._changes_output = (
+            is_answer and hooks.any_has("change_output") and not constraint_of(request.sampling)
         )
         self._holds_text = self._changes_output and hooks.turn.source != "chat"
         self._events = loaded.backend.generate(request)
@@ -88,6 +103,9 @@ class Reply:
             case Fault(name, cause):
                 self._hooks.note(ExtensionFailed(name, cause))
                 return []
+            case Accepted(dropped_messages=dropped):
+                unseen = count_unseen(self._hooks.turn.messages, self._request.messages, dropped)
+                return [replace(event, dropped_messages=unseen)]
             case Delta(text, reasoning) if self._changes_output:
                 self._pieces.append(text)
                 if self._holds_text:
@@ -106,6 +124,7 @@ class Replies:
     extensions: Extensions
     presets: Presets
     gallery: Gallery
+    library: Callable[[], Library]
 
     def start(
         self,
@@ -114,13 +133,27 @@ class Replies:
         is_abandoned: Callable[[], bool] = lambda: False,
     ) -> Reply:
         cast = self.check(ask)
-        with self.manager.using(model, is_abandoned) as loaded:
-            return Reply(loaded, *self._prepare(ask, cast, loaded))
+        with (
+            second_model(self.manager, self._named(ask.beside), is_abandoned)
+            if ask.beside
+            else self.manager.using(model, is_abandoned)
+        ) as loaded:
+            return Reply(loaded, self._prepare(ask, cast, loaded))
+
+    def impersonate(
+        self, ask: Ask, draft: str, is_abandoned: Callable[[], bool] = lambda: False
+    ) -> Reply:
+        """The model writes the user's next turn. The events hold what it adds to the draft."""
+        ask = replace(ask, is_new=False, prefill="", thought="")
+        cast = self.check(ask)
+        with self.manager.using(None, is_abandoned) as loaded:
+            prepared = self._prepare(ask, cast, loaded)
+            return Reply(loaded, replace(prepared, request=_as_user(prepared.request, draft)))
 
     def render(self, ask: Ask) -> Rendered:
         cast = self.check(ask)
         with self.manager.using() as loaded:
-            return loaded.backend.render(Render(self._prepare(ask, cast, loaded)[0]))
+            return loaded.backend.render(Render(self._prepare(ask, cast, loaded).request))
 
     def opening(self, setup: Setup) -> tuple[str, list[tuple[str, str]]]:
         """The character's name, and each greeting as the model reads it and as it is shown."""
@@ -137,11 +170,15 @@ class Replies:
             raise LoadstoneError(unheard[0], "invalid_request")
         return self.gallery.cast(ask.setup.character, ask.setup.persona)
 
-    def _prepare(
-        self, ask: Ask, cast: Cast, loaded: Loaded
-    ) -> tuple[Generate, TurnHooks, Input | None]:
-        backend = loaded.backend
-        sampling, warnings = self._sampling(ask, cast, loaded.model)
+    def _named(self, name: str) -> Model:
+        if not (model := self.library().named(name)):
+            message = f"{name} is no longer in the library. Choose another model to compare with."
+            raise LoadstoneError(message, "model_not_found")
+        return model
+
+    def _prepare(self, ask: Ask, cast: Cast, loaded: Loaded) -> Prepared:
+        backend, resumes = loaded.backend, bool(ask.prefill or ask.thought)
+        preset, sampling, warnings = self._sampling(ask, cast, loaded.model)
         about_model = loaded.model.name, backend.capabilities.context, backend.count_tokens
         turn = Turn(ask.source, cast, sampling, ask.chat_id, ask.messages, *about_model)
         hooks = TurnHooks(self.extensions, turn)
@@ -150,7 +187,7 @@ class Replies:
             hooks.warnings.append("The character was not used: turn on character_cards.")
         hooks.change_sampling()
         messages, new_input = list(ask.messages), None
-        if ask.is_new and messages and messages[-1].role == "user":
+        if ask.is_new and not resumes and messages and messages[-1].role == "user":
             new_input = hooks.change_input(messages[-1].content)
             messages[-1] = Message("user", new_input.text)
         if ask.attachments:
@@ -159,9 +196,13 @@ class Replies:
         if cast.character and ask.source != "chat":
             messages = _greeted(messages, hooks.greetings())
         request = replace(hooks.request(messages), template=ask.template, trim=ask.source == "chat")
-        return request, hooks, new_input
+        request = replace(request, thinking=ask.setup.thinking)
+        if resumes:
+            request = replace(request, prefill=ask.prefill, thought=ask.thought, resumes=True)
+        return Prepared(request, hooks, preset, new_input)
 
-    def _sampling(self, ask: Ask, cast: Cast, model: Model) -> tuple[Sampling, list[str]]:
+    def _sampling(self, ask: Ask, cast: Cast, model: Model) -> tuple[str, Sampling, list[str]]:
+        """With the name of the preset, and warnings."""
         name = ask.setup.preset or (cast.character.preset if cast.character else None)
         warnings = []
         if name and not self.presets.current_name(name):  # deleted, or on a card from elsewhere
@@ -171,7 +212,22 @@ class Replies:
         sampling = self.extensions.sampling(preset, ask.values)
         if sampling.seed is None or sampling.seed < 0:  # here, so that the hooks can follow it
             sampling = replace(sampling, seed=secrets.randbits(32))
-        return sampling, warnings + self.extensions.unheard(sampling)
+        used = self.presets.current_name(name or self.presets.default) or ""
+        return used, sampling, warnings + self.extensions.unheard(sampling)
+
+
+def _as_user(request: Generate, draft: str) -> Generate:
+    """Without what was meant for the assistant's answer: closing instructions, stops, a grammar."""
+    messages = list(request.messages)
+    while len(messages) > count_opening_system(messages) and messages[-1].role == "system":
+        messages.pop()
+    unconstrained: dict[str, Any] = dict.fromkeys(CONSTRAINTS, "")
+    sampling = replace(
+        request.sampling, max_tokens=USER_TURN_TOKENS, stop=(), ban_eos_token=False, **unconstrained
+    )
+    return replace(
+        request, messages=(*messages,), sampling=sampling, role="user", prefill=draft, resumes=True
+    )
 
 
 def _greeted(messages: list[Message], greetings: Sequence[str]) -> list[Message]:

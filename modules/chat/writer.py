@@ -87,7 +87,7 @@ class Writer:
             ask_for(chat, history),
             is_new=bool(question and not question.details.get("is_asked")),
             prefill=so_far.for_model,
-            thought="" if so_far.for_model else so_far.reasoning,
+            thought=so_far.reasoning,
         )
         if is_rival:
             rivals = replace(setup, preset=setup.versus_preset or setup.preset)

@@ -68,5 +68,8 @@ class Backend(Protocol):
     def count_tokens(self, texts: Sequence[str]) -> tuple[int, ...]:
         """For each text, as it would stand in a message."""
 
+    def use_threads(self, count: int) -> None:
+        """From its next token on."""
+
     def close(self) -> None:
         """Frees the model. Unfinished requests fail."""

@@ -50,6 +50,7 @@ class WorkerBackend:
         self._lock = threading.Lock()  # over _pending and _ending
         self._pending: dict[int, Events] = {}
         self._ending: Failure | None = None
+        self._threads = 0
         self._ids = itertools.count(1)
         self._log_tail: deque[str] = deque(maxlen=LOG_TAIL_LINES)
         self._log_reader = threading.Thread(target=self._drain_log, daemon=True)
@@ -78,6 +79,7 @@ class WorkerBackend:
         self._wait_for(request, report)
 
     def load(self, request: protocol.Load, report: Report) -> None:
+        self._threads = request.threads
         self.capabilities = cast(Capabilities, self._wait_for(request, report))
 
     def check(self) -> str:
@@ -92,6 +94,11 @@ class WorkerBackend:
 
     def generate(self, request: protocol.Generate) -> Events:
         return self._submit(request)
+
+    def use_threads(self, count: int) -> None:
+        if count != self._threads:
+            self._threads = count
+            self._write(0, protocol.Threads(count))
 
     def close(self) -> None:
         self._end(Failure("The model was unloaded.", "model_unloaded"))

@@ -150,7 +150,7 @@ def test_at_most_three_plans_are_tried(load, folder, services, monkeypatch):
     model = replace(
         services.library.at(folder), facts=described(LLAMA_8B | {"num_key_value_heads": 256})
     )
-    launcher = replace(services.manager._launcher, probe=lambda: machine(ram_gib=500))
+    launcher = replace(services.manager.launcher, probe=lambda: machine(ram_gib=500))
     with pytest.raises(LoadstoneError, match="No room"):
         ModelManager(launcher).load(model, {})
     assert [(each.cache_type, each.ctx_size) for each in started] == [
@@ -169,7 +169,7 @@ def test_a_model_that_does_not_fit_is_refused_unless_a_loader_is_named(services,
 
 def test_the_model_being_replaced_counts_as_free(services, small_model):
     manager = ModelManager(
-        replace(services.manager._launcher, probe=lambda: replace(machine(), free_ram_mib=700))
+        replace(services.manager.launcher, probe=lambda: replace(machine(), free_ram_mib=700))
     )
     try:
         cache = manager.load(

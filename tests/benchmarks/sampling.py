@@ -53,14 +53,17 @@ def bare(prompt):
 
 def ours(engine, prompt, *extensions):
     tokenizer, form = EngineTokenizer(engine), PromptFormat(engine)
-    built = replace(form.build([Message("user", "Hi")]), tokens=prompt)
-    form.build = lambda *_: replace(built, tokens=list(prompt))
+    built = form.build([Message("user", "Hi")])
     request = Generate((Message("user", "Hi"),), USUAL, extensions=extensions)
 
     def emit(event):
         assert not isinstance(event, Fault), event
 
-    return lambda: Job(request, engine, form, RequestHooks(request, tokenizer, emit), emit).advance
+    def job():
+        hooks = RequestHooks(request, tokenizer, emit)
+        return Job(request, engine, replace(built, tokens=list(prompt)), hooks, emit, 0)
+
+    return lambda: job().advance
 
 
 def theirs(prompt):

@@ -107,6 +107,9 @@ class LlamaEngine:
         self._lengths[slot] = length
         return length
 
+    def use_threads(self, count: int) -> None:
+        llama.llama_set_n_threads(self._context, count, count)
+
     def _add_to_batch(self, run: Run) -> list[int]:
         """Returns the places in the batch whose logits are wanted."""
         places = []
