@@ -1,43 +1,30 @@
-"""Renders a model's Markdown. HTML in it stays text, and it can load no picture."""
+"""Renders a model's Markdown. It can run no script, load nothing and forge no control."""
 
 import functools
-from typing import Any
 
-import pygments
-from markdown_it import MarkdownIt
-from markupsafe import Markup
-from pygments.formatters import HtmlFormatter
-from pygments.lexers import get_lexer_by_name
-from pygments.util import ClassNotFound
+from markupsafe import Markup, escape
+
+MAX_CHARACTERS = 500_000
 
 
-@functools.lru_cache(maxsize=256)  # while one reply streams, the rest of the window is unchanged
-def render_markdown(text: str) -> Markup:
-    return Markup(_parser().render(text))
+def render_markdown(text: str, writing: bool = False) -> Markup:
+    """Text that is still `writing` has its loose ends tidied, and only its end is parsed again."""
+    if not text.strip():
+        return Markup()
+    if len(text) > MAX_CHARACTERS:
+        return Markup(f'<div class="prose-text"><p class="plain">{escape(text)}</p></div>')
+    body = _growing(text) if writing else _finished(text)
+    return Markup(f'<div class="prose-text">{body}</div>')
 
 
-def code_styles() -> str:
-    rules = HtmlFormatter(style="github-dark").get_token_style_defs(".message pre")
-    return "\n".join(rules)
+@functools.lru_cache(maxsize=512)  # while one reply streams, the rest of the window is unchanged
+def _finished(text: str) -> str:
+    from modules.ui.prose import blocks  # slow to import, and an empty page needs none
+
+    return blocks.draw(blocks.parse(text))
 
 
-@functools.cache
-def _parser() -> MarkdownIt:
-    parser = MarkdownIt("commonmark", {"html": False, "breaks": True, "highlight": _highlight})
-    parser.enable(["table", "strikethrough"]).disable("image")
-    parser.add_render_rule("link_open", _link_in_new_tab)
-    return parser
+def _growing(text: str) -> str:
+    from modules.ui.prose.streaming import draw_growing
 
-
-@functools.lru_cache(maxsize=64)
-def _highlight(code: str, language: str, _: str) -> str:
-    try:
-        lexer = get_lexer_by_name(language, stripnl=False)
-    except ClassNotFound:
-        return ""  # markdown-it then escapes it
-    return pygments.highlight(code, lexer, HtmlFormatter(nowrap=True))
-
-
-def _link_in_new_tab(renderer: Any, tokens: Any, index: int, options: Any, env: Any) -> Any:
-    tokens[index].attrs.update(target="_blank", rel="noopener noreferrer")
-    return renderer.renderToken(tokens, index, options, env)
+    return draw_growing(text)

@@ -12,7 +12,6 @@ from modules.ui.chat_tab import ChatTab
 from modules.ui.download_tab import DownloadTab
 from modules.ui.extensions_tab import ExtensionsTab
 from modules.ui.loaders_tab import LoadersTab
-from modules.ui.markdown import code_styles
 from modules.ui.models_tab import ModelsTab
 from modules.ui.notebook_tab import NotebookTab
 from modules.ui.panel import FOLDER, QUIET, content, macros, panel
@@ -43,7 +42,6 @@ def mount_page(app: FastAPI, services: Services, scratch: str, telemetry: Any) -
         _build(services),
         "/",
         theme=theme,
-        css=code_styles(),
         css_paths=sorted(STATIC.glob("*.css")),
         head="".join(f"<script>{file.read_text('utf-8')}</script>" for file in STATIC.glob("*.js")),
         favicon_path=str(STATIC / "icon.svg"),
