@@ -82,11 +82,15 @@ class Conversations:
         with self._changing(chat_id, last_seen) as (store, chat):
             old = _found(store, chat_id, message_id)
             later = [each for each in store.branch(chat_id) if each.id > old.id]
-            kept = {"reasoning": old.reasoning, "attachments": old.attachments}
             _settle_comparison(store, chat)
-            text = _said(text, old.attachments)
             new = store.append(
-                chat_id, old.parent_id, old.role, text, details={"edited": True}, **kept
+                chat_id,
+                old.parent_id,
+                old.role,
+                _said(text, old.attachments),
+                reasoning=old.reasoning,
+                attachments=old.attachments,
+                details={"edited": True},
             )
             if answer and old.role == "user":
                 self.writer.start(store, chat, _add_answers(store, chat, new.id))
