@@ -1,40 +1,60 @@
-// The message being written. It is sent once, and is never lost on its way.
+// What is written for each chat and not yet sent: text, files and edits. Each tab has its own, and
+// they outlast a reload. A temporary chat's is only ever in memory.
 window.loadstoneDraft = (() => {
-  const PATIENCE_MS = 10000;
-  const box = () => document.querySelector("#composer textarea");
-  let inFlight = "";
-  let waiting;
+  const drafts = new Map();
+  const isTemporary = (chat) => chat.startsWith("temporary-");
+  const blank = () => ({ text: "", files: [], edits: {}, sending: null });
+  const isBlank = ({ text, files, edits, sending }) => !(text || files.length || sending || Object.keys(edits).length);
+  const key = (chat) => `draft:${chat}`;
 
-  function write(text) {
-    box().value = text;
-    box().dispatchEvent(new Event("input", { bubbles: true }));
+  // A browser may refuse storage, or run out of it.
+  function attempt(use) {
+    try {
+      return use(sessionStorage) ?? true;
+    } catch {
+      return false;
+    }
   }
 
-  const unsent = () => [inFlight, box().value].filter(Boolean).join("\n");
-
-  // The box is emptied at once, so that a second Enter sends nothing and further typing is kept.
-  function take() {
-    if (inFlight || !box().value.trim()) return "";
-    inFlight = box().value;
-    write("");
-    waiting = setTimeout(settle, PATIENCE_MS);
-    return inFlight;
+  function of(chat) {
+    if (!drafts.has(chat)) {
+      const draft = blank();
+      attempt((storage) => Object.assign(draft, JSON.parse(storage.getItem(key(chat)))));
+      takeBack(draft);
+      drafts.set(chat, draft);
+    }
+    return drafts.get(chat);
   }
 
-  function settle(wasSent) {
-    clearTimeout(waiting);
-    if (inFlight && !wasSent) write(unsent());
-    inFlight = "";
+  // A message that was on its way goes back in front of whatever has been typed since.
+  function takeBack(draft) {
+    if (!draft.sending) return;
+    draft.text = [draft.sending.text, draft.text].filter(Boolean).join("\n");
+    draft.files.unshift(...draft.sending.files);
+    draft.sending = null;
   }
 
-  // Gradio reloads the page when the server comes back.
-  addEventListener("pagehide", () => box() && (sessionStorage.draft = unsent()));
-  // Send and Stop take each other's place, so the second of two clicks would undo the first.
-  addEventListener(
-    "click",
-    (event) => event.detail > 1 && event.target.closest("#send, #stop") && event.stopPropagation(),
-    true,
-  );
+  // The draft follows its writer, unless the other chat has one.
+  function move(from, to) {
+    if (from === to || !isBlank(of(to))) return;
+    drafts.set(to, of(from)).set(from, blank());
+    save();
+  }
 
-  return { take, settle, saved: () => sessionStorage.draft };
+  // Tells whether all of them were kept whole.
+  function save() {
+    const kept = [...drafts].map(([chat, draft]) => {
+      if (isBlank(draft)) return attempt((storage) => storage.removeItem(key(chat))) || true;
+      if (isTemporary(chat)) return false;
+      const store = (value) => attempt((storage) => storage.setItem(key(chat), JSON.stringify(value)));
+      return store(draft) || (store({ ...draft, files: [] }) && false);
+    });
+    return kept.every(Boolean);
+  }
+
+  addEventListener("beforeunload", (event) => save() || event.preventDefault());
+  addEventListener("pagehide", save);
+  document.addEventListener("visibilitychange", save); // a hidden tab may be discarded unasked
+
+  return { of, move, takeBack, isTemporary, attempt };
 })();
