@@ -14,15 +14,18 @@ from modules.storage.search import searchable
 
 _CHAT = "id, title, leaf_id, setup, updated_at, is_pinned, is_named, origin"
 _MESSAGE = "id, parent_id, role, content, reasoning, status, details, attachments, created_at"
-_BRANCH = f"""
+_UPWARDS = """
     WITH RECURSIVE branch (id, depth) AS (
         SELECT coalesce(:end, leaf_id), 1 FROM chats WHERE id = :chat
         UNION ALL
         SELECT parent_id, depth + 1 FROM messages JOIN branch USING (id) WHERE depth < :limit
     )
-    SELECT {_MESSAGE} FROM branch CROSS JOIN messages USING (id)
-    WHERE chat_id = :chat ORDER BY depth DESC
+    SELECT {} FROM branch CROSS JOIN messages USING (id) WHERE chat_id = :chat ORDER BY depth DESC
 """
+_BRANCH = _UPWARDS.format(_MESSAGE)
+_OUTLINE = _UPWARDS.format(
+    "id, coalesce(json_extract(details, '$.for_model'), content) != '' OR attachments != '[]'"
+)
 _BELOW = """
     WITH RECURSIVE below (id) AS (
         SELECT id FROM messages WHERE id = :id AND chat_id = :chat
@@ -105,6 +108,10 @@ class ChatStore:
     ) -> list[StoredMessage]:
         """The last `limit` messages up to `end`, or else of the branch on show. Oldest first."""
         return [*map(_message, self.run(_BRANCH, {"chat": chat_id, "limit": limit, "end": end}))]
+
+    def outline(self, chat_id: str, end: int | None) -> dict[int, bool]:
+        """The ids of a branch, oldest first, and whether each has any text for the model."""
+        return dict(self.run(_OUTLINE, {"chat": chat_id, "limit": 2**62, "end": end}))
 
     def message(self, chat_id: str, message_id: int) -> StoredMessage | None:
         return next(iter(self.branch(chat_id, 1, message_id)), None)

@@ -8,7 +8,8 @@ from fastapi import FastAPI
 
 from modules.services import Services
 from modules.ui.characters_tab import CharactersTab
-from modules.ui.chat_tab import ChatTab
+from modules.ui.chat_tab import add_conversation
+from modules.ui.conversation.routes import conversation_routes
 from modules.ui.download_tab import DownloadTab
 from modules.ui.extensions_tab import ExtensionsTab
 from modules.ui.loaders_tab import LoadersTab
@@ -37,6 +38,7 @@ def mount_page(app: FastAPI, services: Services, scratch: str, telemetry: Any) -
         input_background_fill="*neutral_50",
         input_background_fill_dark="*neutral_800",
     )
+    app.include_router(conversation_routes(services))
     gr.mount_gradio_app(
         app,
         _build(services),
@@ -60,7 +62,8 @@ def _build(services: Services) -> gr.Blocks:
         status = panel("status")
         with gr.Tabs(elem_id="tabs", overflow_behavior="wrap"):
             with gr.Tab("Chat"):
-                chat = ChatTab(services)
+                with gr.Column(elem_id="chat"):
+                    add_conversation()
             with gr.Tab("Notebook") as notebook_tab:
                 notebook = NotebookTab(services)
             with gr.Tab("Characters") as characters_tab:
@@ -77,7 +80,6 @@ def _build(services: Services) -> gr.Blocks:
                 extensions = ExtensionsTab(services.extensions)
             extensions.add_their_tabs()
         extensions.add_their_assets()
-        chat.connect(page)
         notebook.connect(notebook_tab)
         characters.connect(characters_tab)
         presets.connect(presets_tab)
@@ -86,18 +88,17 @@ def _build(services: Services) -> gr.Blocks:
         loaders.connect(loaders_tab)
         extensions.connect(page, extensions_tab)
 
-        def refresh(place: str, tab: str) -> tuple[Any, ...]:
+        def refresh(tab: str) -> tuple[Any, ...]:
             pill = content([macros("models").pill(services.manager.status)])
             shelves = loaders.refresh() if tab == loaders_tab.label else gr.skip()  # reads the disk
-            return pill, *chat.refresh(place), models.refresh(), download.refresh(), shelves
+            return pill, models.refresh(), download.refresh(), shelves
 
-        chat_parts = [chat.transcript, chat.chats, chat.bar, chat.notice]
         gr.on(
             [page.load, gr.Timer(REFRESH_SECONDS).tick],
             refresh,
-            [chat.place, gr.Textbox(visible=False)],
-            [status, *chat_parts, models.current, download.queue, loaders.loaders],
-            js="() => [loadstone.place(), loadstone.tab()]",
+            [gr.Textbox(visible=False)],
+            [status, models.current, download.queue, loaders.loaders],
+            js="() => [loadstone.tab()]",
             queue=False,
             **QUIET | {"trigger_mode": "once"},
         )

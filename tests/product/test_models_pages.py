@@ -6,7 +6,7 @@ import threading
 import psutil
 from playwright.sync_api import expect
 
-from modules.ui.chat_tab import STARTER
+from modules.ui.conversation.notice import STARTER
 from tests.support.models import EXL3, LLAMA_70B, safetensors_bytes
 from tests.support.page import button, turn
 from tests.support.product import OFFLINE, SMALL, Server, loadstone

@@ -41,7 +41,6 @@ window.loadstoneConversation = (() => {
       showReplying(false);
     }
     arrive();
-    loadstoneComposer.focus();
     return refresh();
   }
 
@@ -55,6 +54,11 @@ window.loadstoneConversation = (() => {
   function showReplying(isReplying) {
     byId("transcript").setAttribute("aria-busy", isReplying);
     byId("composer").classList.toggle("replying", isReplying);
+  }
+
+  function showLost(problem) {
+    const lost = byId("lost");
+    if (lost.textContent !== problem) Object.assign(lost, { textContent: problem, hidden: !problem });
   }
 
   function show(frame) {
@@ -80,16 +84,14 @@ window.loadstoneConversation = (() => {
     let pause = IDLE_MS;
     try {
       for await (const frame of loadstoneWire.lines("watch", sight, signal)) {
-        byId("lost").hidden = true;
+        showLost("");
         show(frame);
         onFrame();
       }
-      byId("lost").hidden = true;
+      showLost("");
       if (visit.replying) pause = 0;
     } catch (error) {
-      const problem = loadstoneWire.explain(error);
-      if (!signal.aborted) loadstonePatch(byId("lost"), new Option(problem).innerHTML);
-      if (!signal.aborted) byId("lost").hidden = false;
+      if (!signal.aborted) showLost(loadstoneWire.explain(error));
     }
     onFrame();
     if (!signal.aborted) idling = setTimeout(() => document.hidden || look(), pause);
@@ -140,6 +142,7 @@ window.loadstoneConversation = (() => {
     loadstoneActions.mount();
     document.addEventListener("visibilitychange", () => document.hidden || look());
     open(visit.chat, visit.reveal);
+    loadstoneComposer.focus();
   }
 
   return { mount, place, open, refresh, act };

@@ -90,5 +90,5 @@ window.loadstone = (() => {
 
   const tab = () => document.querySelector("#tabs [role=tab][aria-selected=true]")?.textContent.trim();
 
-  return { mountPanel, tab, openTab, place, open, refresh };
+  return { mountPanel, redraw, tab, openTab, place, open, refresh };
 })();
