@@ -61,9 +61,8 @@ def _build(services: Services) -> gr.Blocks:
     with page:
         status = panel("status")
         with gr.Tabs(elem_id="tabs", overflow_behavior="wrap"):
-            with gr.Tab("Chat"):
-                with gr.Column(elem_id="chat"):
-                    add_conversation()
+            with gr.Tab("Chat"), gr.Column(elem_id="chat"):
+                add_conversation()
             with gr.Tab("Notebook") as notebook_tab:
                 notebook = NotebookTab(services)
             with gr.Tab("Characters") as characters_tab:

@@ -27,3 +27,25 @@ def replies(page):
 def turn(page, text, number):
     send(page, text)
     expect(page.locator(".message.assistant.complete")).to_have_count(number)
+
+
+def questions(page):
+    return page.locator(".message.user .text")
+
+
+def message(page, text):
+    return page.locator(".message").filter(has=page.locator(".text", has_text=text))
+
+
+def go_to(page, chat_id, message_id=None):
+    """As the list of chats does it."""
+    page.evaluate("([chat, message]) => loadstone.open(chat, message)", [chat_id, message_id])
+
+
+def open_chat_id(page):
+    return page.evaluate("JSON.parse(loadstone.place()).chat")
+
+
+def attach(page, name, text):
+    file = {"name": name, "mimeType": "text/plain", "buffer": text.encode()}
+    page.get_by_label("Files to attach").set_input_files(file)
