@@ -8,7 +8,6 @@ from pathlib import Path
 from loaders.errors import LoadstoneError
 from loaders.registry import LoaderSpec
 from modules.characters.gallery import Gallery
-from modules.chat import importing
 from modules.chat.archive import Archive
 from modules.chat.conversations import Conversations
 from modules.chat.presets import Presets
@@ -22,7 +21,10 @@ from modules.library.downloads import Downloads
 from modules.library.inspection import Model
 from modules.library.own_models import OwnModels
 from modules.library.wanted import hub_address, local_model
+from modules.moving.backups import Backups
 from modules.moving.importer import Importer
+from modules.moving.model_settings import ModelMover
+from modules.moving.restoring_settings import SettingsRestorer
 from modules.paths import ROOT, cache_folder
 from modules.planning.options import Options, parse_options
 from modules.planning.probe import probe_hardware
@@ -105,7 +107,13 @@ class Services:
 
     @cached_property
     def importer(self) -> Importer:
-        return Importer(importing.Importer(self.gallery, self.presets))
+        models = ModelMover(lambda: self.advisor, probe_hardware, self.add_folder)
+        settings = SettingsRestorer(self.data, self.database, self.extensions)
+        return Importer(self.data, self.gallery, self.presets, self.store, models, settings)
+
+    @property
+    def backups(self) -> Backups:
+        return Backups(self.data, self.database.path)
 
     def add_folder(self, text: str) -> None:
         path = os.path.realpath(os.path.expanduser(text := text.strip().strip("\"'")))

@@ -63,8 +63,8 @@ class ChatStore:
             for id_, title, leaf, setup, at, pin, named, origin in rows
         ]
 
-    def create_chat(self, title: str) -> str:
-        chat_id = self._id_prefix + secrets.token_hex(8)
+    def create_chat(self, title: str, chat_id: str = "") -> str:
+        chat_id = chat_id or self._id_prefix + secrets.token_hex(8)
         query = "INSERT INTO chats (id, title, updated_at) VALUES (?, ?, ?)"
         self.run(query, (chat_id, title, time.time()))
         return chat_id
@@ -87,13 +87,14 @@ class ChatStore:
         query = f"SELECT {_MESSAGE} FROM messages WHERE chat_id = ? ORDER BY id"
         return WholeChat(chat, [*map(_message, self.run(query, (chat.id,)))])
 
-    def add(self, whole: WholeChat) -> str:
+    def add(self, whole: WholeChat, *, keep_id: bool = False) -> str:
         """A copy with ids of its own, whole or not at all."""
         chat = whole.chat
         with self.transaction():
-            query = "DELETE FROM chats WHERE origin = ? AND deleted_at IS NOT NULL"
-            self.run(query, (chat.origin,))
-            chat_id = self.create_chat(chat.title)
+            chat_id = chat.id if keep_id else ""
+            query = "DELETE FROM chats WHERE (origin = ? OR id = ?) AND deleted_at IS NOT NULL"
+            self.run(query, (chat.origin, chat_id))
+            chat_id = self.create_chat(chat.title, chat_id)
             ids = self.copy(chat_id, whole.messages, {})
             leaf_id = ids.get(chat.leaf_id or 0, max(ids.values(), default=None))
             kept = {name: getattr(chat, name) for name in ("setup", "is_pinned", "is_named")}

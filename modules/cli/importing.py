@@ -1,4 +1,4 @@
-"""Import characters, lorebooks and presets, or another app's whole folder."""
+"""Import chats, characters, lorebooks, presets, a backup, or another app's whole folder."""
 
 import argparse
 import dataclasses
@@ -7,8 +7,10 @@ import sys
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
-from modules.chat.importing import Importer
+from modules.characters.gallery import Imported
 from modules.services import Services
+
+MOST_LISTED = 50
 
 
 def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
@@ -22,20 +24,32 @@ def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
 
 
 def execute(arguments: argparse.Namespace, services: Services) -> None:
-    paths = [Path(text).expanduser() for text in arguments.paths]
-    outcome = Importer(services.gallery, services.presets).import_paths(paths)
+    outcome = services.importer.import_paths([Path(text).expanduser() for text in arguments.paths])
     skipped = [f"{each.path}: {each.reason}" for each in outcome.skipped]
     if arguments.json:
         report = {
-            "imported": [{"kind": i.kind, "id": i.id, "name": i.name} for i in outcome.imported],
-            "skipped": [dataclasses.asdict(each) for each in outcome.skipped],
+            "imported": [*map(_row, outcome.imported)],
+            "already_here": [*map(_row, outcome.already_here)],
+            "skipped": [*map(dataclasses.asdict, outcome.skipped)],
             "notes": outcome.notes,
         }
         print(json.dumps(report))
-    elif outcome.imported:
-        for each in outcome.imported:
-            print(f"Imported the {each.kind} {each.name}", flush=True)
+    elif outcome.succeeded:
+        for each in outcome.imported if len(outcome.imported) <= MOST_LISTED else ():
+            print(_plain(f"Imported the {each.kind} {each.name}"))
+        if len(outcome.imported) != 1 or outcome.already_here:
+            print(outcome.summary)
+        sys.stdout.flush()
         for line in (*outcome.notes, *(f"Skipped {line}" for line in skipped)):
-            print(line, file=sys.stderr)
-    if not outcome.imported:
-        raise LoadstoneError("\n".join(["Nothing was imported.", *skipped]))
+            print(_plain(line), file=sys.stderr)
+    if not outcome.succeeded:
+        raise LoadstoneError("\n".join(map(_plain, [outcome.summary, *outcome.notes, *skipped])))
+
+
+def _row(each: Imported) -> dict[str, str]:
+    return {"kind": each.kind, "id": each.id, "name": each.name}
+
+
+def _plain(line: str) -> str:
+    """A file's text has nothing that a terminal would obey."""
+    return "".join(" " if each < " " or "\x7f" <= each <= "\x9f" else each for each in line)

@@ -1,30 +1,207 @@
 """Imports files and folders. Nothing is replaced, and one bad file does not stop the others."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+import io
+import os
+import threading
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePath, PurePosixPath
+from typing import IO
 
 from loaders.errors import LoadstoneError
-from modules.chat import importing
+from modules.characters.gallery import Gallery, Imported
+from modules.characters.values import bad_file
+from modules.chat.preset_names import made_safe
+from modules.chat.presets import Presets
+from modules.chat.store import ChatStore
+from modules.files import decode_text, parse_document
+from modules.moving import backups, zips
+from modules.moving.chat_formats.draft import Draft, clean
+from modules.moving.chat_formats.json_values import Damage
+from modules.moving.chat_formats.reading import Read, chats_in
+from modules.moving.intake import Intake, finished
+from modules.moving.links import Links
+from modules.moving.model_settings import FILE_NAME, ModelMover
 from modules.moving.outcome import Outcome, Skipped
+from modules.moving.placing import Placer
+from modules.moving.restoring import Restoration
+from modules.moving.restoring_settings import SettingsRestorer
+from modules.moving.sources import CONVERSATIONS, Found, ModelFolder, Notebook, found_in
+
+LARGEST_BYTES = 256 * 2**20
+LARGEST_OTHER_BYTES = 16 * 2**20  # an extension may read any format, but a film is none
+PICTURES = (".png", ".jpg", ".jpeg", ".webp")
+_DOCUMENTS = (".yaml", ".yml", ".json")
+
+
+@dataclass(frozen=True)
+class File:
+    path: PurePath
+    uploaded: bytes | None = field(default=None, repr=False)
+
+    def open(self) -> IO[bytes]:
+        if self.uploaded is not None:
+            return io.BytesIO(self.uploaded)
+        if not os.path.isfile(self.path):
+            raise LoadstoneError("There is no such file or folder.")
+        return open(self.path, "rb")
+
+    def read(self) -> bytes:
+        suffix = self.path.suffix.lower()
+        limit = LARGEST_BYTES if suffix in (*PICTURES, *_DOCUMENTS, ".charx") else 0
+        limit = zips.LARGEST_MEMBER if suffix in (".json", ".jsonl") else limit
+        with self.open() as file:
+            if file.seek(0, os.SEEK_END) > (limit or LARGEST_OTHER_BYTES):
+                raise bad_file("It is too large to be a chat, character, lorebook or preset.")
+            file.seek(0)
+            return file.read()
+
+    @property
+    def changed_at(self) -> float:
+        return 0 if self.uploaded is not None else os.path.getmtime(self.path)
 
 
 @dataclass(frozen=True)
 class Importer:
-    documents: importing.Importer
+    data: Path
+    gallery: Gallery
+    presets: Presets
+    store: ChatStore
+    models: ModelMover
+    settings: SettingsRestorer
+    _turn: threading.Lock = field(default_factory=threading.Lock)  # or two could add the same
 
     def import_file(self, data: bytes, name: str) -> Outcome:
         return self.import_files([(name, data)])
 
     def import_files(self, files: Iterable[tuple[str, bytes]]) -> Outcome:
-        outcome = Outcome()
-        for name, data in files:
-            try:
-                outcome.imported.append(self.documents.import_file(data, name))
-            except LoadstoneError as error:
-                outcome.skipped.append(Skipped(name, str(error)))
-        return outcome
+        """Names and contents. A picture goes with the character of its stem."""
+        with self._turn:
+            run = _Run(self)
+            run.bring([File(PurePosixPath(clean(name)), data) for name, data in files])
+        return run.outcome
 
     def import_paths(self, paths: Sequence[Path]) -> Outcome:
-        done = self.documents.import_paths(paths)
-        return Outcome(done.imported, skipped=[Skipped(s.path, s.reason) for s in done.skipped])
+        found = dict.fromkeys(each for path in paths for each in _found_at(path))
+        with self._turn:
+            run = _Run(self)
+            run.outcome.skipped += [each for each in found if isinstance(each, Skipped)]
+            run.bring([File(each) for each in found if isinstance(each, Path)])
+            run.bring_notebooks([each.path for each in found if isinstance(each, Notebook)])
+            for folder in (each.path for each in found if isinstance(each, ModelFolder)):
+                with run.outcome.trying(str(folder)):
+                    self.models.bring(folder, run.outcome)
+        return run.outcome
+
+
+class _Run:
+    def __init__(self, importer: Importer) -> None:
+        self._to, self.outcome = importer, Outcome()
+        self._links = Links(importer.gallery, importer.presets)
+        self._intake = Intake(importer.store, self.outcome)
+
+    def bring(self, files: Sequence[File]) -> None:
+        """Pictures wait to see which went with a character, and chats wait for the characters."""
+        pictures = {f.path.with_suffix(""): f for f in files if f.path.suffix.lower() in PICTURES}
+        portraits, with_chats = set(), []
+        for file in sorted(files, key=lambda file: file.path.suffix.lower() in PICTURES):
+            picture = _picture_beside(file, pictures)
+            with self.outcome.trying(str(file.path), is_quiet=file.path in portraits):
+                if self._is_archive(file) or chats_in(decode_text(file.read()), file.path):
+                    with_chats.append(file)
+                elif self._document(file, picture).kind in ("character", "persona") and picture:
+                    portraits.add(picture.path)
+        for file in with_chats:
+            with self.outcome.trying(str(file.path)):
+                if self._is_archive(file):
+                    self._archive(file)
+                else:
+                    self._chats(chats_in(decode_text(file.read()), file.path) or (), file)
+        self._intake.flush()
+
+    def bring_notebooks(self, paths: Sequence[Path]) -> None:
+        placer = Placer(self._to.data / "notebooks")
+        for path in paths:
+            with self.outcome.trying(str(path)):
+                if text := clean(decode_text(File(path).read())):
+                    name, is_new = placer.put(made_safe(path.stem), {".txt": text.encode()})
+                    self.outcome.add(Imported("notebook", name, name), is_new)
+
+    def _document(self, file: File, picture: File | None) -> Imported:
+        if not (data := file.read()).strip():
+            raise bad_file("It is empty.")
+        if len(data) > LARGEST_BYTES:
+            raise bad_file("It holds no chats, and is too large to be anything else.")
+        imported = self._to.gallery.import_file(data, file.path.name, picture and picture.read())
+        if not imported and (preset := self._to.presets.import_file(data, file.path.name)):
+            imported = Imported("preset", preset.name, preset.name, preset.notes)
+        if not imported:
+            if file.path.suffix.lower() in _DOCUMENTS:
+                parse_document(data)  # if it is damaged, that is the better reason
+            raise bad_file("It is not a chat, character, lorebook, persona, preset or backup.")
+        self.outcome.add(imported, True)
+        if imported.kind == "character":
+            self._links.note(file.path.stem, imported)
+        return imported
+
+    def _is_archive(self, file: File) -> bool:
+        """A zip that is no CHARX card."""
+        with file.open() as opened:
+            if opened.read(4) != zips.SIGNATURE or file.path.suffix.lower() == ".charx":
+                return False
+            names = zips.open_zip(opened).namelist()
+        return backups.MANIFEST in names or any(map(_is_conversations, names))
+
+    def _archive(self, file: File) -> None:
+        with file.open() as opened, zips.open_zip(opened) as archive:
+            if backups.MANIFEST in archive.namelist():
+                self._restore(archive, str(file.path))
+                return
+            for name in filter(_is_conversations, archive.namelist()):
+                chats = chats_in(decode_text(zips.unpacked(archive, name)), PurePosixPath(name))
+                self._chats(chats or [Damage(f"Its {name} holds no chats.")], file)
+
+    def _restore(self, archive: zipfile.ZipFile, source: str) -> None:
+        restoration = Restoration(archive, source, self._to.data, self.outcome)
+        self.outcome.has_backup = True
+        restoration.restore_files()
+        restoration.restore_chats(self._intake)
+        with self.outcome.trying(f"{source}: {backups.SETTINGS}"):
+            settings = restoration.document(backups.SETTINGS)
+            self._to.settings.restore(settings, restoration.followed, self.outcome)
+
+    def _chats(self, chats: Iterable[Read], file: File) -> None:
+        changed_at = file.changed_at
+        for read in chats:
+            if isinstance(read, Damage):
+                self.outcome.skipped.append(Skipped(str(file.path), read.problem))
+            elif isinstance(read, Draft):
+                character, notes = self._links.character(read.character)
+                notes += [f"{what} were left out." for what in +read.left_out]
+                self._intake.add(finished(read, character, changed_at), {}, notes)
+            else:
+                setup, notes = self._links.present(read.whole.chat.setup)
+                whole = replace(read.whole, chat=replace(read.whole.chat, setup=setup))
+                self._intake.add(whole, read.prompts, notes)
+
+
+def _found_at(path: Path) -> Iterator[Found]:
+    path = Path(os.path.abspath(path))  # the folders above a chat say whose it is
+    if os.path.isdir(path):
+        yield from list(found_in(path)) or [Skipped(str(path), "It holds nothing to import.")]
+    else:
+        yield ModelFolder(path.parent) if path.name == FILE_NAME and path.exists() else path
+
+
+def _is_conversations(member: str) -> bool:
+    return bool(CONVERSATIONS.fullmatch(member.rpartition("/")[2]))
+
+
+def _picture_beside(file: File, pictures: dict[PurePath, File]) -> File | None:
+    if file.path.suffix.lower() not in _DOCUMENTS:
+        return None
+    if file.uploaded is not None:
+        return pictures.get(file.path.with_suffix(""))
+    candidates = (file.path.with_suffix(s) for suffix in PICTURES for s in (suffix, suffix.upper()))
+    return next(map(File, filter(os.path.isfile, candidates)), None)

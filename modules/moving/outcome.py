@@ -1,8 +1,11 @@
 """What an import did."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from loaders.errors import LoadstoneError
 from loaders.settings import listed
 from modules.characters.gallery import Imported
 
@@ -27,6 +30,17 @@ class Outcome:
 
     def add(self, each: Imported, is_new: bool) -> None:
         (self.imported if is_new else self.already_here).append(each)
+
+    @contextmanager
+    def trying(self, path: str, is_quiet: bool = False) -> Iterator[None]:
+        """A fault in the block is put down to this file, unless it is the store's own."""
+        try:
+            yield
+        except (LoadstoneError, OSError, RecursionError) as error:
+            if getattr(error, "code", None) in ("store_failed", "data_too_new"):
+                raise
+            if not is_quiet:
+                self.skipped.append(Skipped(path, _cause(error)))
 
     @property
     def succeeded(self) -> bool:
@@ -53,6 +67,12 @@ class Outcome:
 
 def some(names: list[str], most: int = MOST_NAMED) -> str:
     return listed(names if len(names) <= most + 1 else [*names[:most], f"{len(names) - most} more"])
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return ": ".join(filter(None, [error.strerror or str(error), str(error.filename or "")]))
+    return "It is nested too deeply." if isinstance(error, RecursionError) else str(error)
 
 
 def _counted(things: list[Imported]) -> str:

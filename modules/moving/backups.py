@@ -1,0 +1,78 @@
+"""One zip of everything that the user made. docs/moving.md has the format, which lasts for ever."""
+
+import io
+import json
+import time
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from modules.characters.values import json_bytes
+from modules.chat.exporting import as_json
+from modules.chat.store import ChatStore
+from modules.moving.placing import files_in, new_file
+from modules.storage.database import Database
+
+MANIFEST, VERSION = "loadstone-backup.json", 1
+FOLDERS = ("lorebooks", "presets", "personas", "characters", "notebooks")
+CHOICES, PRESET_NAMES, SETTINGS = "gallery.json", "presets/.names.json", "settings.json"
+# The sections of SETTINGS, and the kind of record that each holds.
+RECORDS = {"preferences": "preference", "models": "load_settings", "extensions": "extension"}
+LAST_MODEL = "last_model"  # a preference that stays behind, so that no import starts a model
+
+
+@dataclass(frozen=True)
+class Backups:
+    data: Path
+    database_path: Path | None
+
+    def write(self, path: Path) -> None:
+        with new_file(path) as file:
+            self._write(file)
+
+    def as_bytes(self) -> bytes:
+        self._write(file := io.BytesIO())
+        return file.getvalue()
+
+    def _write(self, file: IO[bytes]) -> None:
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+            manifest = {"version": VERSION, "created_at": time.time()}
+            archive.writestr(MANIFEST, json_bytes(manifest))
+            # Chats first: whatever they name was made before them, so the files will have it.
+            for members in (self._from_database(), self._from_files()):
+                for name, data in members:
+                    archive.writestr(name.encode(errors="replace").decode(), data)
+
+    def _from_database(self) -> Iterator[tuple[str, bytes]]:
+        """A connection of its own sees one moment, and holds up no reply."""
+        with closing(Database(self.database_path)) as database:
+            database.run("BEGIN")
+            settings = {name: _records(database, kind) for name, kind in RECORDS.items()}
+            settings["preferences"].pop(LAST_MODEL, None)
+            settings["models"] = {self._portable(k): v for k, v in settings["models"].items()}
+            yield SETTINGS, json_bytes(settings)
+            store = ChatStore(database)
+            for chat in store.chats():
+                whole = store.whole(chat)
+                replies = (each.id for each in whole.messages if each.role == "assistant")
+                prompts = {id_: prompt for id_ in replies if (prompt := store.prompt(id_))}
+                yield f"chats/{chat.id}.json", as_json(whole, prompts)
+
+    def _from_files(self) -> Iterator[tuple[str, bytes]]:
+        paths = [path for folder in FOLDERS for path in files_in(self.data / folder)]
+        for path in (*paths, self.data / CHOICES, self.data / PRESET_NAMES):
+            with suppress(FileNotFoundError):
+                yield path.relative_to(self.data).as_posix(), path.read_bytes()
+
+    def _portable(self, model: str) -> str:
+        """A downloaded model keeps its settings when the data folder moves."""
+        path = Path(model)
+        return path.relative_to(self.data).as_posix() if path.is_relative_to(self.data) else model
+
+
+def _records(database: Database, kind: str) -> dict[str, Any]:
+    rows = database.run("SELECT name, value FROM records WHERE kind = ? ORDER BY rowid", (kind,))
+    return {name: json.loads(value) for name, value in rows}

@@ -1,0 +1,120 @@
+"""Finds what may be imported in a folder, which may be another app's whole installation."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from modules.files import decode_text
+from modules.moving.outcome import Skipped
+
+CONVERSATIONS = re.compile(r"conversations(-\d+)?\.json", re.IGNORECASE)  # ChatGPT's
+
+# In text-generation-webui and SillyTavern, only these hold what we can use.
+_DOCUMENTS = {
+    *("characters", "presets", "users", "worlds", "group chats"),
+    *("textgen settings", "koboldai settings", "openai settings", "novelai settings"),
+}
+_ON_THE_WAY = {"user_data", "data", "public"}
+_INSIDE_AN_APP = _DOCUMENTS | _ON_THE_WAY | {"logs", "chats", "models"}
+_SIGNS_OF_AN_APP = {
+    *("server.py", "server.js", "user_data", "cmd_flags.txt", "instruction-templates"),
+    *("settings.yaml", "textgen settings", "user avatars", "group chats"),
+}
+_NEVER = {"node_modules", "installer_files", "site-packages", "__pycache__", "models", "loras"}
+_SIGNS_OF_AN_ENVIRONMENT = {"pyvenv.cfg", "conda-meta"}
+_WEIGHTS = (".safetensors", ".bin", ".pt", ".gguf")
+_MODEL_DIR = re.compile(r"""^[^#\n]*--model-dir[ =]+(?:"(.+?)"|'(.+?)'|(\S+))""", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    path: Path
+
+
+@dataclass(frozen=True)
+class Notebook:
+    path: Path
+
+
+Found = Path | ModelFolder | Notebook | Skipped
+
+
+def found_in(folder: Path, is_deep: bool = True) -> Iterator[Found]:
+    """Each file to try, and each folder that was left out for a reason worth giving."""
+    try:
+        names = {name.lower() for name in os.listdir(folder)}
+        paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+        folders = {path: None for path in paths if path.is_dir()}
+    except OSError as error:
+        yield Skipped(str(folder), f"It cannot be read: {error.strerror}.")
+        return
+    if names & _SIGNS_OF_AN_ENVIRONMENT:
+        yield Skipped(str(folder), "It is a Python environment.")
+    elif "config.json" in names and any(name.endswith(_WEIGHTS) for name in names):
+        yield Skipped(str(folder), "It is a model. Use it where it is, with --model-dir.")
+    elif "config-user.yaml" in names:
+        yield ModelFolder(folder)
+    elif "chat.html" in names and any(map(CONVERSATIONS.fullmatch, names)):
+        yield from (path for path in paths if CONVERSATIONS.fullmatch(path.name))
+    elif folder.name.lower() == "logs":
+        yield from _in_logs(folder)
+    elif _is_an_app(folder, names):
+        for path in folders:
+            yield from _in_app(path)
+        yield from _models_named_in_flags(folder)
+    else:
+        yield from (path for path in paths if path not in folders)
+        # Under an app's characters are their expressions, or old instruction templates.
+        for path in folders if is_deep else ():
+            yield from _in_subfolder(path)
+
+
+def _is_an_app(folder: Path, names: set[str]) -> bool:
+    if names & _SIGNS_OF_AN_APP or folder.name.lower() == "user_data":
+        return bool(names & _INSIDE_AN_APP)
+    return "models" in names and bool(names & {"characters", "presets", "logs"})
+
+
+def _in_subfolder(folder: Path) -> Iterator[Found]:
+    if folder.is_symlink():
+        yield Skipped(str(folder), "It is a link. To import what it leads to, name it.")
+    elif folder.name.lower() in _NEVER:
+        yield Skipped(str(folder), "A folder of this name holds models or code.")
+    else:
+        yield from found_in(folder)
+
+
+def _in_app(folder: Path) -> Iterator[Found]:
+    """`folder` is in an app's root, its data folder, or the folder of one of its users."""
+    name = folder.name.lower()
+    if name in _DOCUMENTS or name in ("logs", "chats"):
+        yield from found_in(folder, is_deep=name == "chats")
+    elif name == "models":
+        yield ModelFolder(folder)
+    elif name == "user avatars":
+        yield Skipped(str(folder), "SillyTavern's personas cannot be imported.")
+    elif name in _ON_THE_WAY:
+        for path in sorted(folder.glob("*/*/" if name == "data" else "*/")):
+            if path.name.lower() not in _ON_THE_WAY:
+                yield from _in_app(path)
+
+
+def _in_logs(folder: Path) -> Iterator[Found]:
+    for path in sorted(folder.rglob("[!.]*.json*")):
+        is_state = path.name == "chat_state.json" or path.name.startswith("session_")
+        if path.is_file() and not (is_state and path.parent == folder):
+            yield path
+    yield from map(Notebook, sorted(folder.glob("notebook/[!.]*.txt")))
+
+
+def _models_named_in_flags(app: Path) -> Iterator[Found]:
+    root = app.parent if app.name.lower() == "user_data" else app
+    for flags in filter(os.path.isfile, (app / "CMD_FLAGS.txt", app / "user_data/CMD_FLAGS.txt")):
+        try:
+            named = _MODEL_DIR.findall(decode_text(flags.read_bytes()))
+        except OSError as error:
+            yield Skipped(str(flags), f"It cannot be read: {error.strerror}.")
+        else:
+            yield from (ModelFolder(root / os.path.expanduser("".join(each))) for each in named)
