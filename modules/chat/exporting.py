@@ -11,8 +11,7 @@ from modules.chat.chats import StoredMessage, WholeChat
 FORMAT, VERSION = "loadstone-chat", 1
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>#&~$]")
-_FENCE = re.compile(r" {0,3}(`{3,}(?=[^`]*$)|~{3,})(.*)")
-_CODE_OR_TAG = re.compile(r"\\.|(?<!`)(`+)(?!`).+?(?<!`)\1(?!`)|(<(?=[A-Za-z/!?])|!(?=\[))")
+_NOT_TEXT = {"html_block", "html_inline", "image"}
 
 
 def as_json(whole: WholeChat, prompts: Mapping[int, str] | None = None) -> bytes:
@@ -53,11 +52,9 @@ def as_markdown(whole: WholeChat, character: str = "", user: str = "") -> bytes:
         speaker, model = speakers.get(message.role, "System"), message.details.get("model")
         parts.append(f"## {_literal(f'{speaker} ({model})' if model else speaker)}")
         for each in message.attachments:
-            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", each.text))])
-            parts += [f"Attached: {_literal(each.name)}", f"{fence}\n{each.text.rstrip()}\n{fence}"]
+            parts += [f"Attached: {_literal(each.name)}", _fenced(each.text)]
         if message.reasoning.strip():
-            thought = f"**Reasoning**\n\n{_contained(message.reasoning)}"
-            parts.append("\n".join(f"> {line}".rstrip() for line in thought.split("\n")))
+            parts.append(f"> **Reasoning**\n>\n{_contained(message.reasoning, '> ')}")
         parts.append(_contained(message.content))
     return ("\n\n".join(filter(None, parts)) + "\n").encode(errors="replace")
 
@@ -80,16 +77,21 @@ def _literal(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
 
 
-def _contained(text: str) -> str:
-    """Its Markdown stays, but it holds no HTML or picture, and leaves no code block open."""
-    lines, fence = [], ""
-    for line in re.split(r"\r\n?|\n", text.strip("\n").rstrip()):
-        found = _FENCE.match(line)
-        if not (fence or found):
-            line = _CODE_OR_TAG.sub(lambda each: f"\\{each[2]}" if each[2] else each[0], line)
-        elif found and not fence:
-            fence = found[1]
-        elif found and found[1].startswith(fence) and not found[2].strip():
-            fence = ""
-        lines.append(line)
-    return "\n".join([*lines, fence]).rstrip("\n")
+def _contained(text: str, margin: str = "") -> str:
+    """As it is, or as a code block if it holds HTML or a picture, or would spill into the next."""
+    from markdown_it import MarkdownIt  # slow to import
+
+    def with_margin(lines: str) -> str:
+        return margin + re.sub(r"\r\n?|\n", f"\n{margin}", lines)
+
+    definitions: dict[str, Any] = {}
+    written = with_margin(text := text.strip("\r\n").rstrip())
+    blocks = MarkdownIt().enable("table").parse(f"{written}\n\n# next", definitions)
+    kinds = {each.type for block in blocks for each in (block, *(block.children or ()))}
+    is_plain = blocks[-1].type == "heading_close" and not (kinds & _NOT_TEXT or definitions)
+    return written if is_plain else with_margin(_fenced(text))
+
+
+def _fenced(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text.rstrip()}\n{fence}"

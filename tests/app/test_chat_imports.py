@@ -1,0 +1,315 @@
+import json
+import random
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+
+from modules.chat.chats import Attachment
+from modules.chat.exporting import as_json
+from modules.chat.writer import ask_for
+from tests.support.moving import (
+    CHARACTER,
+    GREETING,
+    as_bytes,
+    branches,
+    bring,
+    chatgpt_chat,
+    lines,
+    node,
+    only_chat,
+    shown,
+    tgw_chat,
+    turns,
+    zipped,
+)
+
+SAMPLES = Path(__file__).parents[3] / "shared/data/chats"
+
+TGW = tgw_chat(
+    [GREETING, "Hello"],
+    ["1 < 2?", "<think>\nEasy.\n</think>\n\nYes"],
+    ["Sure?", ""],
+    ["", "Quite"],
+    user_1={
+        "timestamp": "Mar 05, 2025 14:07",
+        "attachments": [
+            {"name": "a.txt", "type": "text/plain", "content": "one, two"},
+            {"name": "b.png", "type": "image", "image_data": "data:"},
+        ],
+    },
+    assistant_1={
+        "model_name": "heron",
+        "current_version_index": 1,
+        "versions": [{"content": t} for t in ("No", "<think>\nEasy.\n</think>\n\nYes", "Maybe")],
+    },
+    assistant_3={"timestamp": "", "tool_sequence": [{"tool_calls": []}]},
+)
+TAVERN = [
+    {"user_name": "Ana", "character_name": "Ivo", "chat_metadata": {}},
+    {"name": "Ivo", "is_user": False, "mes": "Ahoy", "swipes": ["Hail", "Ahoy"], "swipe_id": 1},
+    {"name": "Ana", "is_user": True, "mes": "Cross?", "send_date": "September 28, 2024 3:05pm"},
+    {"name": "System", "is_user": False, "is_system": True, "mes": "A tip"},
+    {
+        "name": "Ivo",
+        "is_user": False,
+        "mes": "Aye, edited",
+        "send_date": "2024-9-28 @15h 06m 09s 123ms",
+        "swipes": ["Aye", "Nay"],
+        "swipe_id": 0,
+        "extra": {"model": "heron", "reasoning": "Calm water"},
+    },
+]
+THOUGHTS = {"content_type": "thoughts", "thoughts": [{"content": "Look it up"}]}
+WITH_PICTURE = {
+    "content_type": "multimodal_text",
+    "parts": [{"content_type": "image_asset_pointer"}, "Q"],
+}
+CHATGPT = chatgpt_chat(
+    "Birds",
+    "recap",
+    root={"message": None},
+    hidden=node("root", "system", "x", metadata={"is_visually_hidden_from_conversation": True}),
+    q=node("hidden", "user", content=WITH_PICTURE, create_time=1700000000.5),
+    think=node("q", "assistant", content=THOUGHTS),
+    call=node("think", "assistant", "search()", recipient="web"),
+    result=node("call", "tool", "found"),
+    a=node("result", "assistant", "A \ue200cite\ue202turn0\ue201", metadata={"model_slug": "m"}),
+    recap=node("a", "assistant", content={"content_type": "reasoning_recap", "content": "2s"}),
+    b=node("q", "assistant", "B"),
+    edit=node("hidden", "user", "Q2"),
+)
+
+
+def test_text_generation_webui_of_today(services):
+    outcome = bring(services, TGW, "20250305-14-00-00.json")
+    chat = only_chat(services)
+    assert chat.title == "1 < 2?"
+    assert branches(services, chat) == [
+        "Hello > 1 < 2? > No",
+        "Hello > 1 < 2? > Maybe",
+        "Hello > 1 < 2? > Yes > Sure? > Quite",
+    ]
+    greeting, question, answer, *_ = services.store.branch(chat.id)
+    assert greeting.is_greeting
+    assert question.created_at == chat.updated_at == datetime(2025, 3, 5, 14, 7).timestamp()
+    assert question.attachments == (Attachment("a.txt", "one, two", 2, is_estimate=True),)
+    assert (answer.reasoning, answer.details) == ("Easy.", {"model": "heron"})
+    assert outcome.notes == [
+        f"1 < 2?: {what} were left out." for what in ("Tool calls", "Pictures")
+    ]
+
+
+@pytest.mark.parametrize("keys", [("data", "data_visible"), ("internal", "visible"), ("data",)])
+def test_text_generation_webui_of_2023(services, keys):
+    bring(services, CHARACTER, "Ivo.yaml")
+    rows = [[GREETING, "Hello"], ["Hi", "Ahoy"]], [["", "<b>"], ["<b>", "<b>"]]
+    bring(services, dict(zip(keys, rows, strict=False)), "Ivo_persistent.json")
+    chat = only_chat(services)
+    assert (chat.title, chat.setup.character) == ("Ivo: Hi", "ivo")
+    assert shown(services, chat) == ["Hello", "Hi", "Ahoy"]
+
+
+@pytest.mark.parametrize(
+    ("text", "reasoning", "content"),
+    [
+        ("hmm</think>Four", "hmm", "Four"),
+        ("<think>cut short", "cut short", ""),
+        (
+            "<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>final<|message|>b",
+            *"ab",
+        ),
+        ("Write <think> and </think>.", "", "Write <think> and </think>."),
+        ("End with `</think>`.", "", "End with `</think>`."),
+    ],
+)
+def test_thinking_becomes_reasoning(services, text, reasoning, content):
+    bring(services, turns("<think>mine</think>", text))
+    question, answer = services.store.branch(only_chat(services).id)
+    assert (answer.reasoning, answer.content) == (reasoning, content)
+    assert question.content == "<think>mine</think>"
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_sillytavern_with_its_header_or_without(services, start):
+    files = [("Ivo - 2024-9-28@15h05m09s.jsonl", lines(*TAVERN[start:])), ("x.yaml", CHARACTER)]
+    services.importer.import_files([(name, as_bytes(text)) for name, text in files])
+    chat = only_chat(services)
+    assert (chat.title, chat.setup.character) == ("Ivo: Cross?", "ivo")
+    common = "Ahoy > Cross? > A tip"
+    assert branches(services, chat) == ["Hail", f"{common} > Aye, edited", f"{common} > Nay"]
+    _, question, _, answer = branch = services.store.branch(chat.id)
+    assert question.created_at == datetime(2024, 9, 28, 15, 5).timestamp()
+    assert answer.created_at == datetime(2024, 9, 28, 15, 6, 9).timestamp()
+    assert (answer.reasoning, answer.details) == ("Calm water", {"model": "heron"})
+    read = [each.content for each in ask_for(chat, branch).messages]
+    assert read == ["Ahoy", "Cross?", "Aye, edited"]
+
+
+def test_in_a_group_each_speaker_is_named(services):
+    bring(services, lines(*({"name": name, "mes": "Hi"} for name in ("Ivo", "Wren"))), "1.jsonl")
+    assert shown(services, only_chat(services)) == ["Ivo: Hi", "Wren: Hi"]
+
+
+@pytest.mark.parametrize("is_zipped", [False, True])
+def test_chatgpt(services, is_zipped):
+    export = {"x/conversations-000.json": [CHATGPT], "user.json": {}, "a.png": b"\0"}
+    outcome = bring(services, zipped(export) if is_zipped else [CHATGPT], "export")
+    chat = only_chat(services)
+    assert branches(services, chat) == ["Q > A", "Q > B", "Q2"]
+    question, answer = services.store.branch(chat.id)
+    assert (chat.title, chat.setup.system, question.created_at) == ("Birds", None, 1700000000.5)
+    assert (answer.content, answer.reasoning, answer.details) == ("A", "Look it up", {"model": "m"})
+    assert outcome.notes == [f"Birds: {what} were left out." for what in ("Pictures", "Tool calls")]
+    assert outcome.skipped == []
+
+
+def test_chatgpt_with_a_cycle_and_an_orphan(services):
+    nodes = {"a": node("b", "user", "A"), "b": node("a", "assistant", "B")}
+    bring(services, chatgpt_chat("Knot", "nowhere", **nodes, c=node("gone", "user", "C")))
+    assert branches(services, only_chat(services)) == ["C", "A > B"]
+
+
+def test_a_tree_deeper_than_recursion_goes_and_listed_backwards(services):
+    nodes = {f"n{n}": node(f"n{n - 1}", "user", str(n)) for n in reversed(range(10_000))}
+    bring(services, [chatgpt_chat("Long", "n9999", **nodes)])
+    assert shown(services, only_chat(services)) == [str(n) for n in range(10_000)]
+
+
+SYSTEM = [{"role": "system", "content": "Be brief"}]
+ONE, TWO = SYSTEM + turns("Hi", "Ho"), SYSTEM + turns("Hi", "Hey")
+PARTS = [{"role": m["role"], "content": [{"type": "text", "text": m["content"]}]} for m in ONE]
+SHAREGPT = [
+    {"from": who, "value": text}
+    for who, text in (("system", "Be brief"), ("human", "Hi"), ("observation", "7"), ("gpt", "Ho"))
+]
+
+
+@pytest.mark.parametrize(
+    ("content", "count"),
+    [
+        *((each, 1) for each in (ONE, PARTS, SHAREGPT, lines(*ONE), {"messages": ONE})),
+        ({"id": 1, "conversations": SHAREGPT}, 1),
+        (json.dumps(ONE, indent=2).replace("\n", "\r\n").encode("utf-16"), 1),
+        (b"\xef\xbb\xbf" + json.dumps(ONE, indent=2).encode(), 1),
+        ([ONE, TWO], 2),
+        (lines(ONE, TWO), 2),
+        (lines({"messages": ONE}, "", {"messages": TWO}), 2),
+        ({"conversations": [{"messages": ONE}, {"messages": TWO}]}, 2),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_plain_lists_one_or_many(services, content, count):
+    outcome = bring(services, content)
+    assert (len(outcome.imported), outcome.skipped) == (count, [])
+    chat = services.store.chat(outcome.imported[0].id)
+    assert (chat.setup.system, shown(services, chat)) == ("Be brief", ["Hi", "Ho"])
+    assert (len(bring(services, content).already_here), len(services.store.chats())) == (count,) * 2
+
+
+def test_text_is_made_well_formed_and_can_be_found(services):
+    bring(services, {"title": "a\ud83d\n\0b", "messages": turns("x\ud83d\0y heron", 42)})
+    chat = only_chat(services)
+    assert (chat.title, shown(services, chat)) == ("a\ufffd b", ["x\ufffdy heron", "42"])
+    assert [found.chat for found in services.archive.search("heron", 5)] == [chat]
+
+
+@pytest.mark.parametrize(
+    ("content", "count", "cause"),
+    [
+        ("null", 0, "not a chat"),
+        ("", 0, "empty"),
+        ('{"internal": [["Hi", "H', 0, "not valid JSON"),
+        ({"internal": [], "visible": []}, 0, "no messages"),
+        ({"data_visible": [["a", "b"]]}, 0, "no `internal`"),
+        ({"internal": ["Hi"]}, 0, "Row 1"),
+        ([{"role": "oracle", "content": "x"}], 0, "'oracle'"),
+        ([None, CHATGPT], 1, "Conversation 1: It is not a chat"),
+        ([CHATGPT | {"mapping": 3, "title": "Odd"}, CHATGPT], 1, "Conversation 1 ('Odd')"),
+        (json.dumps([ONE, TWO])[:-30], 1, "not valid JSON"),
+        (json.dumps([ONE, TWO])[:-1], 2, "cut short"),
+        (lines({"messages": ONE}, '{"messages": [{"ro', {"messages": TWO}), 2, "Line 2"),
+        (lines(*TAVERN[:2], '{"mes": "x', TAVERN[2]), 1, "Line 3"),
+        ('{"messages": ' + "[" * 100_000, 0, "nested too deeply"),
+        (zipped({"conversations.json": [CHATGPT]})[:-30], 0, "damaged"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_what_is_bad_is_named_and_stops_nothing(services, content, count, cause):
+    files = [("bad.json", as_bytes(content)), ("good.json", as_bytes(turns("Fine")))]
+    outcome = services.importer.import_files(files)
+    [skipped] = outcome.skipped
+    assert (skipped.path, len(services.store.chats())) == ("bad.json", count + 1)
+    assert cause in skipped.reason
+
+
+def test_a_value_of_any_type_in_any_place_is_never_a_crash(services):
+    def places(value):
+        if not isinstance(value, dict | list):
+            return []
+        keys = value if isinstance(value, dict) else range(len(value))
+        return [each for key in keys for each in [(value, key), *places(value[key])]]
+
+    bring(services, TGW)
+    own = json.loads(as_json(services.store.whole(only_chat(services))))
+    odd, chance = (
+        [None, -1, 1e300, 10**30, True, "\ud83d", [], [[1]], {}, {"a": 1}],
+        random.Random(1),
+    )
+    for document in (TGW, TAVERN, CHATGPT, PARTS, own):
+        for holder, key in places(document := json.loads(json.dumps(document))):
+            original = holder[key]
+            for holder[key] in odd:
+                outcome = bring(
+                    services, document | {"id": None} if "format" in document else document
+                )
+                assert outcome.succeeded or outcome.skipped
+            holder[key] = original
+
+
+def test_a_chat_that_has_grown_gains_its_new_messages(services):
+    bring(services, tgw_chat(["a", "b"]))
+    services.archive.rename(only_chat(services).id, "Mine")
+    outcome = bring(services, tgw_chat(["a", "b"], ["c", "d"]))
+    assert "gained the messages" in outcome.notes[0]
+    assert (only_chat(services).title, shown(services, only_chat(services))) == ("Mine", [*"abcd"])
+    assert bring(services, tgw_chat(["a", "b"])).summary.endswith("Already here: 1 chat.")
+    assert branches(services, only_chat(services)) == ["a > b > c > d"]
+
+
+def test_a_chat_that_went_on_in_both_places_keeps_both_and_shows_the_one_from_here(services):
+    bring(services, tgw_chat(["a", "b"]))
+    chat = only_chat(services)
+    services.store.append(chat.id, chat.leaf_id, "user", "here")
+    bring(services, tgw_chat(["a", "b"], ["there", ""]))
+    assert branches(services, chat) == ["a > b > here", "a > b > there"]
+    assert shown(services, chat) == ["a", "b", "here"]
+
+
+def test_an_unchanged_file_undoes_nothing_even_under_another_name(services):
+    bring(services, tgw_chat(["a", "b"]))
+    chat = only_chat(services)
+    services.conversations.remove(chat.id, chat.leaf_id, chat.leaf_id)
+    for name in ("chat.json", "Renamed.json"):
+        assert bring(services, tgw_chat(["a", "b"]), name).already_here
+    assert shown(services, only_chat(services)) == ["a"]
+
+
+def test_another_chat_in_a_file_of_the_same_name_is_another_chat(services):
+    bring(services, turns("Hi", "Ho"))
+    bring(services, turns("Hi", "Hey"))
+    assert len(services.store.chats()) == 2
+
+
+def test_a_deleted_chat_can_be_imported_again(services):
+    services.archive.delete(bring(services, [CHATGPT]).imported[0].id)
+    assert bring(services, [CHATGPT]).imported[0].id == only_chat(services).id
+
+
+@pytest.mark.skipif(not SAMPLES.is_dir(), reason="needs ../shared/data")
+def test_the_real_samples(services):
+    outcome = services.importer.import_paths([SAMPLES])
+    assert (outcome.summary, outcome.skipped) == ("Imported 19 chats.", [])
+    [chat] = services.store.chats_where("title = ?", "Branching Test")
+    assert len(branches(services, chat)) == 2
+    assert shown(services, chat)[-1].startswith("MQTT is")
