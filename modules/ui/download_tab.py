@@ -10,44 +10,30 @@ from loaders.hardware import Hardware
 from modules.library.address import Address, parse_address
 from modules.library.offers import Offer, list_offers
 from modules.services import Services
+from modules.ui.frame.regions import Region, View, region_panel
 from modules.ui.panel import QUIET, Content, content, errors_shown, macros, panel
 
 
 class DownloadTab:
     def __init__(self, services: Services) -> None:
         self._services, self._downloads = services, services.downloads
+        self.regions = {"downloads": Region(self._draw_queue)}
         with gr.Column(elem_classes=["sheet", "narrow"]):
-            with gr.Column(elem_classes="card"):
-                gr.Markdown(
-                    "## Download from Hugging Face\n"
-                    "Search by name, or paste an id, `id:branch`, or the address of a page or file."
-                )
-                with gr.Row(elem_id="download-form"):
-                    self._wanted = gr.Textbox(
-                        label="Model to download",
-                        show_label=False,
-                        placeholder="HuggingFaceTB/SmolLM2-360M-Instruct",
-                        max_lines=1,
-                        container=False,
-                    )
-                    self._button = gr.Button("Find", variant="primary", scale=0)
+            self._finder = panel("finder", value=content([macros("downloads").finder()]))
             self._found = panel("found")
-            self.queue = panel("downloads")
+            region_panel("downloads", self._act_on_queue)
             self._token = panel("token")
 
     def connect(self, tab: gr.Tab) -> None:
         tab.select(self._draw_token, None, self._token, **QUIET)
-        asking = [self._wanted.submit, self._button.click]
-        gr.on(asking, self._find, self._wanted, self._found, **QUIET)
-        self._found.click(self._act_on_found, None, self._found, **QUIET)
-        self.queue.click(self._act_on_queue, None, self.queue, **QUIET)
+        gr.on([self._finder.click, self._found.click], self._act, None, self._found, **QUIET)
         self._token.click(self._set_token, None, self._token, **QUIET)
 
-    def refresh(self) -> Content:
-        return content(map(macros("downloads").download, self._downloads.all()))
+    def _draw_queue(self, _: View) -> list[str]:
+        return [*map(macros("downloads").download, self._downloads.all())]
 
-    def _find(self, text: str | None) -> Any:
-        draw, text, hub = macros("downloads"), (text or "").strip(), self._services.own_models.hub
+    def _find(self, text: str) -> Any:
+        draw, text, hub = macros("downloads"), text.strip(), self._services.own_models.hub
         yield content([draw.waiting()])
         try:
             if text and "/" not in text:
@@ -78,16 +64,16 @@ class DownloadTab:
         fits = " ".join([f"Fits: {best.summary}.", *best.given_up.values()])
         return "tight" if best.given_up else "good", fits
 
-    def _act_on_found(self, event: gr.EventData) -> Any:
+    def _act(self, event: gr.EventData) -> Any:
         if event.action == "look":
-            yield from self._find(event.subject)
+            yield from self._find(event.subject or event.form["wanted"])
             return
         with errors_shown():
             self._downloads.start(Address.from_key(event.subject))
             gr.Info("It is in the queue below.", duration=3, title="Downloading")
         yield gr.skip()
 
-    def _act_on_queue(self, event: gr.EventData) -> Content:
+    def _act_on_queue(self, event: gr.EventData) -> None:
         downloads, address = self._downloads, Address.from_key(event.subject)
         actions = {"pause": downloads.pause, "resume": downloads.start, "cancel": downloads.cancel}
         with errors_shown():
@@ -99,7 +85,6 @@ class DownloadTab:
                         self._services.load_path(download.path)
                     elif event.action == "delete":
                         self._services.delete_model(download.path)
-        return self.refresh()
 
     def _set_token(self, event: gr.EventData) -> Content:
         with errors_shown():

@@ -6,6 +6,7 @@ import gradio as gr
 
 from modules.services import Services
 from modules.serving.repack_cache import GIB
+from modules.ui.frame.regions import Region, View, region_panel
 from modules.ui.panel import QUIET, Content, content, errors_shown, macros, panel
 
 LOG_TAIL_BYTES = 6000
@@ -14,18 +15,18 @@ LOG_TAIL_BYTES = 6000
 class LoadersTab:
     def __init__(self, services: Services) -> None:
         self._services = services
+        self.regions = {"loaders": Region(self._draw_loaders)}
         with gr.Row(elem_classes="sheet"):
-            with gr.Column(min_width=320):
-                self.loaders = panel("loaders")
-            with gr.Column(min_width=320):
+            with gr.Column(min_width=320, scale=3):
+                region_panel("loaders", self._act_on_loader)
+            with gr.Column(min_width=320, scale=2):
                 self._repacks = panel("repacks")
 
     def connect(self, tab: gr.Tab) -> None:
-        tab.select(self._open, None, [self.loaders, self._repacks], **QUIET)
-        self.loaders.click(self._act_on_loader, None, self.loaders, **QUIET)
+        tab.select(self._draw_repacks, None, self._repacks, **QUIET)
         self._repacks.click(self._act_on_repacks, None, self._repacks, **QUIET)
 
-    def refresh(self) -> Content:
+    def _draw_loaders(self, _: View) -> list[str]:
         installations, draw = self._services.installations, macros("loaders")
         shelves = sorted(
             installations.shelves.values(),
@@ -40,12 +41,9 @@ class LoadersTab:
             )
             for shelf in shelves
         ]
-        return content([draw.loaders(rows, self._services.specs)])
+        return [draw.loaders(rows, self._services.specs)]
 
-    def _open(self) -> tuple[Content, Content]:
-        return self.refresh(), self._draw_repacks()
-
-    def _act_on_loader(self, event: gr.EventData) -> Content:
+    def _act_on_loader(self, event: gr.EventData) -> None:
         services, installs = self._services, self._services.installations.installs
         with errors_shown():
             shelf = services.installations.shelf(event.subject)
@@ -58,7 +56,6 @@ class LoadersTab:
                 gr.Info("The next load uses the earlier environment.", title="Rolled back")
             elif event.action in ("remove", "remove-old"):
                 shelf.remove(keep_current=event.action == "remove-old")
-        return self.refresh()
 
     def _act_on_repacks(self, event: gr.EventData) -> Any:
         cache = self._services.repacks

@@ -6,6 +6,7 @@ import gradio as gr
 
 from modules.library.inspection import Model
 from modules.services import Services
+from modules.ui.frame.regions import Region, View, region_panel
 from modules.ui.panel import QUIET, Content, content, errors_shown, macros, panel
 from modules.ui.settings_panel import SettingsPanel
 
@@ -13,9 +14,10 @@ from modules.ui.settings_panel import SettingsPanel
 class ModelsTab:
     def __init__(self, services: Services) -> None:
         self._services = services
+        self.regions = {"current": Region(self._draw_current)}
         with gr.Row(elem_classes="sheet"):
             with gr.Column(min_width=320):
-                self.current = panel("current")
+                region_panel("current", self._act_on_current)
                 self._library = panel("library")
             with gr.Column(min_width=320):
                 self._settings = SettingsPanel(services)
@@ -23,12 +25,11 @@ class ModelsTab:
     def connect(self, tab: gr.Tab) -> None:
         settings = self._settings.view
         tab.select(self._open, None, [self._library, settings], **QUIET)
-        self.current.click(self._act_on_current, None, self.current, **QUIET)
         self._library.click(self._act_on_library, None, [self._library, settings], **QUIET)
         settings.click(self._settings.act, None, settings, **QUIET)
 
-    def refresh(self) -> Content:
-        return content([macros("models").current(self._services.manager.status)])
+    def _draw_current(self, _: View) -> list[str]:
+        return [macros("models").current(self._services.manager.status)]
 
     def _open(self) -> tuple[Content, Any]:
         settings = gr.skip()
@@ -42,7 +43,8 @@ class ModelsTab:
             if event.action in ("load", "select"):
                 if not (model := library.named(event.subject)):
                     raise library.not_found(event.subject)
-                needs_loader = event.action == "load" and self._awaits_install(model)
+                # Then its settings have the button for that, which an error would only cover.
+                needs_loader = event.action == "load" and bool(awaits_install(services, model))
                 if event.action == "load" and not needs_loader:
                     services.load(model)
                 reveal = event.action == "select" or needs_loader
@@ -57,14 +59,7 @@ class ModelsTab:
             return self._draw_library(), gr.skip()
         return gr.skip(), gr.skip()
 
-    def _awaits_install(self, model: Model) -> bool:
-        """Then its settings have the button for that, which an error would only cover."""
-        manager = self._services.manager
-        options, hardware = manager.usual_options(model), manager.hardware_for_next_load()
-        ranking = self._services.advisor.advise(model, options, hardware).ranking
-        return bool(ranking.offered and not ranking.plans)
-
-    def _act_on_current(self, event: gr.EventData) -> Content:
+    def _act_on_current(self, event: gr.EventData) -> None:
         manager = self._services.manager
         with errors_shown():
             if event.action == "cancel":
@@ -73,7 +68,6 @@ class ModelsTab:
                 manager.unload()
             elif loaded := manager.status.loaded:
                 manager.load_in_background(loaded.model, loaded.options)
-        return self.refresh()
 
     def _draw_library(self) -> Content:
         draw, services, library = macros("models"), self._services, self._services.library
@@ -83,3 +77,11 @@ class ModelsTab:
             draw.folders(library.folders, services.added_folders, library.offers()),
         ]
         return content(parts, fresh=True)
+
+
+def awaits_install(services: Services, model: Model) -> str | None:
+    """The loader that it needs, if no installed one takes it."""
+    manager = services.manager
+    options, hardware = manager.usual_options(model), manager.hardware_for_next_load()
+    ranking = services.advisor.advise(model, options, hardware).ranking
+    return ranking.offered.loader.id if ranking.offered and not ranking.plans else None

@@ -1,6 +1,7 @@
-"""Puts the tabs together and mounts them on the web app."""
+"""Puts the tabs together inside the frame, and mounts them on the web app."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import gradio as gr
@@ -12,14 +13,27 @@ from modules.ui.chat_tab import add_conversation
 from modules.ui.conversation.routes import conversation_routes
 from modules.ui.download_tab import DownloadTab
 from modules.ui.extensions_tab import ExtensionsTab
+from modules.ui.frame.regions import Regions
+from modules.ui.frame.routes import frame_routes
+from modules.ui.frame.window import EarlyHead, window_routes
 from modules.ui.loaders_tab import LoadersTab
 from modules.ui.models_tab import ModelsTab
 from modules.ui.notebook_tab import NotebookTab
-from modules.ui.panel import FOLDER, QUIET, content, macros, panel
+from modules.ui.panel import FOLDER, macros
 from modules.ui.presets_tab import PresetsTab
 
-REFRESH_SECONDS = 0.5
 STATIC = FOLDER / "static"
+EARLY = ("theme.css", "kept.js", "theme.js")  # in force before the first paint
+TAB_ICONS = {
+    "Chat": "chat",
+    "Notebook": "book",
+    "Characters": "person",
+    "Presets": "sliders",
+    "Models": "box",
+    "Download": "download",
+    "Loaders": "chip",
+    "Extensions": "puzzle",
+}
 
 
 def mount_page(app: FastAPI, services: Services, scratch: str, telemetry: Any) -> None:
@@ -30,22 +44,21 @@ def mount_page(app: FastAPI, services: Services, scratch: str, telemetry: Any) -
         radius_size="lg",
         font=["system-ui", "sans-serif"],  # the default is fetched from Google
         font_mono=["ui-monospace", "monospace"],
-    ).set(  # the theme's own greys are too faint to read
-        block_info_text_color="*neutral_500",
-        block_title_text_color="*body_text_color",
-        input_placeholder_color="*neutral_500",
-        input_placeholder_color_dark="*neutral_400",
-        input_background_fill="*neutral_50",
-        input_background_fill_dark="*neutral_800",
     )
+    page, regions = _build(services)
     app.include_router(conversation_routes(services))
+    app.include_router(frame_routes(services, regions, scratch))
+    app.include_router(window_routes())
+    app.add_middleware(EarlyHead, head="".join(_inline(STATIC / name) for name in EARLY))
+    icons = {f"#{_tab_id(name)}-button": icon for name, icon in TAB_ICONS.items()}
     gr.mount_gradio_app(
         app,
-        _build(services),
+        page,
         "/",
         theme=theme,
-        css_paths=sorted(STATIC.glob("*.css")),
-        head="".join(f"<script>{file.read_text('utf-8')}</script>" for file in STATIC.glob("*.js")),
+        css=str(macros("frame").tab_styles({"#frame": "window"} | icons)),
+        css_paths=_late_files(".css"),
+        head="".join(map(_inline, _late_files(".js"))),
         favicon_path=str(STATIC / "icon.svg"),
         footer_links=[],
         run_history=False,
@@ -56,50 +69,52 @@ def mount_page(app: FastAPI, services: Services, scratch: str, telemetry: Any) -
     )
 
 
-def _build(services: Services) -> gr.Blocks:
+def _build(services: Services) -> tuple[gr.Blocks, Regions]:
     page = gr.Blocks(title="Loadstone", analytics_enabled=False, fill_width=True, fill_height=True)
     with page:
-        status = panel("status")
-        with gr.Tabs(elem_id="tabs", overflow_behavior="wrap"):
-            with gr.Tab("Chat"), gr.Column(elem_id="chat"):
-                add_conversation()
-            with gr.Tab("Notebook") as notebook_tab:
-                notebook = NotebookTab(services)
-            with gr.Tab("Characters") as characters_tab:
-                characters = CharactersTab(services)
-            with gr.Tab("Presets") as presets_tab:
-                presets = PresetsTab(services)
-            with gr.Tab("Models") as models_tab:
-                models = ModelsTab(services)
-            with gr.Tab("Download") as download_tab:
-                download = DownloadTab(services)
-            with gr.Tab("Loaders") as loaders_tab:
-                loaders = LoadersTab(services)
-            with gr.Tab("Extensions") as extensions_tab:
-                extensions = ExtensionsTab(services.extensions)
-            extensions.add_their_tabs()
+        with gr.Column(elem_id="frame"):
+            gr.HTML(
+                html_template=str(macros("frame").frame()),
+                js_on_load="loadstoneFrame.mount()",
+                apply_default_css=False,
+                elem_id="surround",
+            )
+            with gr.Tabs(elem_id="tabs", overflow_behavior="wrap"):
+                with _tab("Chat"):
+                    add_conversation()
+                with _tab("Notebook") as tab:
+                    NotebookTab(services).connect(tab)
+                with _tab("Characters") as tab:
+                    CharactersTab(services).connect(tab)
+                with _tab("Presets") as tab:
+                    PresetsTab(services).connect(tab)
+                with _tab("Models") as tab:
+                    (models := ModelsTab(services)).connect(tab)
+                with _tab("Download") as tab:
+                    (download := DownloadTab(services)).connect(tab)
+                with _tab("Loaders") as tab:
+                    (loaders := LoadersTab(services)).connect(tab)
+                with _tab("Extensions") as tab:
+                    extensions = ExtensionsTab(services.extensions)
+                extensions.add_their_tabs()
         extensions.add_their_assets()
-        notebook.connect(notebook_tab)
-        characters.connect(characters_tab)
-        presets.connect(presets_tab)
-        models.connect(models_tab)
-        download.connect(download_tab)
-        loaders.connect(loaders_tab)
-        extensions.connect(page, extensions_tab)
+        extensions.connect(page, tab)
+    page.queue(default_concurrency_limit=None)  # or one slow event would hold up the next
+    return page, {**models.regions, **download.regions, **loaders.regions}
 
-        def refresh(tab: str) -> tuple[Any, ...]:
-            pill = content([macros("models").pill(services.manager.status)])
-            shelves = loaders.refresh() if tab == loaders_tab.label else gr.skip()  # reads the disk
-            return pill, models.refresh(), download.refresh(), shelves
 
-        gr.on(
-            [page.load, gr.Timer(REFRESH_SECONDS).tick],
-            refresh,
-            [gr.Textbox(visible=False)],
-            [status, models.current, download.queue, loaders.loaders],
-            js="() => [loadstone.tab()]",
-            queue=False,
-            **QUIET | {"trigger_mode": "once"},
-        )
-    page.queue(default_concurrency_limit=None)  # or one streaming reply would hold up the next
-    return page
+def _tab(name: str) -> gr.Tab:
+    return gr.Tab(name, elem_id=_tab_id(name))
+
+
+def _tab_id(name: str) -> str:
+    return f"{name.lower()}-tab"
+
+
+def _late_files(suffix: str) -> list[Path]:
+    return sorted(file for file in STATIC.rglob(f"*{suffix}") if file.name not in EARLY)
+
+
+def _inline(file: Path) -> str:
+    tag = "script" if file.suffix == ".js" else "style"
+    return f"<{tag}>{file.read_text('utf-8')}</{tag}>"

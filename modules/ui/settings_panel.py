@@ -29,6 +29,7 @@ LABELS = {
     "alpha_value": "NTK RoPE scaling",
     "rope_freq_base": "RoPE base",
 }
+UNFOLDED = ("loader", "ctx_size", "cache_type", "gpu_layers")
 GPU_ONLY = ("gpu_layers", "gpu_split", "cpu_experts", "autosplit", "fp16_kernels", "kernel")
 
 
@@ -40,6 +41,10 @@ class Control:
     value: str  # empty if the planner chooses
     automatic: str  # what the planner chose
     source: str
+
+    @property
+    def is_common(self) -> bool:
+        return self.name in UNFOLDED
 
     @property
     def label(self) -> str:

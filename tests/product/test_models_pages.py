@@ -64,6 +64,7 @@ def test_the_settings_follow_the_controls_and_are_saved(page, small_model, tmp_p
         expect(context).to_have_value("8192")
 
         expect(page.get_by_label("Compute type")).to_have_count(0)
+        page.get_by_text("More settings").click()
         page.get_by_label("Flash attention").select_option("off")
         button(page, "Use transformers").click()
         expect(page.get_by_label("Compute type")).to_be_visible()
