@@ -57,7 +57,8 @@ class ExtensionsTab:
                     gr.Info("Their files were read again.", title="Reloaded", duration=3)
                 case "save":
                     extensions.configure(name, self._typed(name, event.form))
-                    gr.Info("They hold from the next reply.", title="Settings saved", duration=3)
+                    # Not as the title, which Gradio drops when two notices show at once.
+                    gr.Info("Settings saved, for the next reply.", title="Done", duration=3)
         return self._draw(), self._additions()
 
     def _typed(self, name: str, form: dict[str, str]) -> dict[str, Any]:
