@@ -102,7 +102,7 @@ def _list_item(token: Token) -> str:
 def _tag(token: Token) -> str:
     if token.nesting == -1:
         return f"</{token.tag}>\n"
-    kept = (name for name in ("start", "style", "dir") if name in token.attrs)  # a cell's alignment
+    kept = (name for name in ("start", "class", "style", "dir") if name in token.attrs)
     return f"<{token.tag}" + "".join(f' {name}="{token.attrs[name]}"' for name in kept) + ">"
 
 

@@ -21,6 +21,7 @@ FORMULA = re.compile(
     r"|\\\[(?P<square>(?:\\[^][]|[^`\\])++)\\\]",
     re.DOTALL,
 )
+_STOP = re.compile("[.,;:?，。]")
 _SIGN = re.compile(r"[\\^_=+<>]")
 _WORDS = re.compile(r"(?:^|\s)[^\W\d_]{2,}[,.]?\s|[\u3000-\u9fff\uff0c]")
 _NAME_FOLLOWS = re.compile(r"(?!(?:th|st|s)\b)[A-Za-z0-9{]|[_(][A-Za-z]")
@@ -57,13 +58,16 @@ def formula_inline(state: StateInline, silent: bool) -> bool:
     found = FORMULA.match(state.src, state.pos, state.posMax)
     if not (found and is_formula(found)):
         return False
+    kind = str(found.lastgroup)
+    is_block = kind in ("dollars", "square")
+    # A stop after it goes inside, or it could wrap to a line by itself.
+    stop = _STOP.match(state.src, found.end(), state.posMax)
     if not silent:
-        kind = str(found.lastgroup)
-        is_block = kind in ("dollars", "square")
         drawn = draw_formula(found[kind], is_block) or f"<code>{escape(found[0])}</code>"
+        drawn += stop[0] if stop else ""
         style = "formula" if is_block else "inline-formula"
         state.push("html_inline", "", 0).content = f'<span class="{style}">{drawn}</span>'
-    state.pos = found.end()
+    state.pos = (stop or found).end()
     return True
 
 

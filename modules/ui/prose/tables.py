@@ -6,6 +6,7 @@ from markdown_it import rules_block
 from markdown_it.rules_block import StateBlock
 
 MAX_COLUMNS = 40  # short rows are filled up, so a few characters can make thousands of cells
+WORDY = 40  # characters that should not be squeezed into a narrow column
 
 _CELL = re.compile(
     r"((?:`[^`]+`|\$[^\s$](?:[^$]{0,200}[^\s$])?\$(?!\d)|\\\(.{1,200}?\\\)|\\.|[^|])*+)\|"
@@ -27,6 +28,8 @@ def table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
         if len(texts) == len(cells):
             for index, text in zip(cells, texts, strict=True):
                 state.tokens[index].content = re.sub("`[^`]+`", _unescaped, text.strip())
+                if len(text.strip()) > WORDY:
+                    state.tokens[index - 1].attrs["class"] = "wordy"
     return True
 
 

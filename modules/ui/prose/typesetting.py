@@ -82,8 +82,8 @@ def _accent(element: Element, mark: Element) -> None:
         element.remove(mark)
     elif is_over and mark.text in tuple("^~→¯˙¨ˇ˘"):
         element.set("accent", "true")
-        mark.text = {"^": "ˆ", "~": "˜"}.get(str(mark.text), mark.text)
         if len([*element[0].iter("mi")]) == 1:
+            mark.text = {"^": "ˆ", "~": "˜"}.get(str(mark.text), mark.text)
             mark.attrib.update(stretchy="false", role="arrow" if mark.text == "→" else "")
 
 

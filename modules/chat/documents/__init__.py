@@ -1,0 +1,1 @@
+"""Gets the text out of attached files."""
