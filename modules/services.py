@@ -9,7 +9,9 @@ from loaders.errors import LoadstoneError
 from loaders.registry import LoaderSpec
 from modules.characters.gallery import Gallery
 from modules.chat.archive import Archive
+from modules.chat.completions import Completions
 from modules.chat.conversations import Conversations
+from modules.chat.notebooks import Notebooks
 from modules.chat.presets import Presets
 from modules.chat.replies import Replies
 from modules.chat.store import ChatStore
@@ -50,6 +52,7 @@ class Services:
         )
         self.catalogue = Catalogue(self.extensions)
         self.store = ChatStore(self.database)
+        self.notebooks = Notebooks(data / "notebooks")
         self.own_models = OwnModels(data)
         self._preferences = Records(self.database, "preference")
         self.archive = Archive(self.store, self._preferences)
@@ -114,6 +117,10 @@ class Services:
     @property
     def backups(self) -> Backups:
         return Backups(self.data, self.database.path)
+
+    @cached_property
+    def completions(self) -> Completions:
+        return Completions(self.notebooks, self.replies)
 
     def add_folder(self, text: str) -> None:
         path = os.path.realpath(os.path.expanduser(text := text.strip().strip("\"'")))

@@ -14,7 +14,7 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import Delta, Done, Event
 from modules.api.chat_request import ChatRequest
 from modules.api.errors import error_body, error_response
-from modules.chat.replies import Reply
+from modules.chat.reply import Reply
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),

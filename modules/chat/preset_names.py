@@ -28,13 +28,13 @@ def checked(name: str) -> str:
     return name
 
 
-def made_safe(name: str) -> str:
+def made_safe(name: str, kind: str = "Preset") -> str:
     spaced = re.sub(r'[/\\<>:"|?*\x00-\x1f\ud800-\udfff]', " ", name)
     name = " ".join(spaced.split())[:LONGEST].strip(". ")
     try:
         return inside(Path(), name).name
     except LoadstoneError:  # nothing is left, or it is one of Windows' devices
-        return made_safe(f"Preset {name}")
+        return made_safe(f"{kind} {name}")
 
 
 class NameIndex:

@@ -3,34 +3,27 @@
 The page, the API and `run` all come through here, so they answer alike.
 """
 
-import asyncio
 import secrets
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import (
-    Accepted,
-    Delta,
-    Done,
-    Event,
-    Fault,
     Generate,
     Message,
     Render,
     Rendered,
     count_opening_system,
 )
-from loaders.sampling import CONSTRAINTS, Sampling, constraint_of
+from loaders.sampling import CONSTRAINTS, Sampling
 from modules.characters.card import Cast
 from modules.characters.gallery import Gallery
 from modules.chat.chats import Attachment, Setup, with_attachments
 from modules.chat.presets import Presets
+from modules.chat.reply import Prepared, Reply
 from modules.chat.turns import TurnHooks
-from modules.chat.unseen import count_unseen
-from modules.extensions.extension import ExtensionFailed
-from modules.extensions.hooks import Input, Turn
+from modules.extensions.hooks import Turn
 from modules.extensions.host import Extensions
 from modules.library.catalog import Library
 from modules.library.inspection import Model
@@ -43,7 +36,7 @@ USER_TURN_TOKENS = 160
 
 @dataclass(frozen=True)
 class Ask:
-    source: str  # chat, api or run
+    source: str  # chat, notebook, api or run
     messages: tuple[Message, ...]
     setup: Setup = field(default_factory=Setup)
     values: Mapping[str, Any] = field(default_factory=dict)  # sampler settings, over the preset's
@@ -55,67 +48,6 @@ class Ask:
     prefill: str = ""
     thought: str = ""
     beside: str | None = None  # a library model to ask instead of the loaded one, which stays
-
-
-@dataclass(frozen=True)
-class Prepared:
-    request: Generate
-    hooks: TurnHooks
-    preset: str
-    input: Input | None = None
-
-
-class Reply:
-    """One reply's events, as `Events` gives them.
-
-    A chat can redraw its reply, and finds what `change_output` made of it in `output`. Other
-    readers cannot, so they get the text only once it has been changed.
-    """
-
-    def __init__(self, loaded: Loaded, prepared: Prepared) -> None:
-        request, hooks = prepared.request, prepared.hooks
-        self.loaded, self.input = loaded, prepared.input
-        self.output: str | None = None
-        self.preset = prepared.preset  # the name of the one that was used
-        self._request, self._hooks = request, hooks
-        self._pieces = [request.prefill if request.resumes else ""]
-        is_answer = request.role == "assistant" and request.text is None
-        self._changes_output = (
-            is_answer and hooks.any_has("change_output") and not constraint_of(request.sampling)
-        )
-        self._holds_text = self._changes_output and hooks.turn.source != "chat"
-        self._events = loaded.backend.generate(request)
-        self.cancel = self._events.cancel
-
-    def __iter__(self) -> Iterator[Event]:
-        for event in self._events:
-            yield from self._passed(event)
-
-    async def __aiter__(self) -> AsyncIterator[Event]:
-        async for event in self._events:
-            runs_hooks = self._changes_output and isinstance(event, Done)
-            passed = await asyncio.to_thread(self._passed, event) if runs_hooks else None
-            for each in passed or self._passed(event):
-                yield each
-
-    def _passed(self, event: Event) -> list[Event]:
-        match event:
-            case Fault(name, cause):
-                self._hooks.note(ExtensionFailed(name, cause))
-                return []
-            case Accepted(dropped_messages=dropped):
-                unseen = count_unseen(self._hooks.turn.messages, self._request.messages, dropped)
-                return [replace(event, dropped_messages=unseen)]
-            case Delta(text, reasoning) if self._changes_output:
-                self._pieces.append(text)
-                if self._holds_text:
-                    return [Delta(reasoning=reasoning)] if reasoning else []
-            case Done():
-                if self._changes_output:
-                    self.output = self._hooks.change_output("".join(self._pieces))
-                held: list[Event] = [Delta(self.output or "")] if self._holds_text else []
-                return [*held, replace(event, warnings=(*event.warnings, *self._hooks.warnings))]
-        return [event]
 
 
 @dataclass(frozen=True)
@@ -147,8 +79,18 @@ class Replies:
         ask = replace(ask, is_new=False, prefill="", thought="")
         cast = self.check(ask)
         with self.manager.using(None, is_abandoned) as loaded:
-            prepared = self._prepare(ask, cast, loaded)
+            prepared = self._prepare(ask, cast, loaded, prefills=False)
             return Reply(loaded, replace(prepared, request=_as_user(prepared.request, draft)))
+
+    def complete(self, ask: Ask, text: str, is_abandoned: Callable[[], bool]) -> Reply:
+        """The model goes on from a text as it stands: no template, and no hooks but samplers'."""
+        cast = self.check(ask)
+        with self.manager.using(None, is_abandoned) as loaded:
+            hooks, preset = self._begin(ask, cast, loaded)
+            request = Generate((), hooks.turn.sampling, trim=True, resumes=True, text=text)
+            return Reply(
+                loaded, Prepared(replace(request, extensions=hooks.workers()), hooks, preset)
+            )
 
     def render(self, ask: Ask) -> Rendered:
         cast = self.check(ask)
@@ -176,8 +118,9 @@ class Replies:
             raise LoadstoneError(message, "model_not_found")
         return model
 
-    def _prepare(self, ask: Ask, cast: Cast, loaded: Loaded) -> Prepared:
-        backend, resumes = loaded.backend, bool(ask.prefill or ask.thought)
+    def _begin(self, ask: Ask, cast: Cast, loaded: Loaded) -> tuple[TurnHooks, str]:
+        """The turn with its sampling settled, and the name of its preset."""
+        backend = loaded.backend
         preset, sampling, warnings = self._sampling(ask, cast, loaded.model)
         about_model = loaded.model.name, backend.capabilities.context, backend.count_tokens
         turn = Turn(ask.source, cast, sampling, ask.chat_id, ask.messages, *about_model)
@@ -186,6 +129,11 @@ class Replies:
         if cast.character and not hooks.any_has("greetings"):
             hooks.warnings.append("The character was not used: turn on character_cards.")
         hooks.change_sampling()
+        return hooks, preset
+
+    def _prepare(self, ask: Ask, cast: Cast, loaded: Loaded, *, prefills: bool = True) -> Prepared:
+        hooks, preset = self._begin(ask, cast, loaded)
+        resumes = bool(ask.prefill or ask.thought)
         messages, new_input = list(ask.messages), None
         if ask.is_new and not resumes and messages and messages[-1].role == "user":
             new_input = hooks.change_input(messages[-1].content)
@@ -195,8 +143,12 @@ class Replies:
             messages[-1] = Message(role, with_attachments(text, ask.attachments))
         if cast.character and ask.source != "chat":
             messages = _greeted(messages, hooks.greetings())
-        request = replace(hooks.request(messages), template=ask.template, trim=ask.source == "chat")
-        request = replace(request, thinking=ask.setup.thinking)
+        request = replace(
+            hooks.request(messages, prefills=prefills and not resumes),
+            template=ask.template,
+            trim=ask.source == "chat",
+            thinking=ask.setup.thinking,
+        )
         if resumes:
             request = replace(request, prefill=ask.prefill, thought=ask.thought, resumes=True)
         return Prepared(request, hooks, preset, new_input)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from loaders.protocol import Generate, Message, count_opening_system
+from loaders.protocol import Generate, Message, WorkerExtension, count_opening_system
 from loaders.sampling import Sampling
 from loaders.settings import declared
 from modules.extensions.annotations import as_text
@@ -59,24 +59,27 @@ class TurnHooks:
     def change_output(self, text: str) -> str:
         return self._chain("change_output", "text", text, as_text, str)  # type: ignore[no-any-return]
 
-    def request(self, history: Sequence[Message]) -> Generate:
+    def request(self, history: Sequence[Message], *, prefills: bool = True) -> Generate:
         messages = self._chain(
             "change_history", "messages", history, partial(_messages, history), list
         )
         added: list[Contribution] = []
         for each in self._active:
             added += self._ask(each, "contribute_prompt", _added, messages=list(messages)) or []
-        prefill = self._chain("change_prefill", "text", "", as_text, str)
+        prefill = self._chain("change_prefill", "text", "", as_text, str) if prefills else ""
         sampling, cast = self.turn.sampling, self.turn.cast
         card = cast.character
-        workers = [each for each in self._active if each.manifest.has("worker.py")]
         return Generate(
             placed(messages, added),
             sampling,
             prefill=prefill,
             speakers=(cast.persona.name, card.text("nickname") or card.name) if card else (),
-            extensions=tuple(each.for_worker(sampling.extra) for each in workers),
+            extensions=self.workers(),
         )
+
+    def workers(self) -> tuple[WorkerExtension, ...]:
+        having = (each for each in self._active if each.manifest.has("worker.py"))
+        return tuple(each.for_worker(self.turn.sampling.extra) for each in having)
 
     def _sampling_with(self, extension: Extension, values: Any) -> Sampling:
         if not isinstance(values, Mapping):

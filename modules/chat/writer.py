@@ -10,7 +10,8 @@ from dataclasses import asdict, dataclass, field, replace
 from loaders.errors import LoadstoneError
 from loaders.protocol import Accepted, Delta, Done, Event, Message, Note
 from modules.chat.chats import Chat, StoredMessage, with_attachments
-from modules.chat.replies import Ask, Replies, Reply
+from modules.chat.replies import Ask, Replies
+from modules.chat.reply import Reply
 from modules.chat.store import ChatStore
 
 SAVE_SECONDS = 1.0

@@ -14,7 +14,8 @@ from loaders.protocol import Delta, Done, Message
 from loaders.sampling import Sampling
 from loaders.settings import declared
 from modules.chat.chats import Setup
-from modules.chat.replies import Ask, Reply
+from modules.chat.replies import Ask
+from modules.chat.reply import Reply
 from modules.cli.flags import add_load_flags, add_setting_flags, load_options
 from modules.cli.prepare import describe, prepare
 from modules.progress import TerminalProgress

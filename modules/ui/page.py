@@ -18,7 +18,7 @@ from modules.ui.frame.routes import frame_routes
 from modules.ui.frame.window import EarlyHead, window_routes
 from modules.ui.loaders_tab import LoadersTab
 from modules.ui.models_tab import ModelsTab
-from modules.ui.notebook_tab import NotebookTab
+from modules.ui.notebook_tab import add_notebook, notebook_routes
 from modules.ui.panel import FOLDER, macros
 from modules.ui.presets_tab import PresetsTab
 
@@ -47,6 +47,7 @@ def mount_page(app: FastAPI, services: Services, scratch: str, telemetry: Any) -
     )
     page, regions = _build(services)
     app.include_router(conversation_routes(services))
+    app.include_router(notebook_routes(services))
     app.include_router(frame_routes(services, regions, scratch))
     app.include_router(window_routes())
     app.add_middleware(EarlyHead, head="".join(_inline(STATIC / name) for name in EARLY))
@@ -82,8 +83,8 @@ def _build(services: Services) -> tuple[gr.Blocks, Regions]:
             with gr.Tabs(elem_id="tabs", overflow_behavior="wrap"):
                 with _tab("Chat"):
                     add_conversation()
-                with _tab("Notebook") as tab:
-                    NotebookTab(services).connect(tab)
+                with _tab("Notebook"):
+                    add_notebook()
                 with _tab("Characters") as tab:
                     CharactersTab(services).connect(tab)
                 with _tab("Presets") as tab:
