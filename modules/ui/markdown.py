@@ -4,7 +4,7 @@ import functools
 
 from markupsafe import Markup, escape
 
-MAX_CHARACTERS = 500_000
+MAX_CHARACTERS = 300_000
 
 
 def render_markdown(text: str, writing: bool = False) -> Markup:

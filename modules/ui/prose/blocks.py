@@ -7,6 +7,7 @@ links by reference are off, and why a list looks the same with or without its bl
 import functools
 import itertools
 import re
+import time
 from collections.abc import Callable, Sequence
 from html import escape
 
@@ -16,11 +17,12 @@ from markdown_it.token import Token
 
 from modules.ui.prose.code import code_block
 from modules.ui.prose.formulas import formula_block
-from modules.ui.prose.inline import draw_inline
+from modules.ui.prose.inline import as_plain, draw_inline
 from modules.ui.prose.mathml import draw_formula
 from modules.ui.prose.tables import table
 
 MAX_DEPTH = 24  # a level of a list takes two
+MAX_SECONDS = 5  # after which the rest of a message is shown as it was written
 
 _DIRECTED = {"p", "ul", "ol", "blockquote", "table", "th", "td", "h1", "h2", "h3", "h4", "h5", "h6"}
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
@@ -37,7 +39,13 @@ def parse(text: str, writing: bool = False) -> list[Token]:
 
 
 def draw(tokens: Sequence[Token]) -> str:
-    return "".join(_DRAWN.get(token.type, _tag)(token) for token in tokens)
+    deadline = time.monotonic() + MAX_SECONDS
+    return "".join(
+        as_plain(token.content)
+        if token.content and time.monotonic() > deadline
+        else _DRAWN.get(token.type, _tag)(token)
+        for token in tokens
+    )
 
 
 @functools.cache

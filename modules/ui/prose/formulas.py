@@ -42,6 +42,8 @@ def formula_block(state: StateBlock, start: int, end: int, silent: bool) -> bool
         _, found, after = lines[-1][len(opening[0]) if line == start else 0 :].partition(closing)
         if found:
             break
+        if line > start and lines[-1].startswith("\\["):
+            return False
     source = "\n".join(lines).rstrip()
     latex = source if opening[1] else source[2:-2]
     is_growing = not found and state.env["writing"] and state.eMarks[line] >= len(state.src) - 1

@@ -12,10 +12,12 @@ from markdown_it.token import Token
 
 from modules.ui.prose.formulas import formula_inline
 
-MAX_CHARACTERS = 20_000
+PIECE = 1_000
+MAX_CHARACTERS = 10_000  # of one piece
 
 _CJK = "\u1100-\u11ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\ufe30-\ufe4f\uff00-\uffef"
 _IS_CJK = re.compile(f"[{_CJK}]")
+_PAUSE = re.compile(r"\n|[.,] |。(?=\w)")
 _ALLOWED_LINK = re.compile("https?://|mailto:", re.IGNORECASE)
 _TAG = re.compile(r"</?br ?/?>|<(sub|sup|kbd)>([^<>\n]{1,80})</\1>", re.IGNORECASE)
 # Chinese and Japanese put no space after an address, so it ends where they follow a Latin letter.
@@ -24,9 +26,36 @@ _ADDRESS = re.compile(rf"://\w(?:{_LETTER}|\({_LETTER}*+\))*(?<![?!.,:;_~'])")
 
 
 def draw_inline(source: str) -> str:
+    """A long paragraph is drawn in pieces, so that only the last is drawn again as it grows."""
+    drawn, start = [], 0
+    while end := _end_of_piece(source, start):
+        drawn.append(_kept(source[start:end]))
+        start = end
+    return "".join(drawn) + _drawn(source[start:])
+
+
+def as_plain(source: str) -> str:
+    return f'<span class="plain">{escape(source)}</span>'
+
+
+def _end_of_piece(source: str, start: int) -> int | None:
+    """After a line or a sentence that leaves nothing open, if one comes soon enough."""
+    for pause in _PAUSE.finditer(source, start + PIECE):
+        piece = source[start : pause.end()]
+        is_paired = all(piece.count(mark) % 2 == 0 for mark in ("*", "**", "`", "$", "$$", "~~"))
+        is_closed = all(piece.count(left) <= piece.count(right) for left, right in ("[]", "()"))
+        if (is_paired and is_closed and not re.search(r"\b_", piece)) or len(piece) > 4 * PIECE:
+            return pause.end()
+    return None
+
+
+def _drawn(source: str) -> str:
     if len(source) > MAX_CHARACTERS:
-        return f'<span class="plain">{escape(source)}</span>'
+        return as_plain(source)
     return str(_parser().renderInline(source, {"links": 0}))
+
+
+_kept = functools.lru_cache(maxsize=512)(_drawn)
 
 
 @functools.cache
