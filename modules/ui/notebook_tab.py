@@ -114,16 +114,16 @@ def _state(services: Services, name: str, known_version: str) -> dict[str, Any]:
     name = name if name in names else next(iter(names), "")
     try:
         notebook, last = services.completions.look(name) if name else (Notebook("", ""), None)
-        problem = last.problem if last else ""
-    except LoadstoneError as error:
-        notebook, last, problem = Notebook(name, ""), None, str(error)
+        version, problem = notebook.version, last.problem if last else ""
+    except LoadstoneError as error:  # with no version, the page lets nobody type over it
+        notebook, last, version, problem = Notebook(name, ""), None, "", str(error)
     return {
         "name": name,
         "names": names,
         "presets": services.presets.names(),
         "model": status.loaded.model.name if status.state == "ready" and status.loaded else "",
-        "version": notebook.version,
-        "text": None if notebook.version == known_version else notebook.text,
+        "version": version,
+        "text": None if version == known_version else notebook.text,
         "added": last.added if last else "",
         "running": bool(last and last.is_running),
         "summary": _summary(last) if last else "",

@@ -87,7 +87,7 @@ class Bench:
         self.engine = engine
         self.events = defaultdict(list)
         self.service = Service(lambda id_, event: self.events[id_].append(event))
-        self.service.attach(engine)
+        self.capabilities = self.service.attach(engine)
 
     def start(self, messages="Hi", **options):
         """Each option is a field of `Generate` or of `Sampling`."""

@@ -1,0 +1,87 @@
+"""Notebooks as files, and completions with the test in the model's place."""
+
+from dataclasses import replace
+
+import pytest
+
+from loaders.errors import LoadstoneError
+from loaders.protocol import Delta
+from modules.chat import notebooks as module
+from modules.chat.completions import Completions
+from modules.chat.replies import Ask
+from tests.support.chats import App, done
+from tests.support.product import wait_until
+
+
+@pytest.fixture
+def notebooks(services):
+    return services.notebooks
+
+
+def texts(notebooks):
+    return {name: notebooks.read(name).text for name in notebooks.names()}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_from_another_editor_is_read_and_saved_as_utf8(notebooks, encoding):
+    notebooks.folder.mkdir(parents=True)
+    (path := notebooks.folder / "Notes.TXT").write_bytes("café\r\nau lait".encode(encoding))
+    read = notebooks.read("Notes")
+    notebooks.save("Notes", f"{read.text} \ud83d", read.version)
+    assert path.read_bytes() == "café\nau lait \ufffd".encode()
+
+
+def test_adding_never_overwrites_and_no_name_leads_outside(notebooks, tmp_path):
+    names = [
+        "Tale",
+        "tale",
+        "../marker",
+        "..\\marker",
+        str(tmp_path / "marker"),
+        "",
+        "CON",
+        "x" * 300,
+    ]
+    added = {notebooks.add(name, name): name for name in names}
+    assert texts(notebooks) == added
+    assert list(added)[:2] == ["Tale", "tale 2"]
+    assert {path.parent for path in tmp_path.rglob("*.txt")} == {notebooks.folder}
+    (notebooks.folder.parent / "secret.txt").touch()
+    with pytest.raises(LoadstoneError, match="renamed or deleted"):
+        notebooks.read("../secret")
+
+
+def test_what_would_lose_text_is_refused(notebooks, monkeypatch):
+    seen = notebooks.read(notebooks.add("A", "one")).version
+    notebooks.add("B", "other")
+    now = notebooks.save("A", "two", seen).version
+    monkeypatch.setattr(module, "MAX_BYTES", 10)
+    for cause, act in {
+        "changed in another": lambda: notebooks.save("A", "stale", seen),
+        "another window": lambda: notebooks.delete("A", seen),
+        "called b already": lambda: notebooks.rename("A", "b"),
+        "larger than": lambda: notebooks.save("A", "long" * 3, now),
+    }.items():
+        with pytest.raises(LoadstoneError, match=cause):
+            act()
+    assert texts(notebooks) == {"A": "two", "B": "other"}
+
+
+def test_edits_that_cross_a_running_completion_are_all_kept(services, notebooks, tmp_path):
+    model = App(tmp_path / "other/loadstone.db")
+    completions = Completions(notebooks, replace(services.replies, manager=model))
+    seen = notebooks.read(notebooks.add("A", "one")).version
+    completions.start("A", seen, Ask("notebook", ()), again=False)
+    events = model.started.get(timeout=10)[1]
+    assert completions.edit("A", "from a tab", seen).name == "A (copy)"
+    (notebooks.folder / "A.txt").write_text("from an editor")
+    events.put(Delta(" two"))
+    events.put(done())
+    wait_until(lambda: not completions.look("A")[1])
+    assert texts(notebooks) == {
+        "A": "from an editor",
+        "A (copy)": "from a tab",
+        "A (copy) 2": "one two",
+    }
+    with pytest.raises(LoadstoneError, match="has changed since"):
+        completions.undo("A", notebooks.read("A").version)
