@@ -13,6 +13,7 @@ from loaders.errors import LoadstoneError
 MAX_VALUES = 2_000_000
 MAX_CHARACTERS = 256 * 2**20
 MAX_DEPTH = 64
+MAX_BITS = 14_000  # Python will not print a number of much more
 
 _COMMA_LEFT = re.compile(r",?\s*[]}]")
 _NEEDS_QUOTES = re.compile(r"\w+: +(\{\{|\*|[^\"'].*: )")
@@ -55,6 +56,8 @@ def check_size(document: Any) -> None:
         value, depth = waiting.pop()
         if isinstance(value, str | bytes):
             characters += len(value)
+        elif isinstance(value, int) and value.bit_length() > MAX_BITS:
+            raise LoadstoneError("It holds a number that is too long.", "bad_file")
         elif isinstance(value, dict | list | tuple | set):
             values += len(value)
             parts = [*value, *value.values()] if isinstance(value, dict) else value

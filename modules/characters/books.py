@@ -39,6 +39,9 @@ class Books:
         document: dict[str, Any] = self._folder.read(id, _document)
         return document
 
+    def holding(self, name: str, document: dict[str, Any]) -> str | None:
+        return next(self._folder.holding(name, document), None)
+
     def add(self, name: str, document: dict[str, Any]) -> str:
         return self._folder.add(name, document)
 

@@ -94,6 +94,13 @@ class Cards:
         offer = self._offers().get(whole_id) if source_of(whole_id) else None
         return self._thumbnail(offer.picture, side) if offer and offer.picture else None
 
+    def holding(self, card: Card) -> str | None:
+        """The id of one of the user's that is the same, picture and all."""
+        for id in self._own.holding(card.name, card_document(card)):
+            if self.get(id).picture == (pictures.portrait(card.picture) if card.picture else None):
+                return id
+        return None
+
     def add(self, card: Card) -> str:
         picture = pictures.portrait(card.picture) if card.picture else None
         id = self._own.add(card.name, card_document(card))

@@ -62,6 +62,13 @@ class Folder(Generic[Summary]):
         except (OSError, LoadstoneError) as error:
             raise bad_file(_unreadable(path, str(error))) from error
 
+    def holding(self, name: str, document: Any) -> Iterator[str]:
+        """The ids that adding this very document may have given before."""
+        for path in sorted(self.path.glob(f"{slug(name)}*.json")):
+            with suppress(OSError, LoadstoneError):
+                if parse(path.read_bytes()) == parse(json_bytes(document)):
+                    yield path.stem
+
     def add(self, name: str, document: Any) -> str:
         """Under an id that nothing has, not even a damaged file or a picture."""
         with writing(self.path):

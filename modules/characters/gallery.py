@@ -27,10 +27,11 @@ _OTHER_WORDS = re.compile(r'lorebook_v3|"keysecondary"|"insertion_order"|^user_b
 
 @dataclass(frozen=True)
 class Imported:
-    kind: str  # character, lorebook or persona
+    kind: str  # such as character, lorebook or persona
     id: str
     name: str
     notes: tuple[str, ...] = ()
+    is_new: bool = True  # or else the same was here already, with this id
 
 
 class Gallery:
@@ -79,14 +80,19 @@ class Gallery:
             )
         document = formats.document_in(data, _OTHER_WORDS)
         if book := lorebook_document(document, name):
-            id = self.books.add(name, book)  # SillyTavern's cards know a book by its file's name
-            return Imported("lorebook", id, readable(book["data"]["name"]), (_NOT_YET_USED,))
+            here, title = self.books.holding(name, book), readable(book["data"]["name"])
+            id = here or self.books.add(name, book)  # SillyTavern knows a book by its file's name
+            return Imported("lorebook", id, title, (_NOT_YET_USED,), not here)
         if persona := tgw_persona(document, name):
             notes = ("Its picture was left out: a persona has none here.",) * bool(picture)
-            return Imported("persona", self.users.save("", persona), persona.name, notes)
+            return self.import_persona(persona, notes)
         if formats.read_card(data, file_name):
             raise LoadstoneError(f"It is a character card. Turn on {EXTENSION} to import it.")
         return None
+
+    def import_persona(self, persona: Persona, notes: tuple[str, ...] = ()) -> Imported:
+        id = (here := self.users.holding(persona)) or self.users.save("", persona)
+        return Imported("persona", id, persona.name, notes, not here)
 
     def export_character(self, wanted: str) -> bytes:
         """Card V3 JSON in UTF-8, for an id or a name."""
@@ -102,12 +108,13 @@ class Gallery:
     def _import_card(self, card: Card) -> Imported:
         notes = list(card.notes)
         try:
-            id = self.cards.add(card)
+            id = (here := self.cards.holding(card)) or self.cards.add(card)
         except LoadstoneError as error:
             if error.code != "bad_file":
                 raise
-            id = self.cards.add(replace(card, picture=None))
+            card = replace(card, picture=None)
+            id = (here := self.cards.holding(card)) or self.cards.add(card)
             notes.append(f"{error} The character was imported without it.")
         if list(self.characters().values()).count(card.name) > 1:
             notes.append(f"Another character is called {card.name}, so this one's id is {id}.")
-        return Imported("character", id, card.name, tuple(map(readable, notes)))
+        return Imported("character", id, card.name, tuple(map(readable, notes)), not here)

@@ -8,7 +8,7 @@ from loaders.errors import LoadstoneError
 from modules.characters.card import Persona
 from modules.characters.choices import Choices
 from modules.characters.folder import Folder, by_name, find
-from modules.characters.values import as_text, bad_file, plain, readable
+from modules.characters.values import as_text, bad_file, dig, plain, readable
 
 
 class Personas:
@@ -34,6 +34,9 @@ class Personas:
         if wanted.casefold() in unclaimed:
             return Persona()
         return personas[find(names, wanted, "persona")]
+
+    def holding(self, persona: Persona) -> str | None:
+        return next((id for id, each in self.all().items() if each == persona), None)
 
     def save(self, id: str, persona: Persona) -> str:
         """Gives the id, which is a new one if nobody has this one."""
@@ -61,6 +64,16 @@ def tgw_persona(document: Any, name: str) -> Persona | None:
     return (
         _persona(document, name) if isinstance(document, dict) and "user_bio" in document else None
     )
+
+
+def tavern_personas(settings: Any) -> list[Persona]:
+    """Those in SillyTavern's settings.json, which knows each by the name of its picture."""
+    names, texts = (dig(settings, "power_user", k) for k in ("personas", "persona_descriptions"))
+    personas = [
+        Persona(readable(name).strip() or "User", readable(dig(texts, picture, "description")))
+        for picture, name in (names.items() if isinstance(names, dict) else ())
+    ]
+    return [each for each in personas if each != Persona()]
 
 
 def _persona(document: Any, name: str) -> Persona:

@@ -1,6 +1,7 @@
 """Sampler presets: YAML files that name only the settings they change, ours and the user's."""
 
 import itertools
+import re
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -108,11 +109,13 @@ class Presets:
             self._index.move(path.stem, "")
 
     def import_file(self, data: bytes, file_name: str) -> Preset | None:
-        """None if it is no preset. The result's notes say what was left out."""
+        """None if it is no preset. Its notes say what was left out. One that is here stays one."""
         if (preset := preset_in(data, file_name, self.settings)) is None:
             return None
         with self._lock:
             wanted = made_safe(preset.name)
+            if here := self._holding(wanted, preset):
+                return replace(preset, name=here)
             name = self.add(replace(preset, name=self.free_name(wanted)))
         taken = [] if name == wanted else [f"The name {wanted} was taken, so it is called {name}."]
         return replace(preset, name=name, notes=(*preset.notes, *taken))
@@ -122,6 +125,15 @@ class Presets:
         taken = self._files().keys() | self._index.renamed.keys()
         numbered = (f"{wanted[: LONGEST - 5].rstrip()} {number}" for number in itertools.count(2))
         return next(n for n in itertools.chain([wanted], numbered) if folded(n) not in taken)
+
+    def _holding(self, wanted: str, preset: Preset) -> str | None:
+        """One with the same content, that has or had this name, or has it with a number."""
+        start = folded(wanted[: LONGEST - 5])
+        numbered = [n for n in self.names() if re.fullmatch(rf"{re.escape(start)} \d+", folded(n))]
+        for name in filter(None, [self.current_name(wanted), *numbered]):
+            if not (here := self.get(name)).problem and here.as_yaml() == preset.as_yaml():
+                return name
+        return None
 
     def _usable(self, name: str | None, model: Model | None) -> Preset:
         preset = self.get(name, model)

@@ -36,7 +36,8 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
         print(json.dumps(report))
     elif outcome.succeeded:
         for each in outcome.imported if len(outcome.imported) <= MOST_LISTED else ():
-            print(_plain(f"Imported the {each.kind} {each.name}"))
+            has_id = each.kind != "model-settings" and each.id.casefold() != each.name.casefold()
+            print(_plain(f"Imported the {each.kind} {each.name}" + f" ({each.id})" * has_id))
         if len(outcome.imported) != 1 or outcome.already_here:
             print(outcome.summary)
         sys.stdout.flush()

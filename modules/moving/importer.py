@@ -1,16 +1,14 @@
 """Imports files and folders. Nothing is replaced, and one bad file does not stop the others."""
 
-import io
 import os
 import threading
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePath, PurePosixPath
-from typing import IO
+from pathlib import Path, PurePosixPath
 
-from loaders.errors import LoadstoneError
 from modules.characters.gallery import Gallery, Imported
+from modules.characters.personas import tavern_personas
 from modules.characters.values import bad_file
 from modules.chat.preset_names import made_safe
 from modules.chat.presets import Presets
@@ -20,6 +18,7 @@ from modules.moving import backups, zips
 from modules.moving.chat_formats.draft import Draft, clean
 from modules.moving.chat_formats.json_values import Damage
 from modules.moving.chat_formats.reading import Read, chats_in
+from modules.moving.incoming import DOCUMENTS, LARGEST_BYTES, PICTURES, File, picture_beside
 from modules.moving.intake import Intake, finished
 from modules.moving.links import Links
 from modules.moving.model_settings import FILE_NAME, ModelMover
@@ -27,39 +26,14 @@ from modules.moving.outcome import Outcome, Skipped
 from modules.moving.placing import Placer
 from modules.moving.restoring import Restoration
 from modules.moving.restoring_settings import SettingsRestorer
-from modules.moving.sources import CONVERSATIONS, Found, ModelFolder, Notebook, found_in
-
-LARGEST_BYTES = 256 * 2**20
-LARGEST_OTHER_BYTES = 16 * 2**20  # an extension may read any format, but a film is none
-PICTURES = (".png", ".jpg", ".jpeg", ".webp")
-_DOCUMENTS = (".yaml", ".yml", ".json")
-
-
-@dataclass(frozen=True)
-class File:
-    path: PurePath
-    uploaded: bytes | None = field(default=None, repr=False)
-
-    def open(self) -> IO[bytes]:
-        if self.uploaded is not None:
-            return io.BytesIO(self.uploaded)
-        if not os.path.isfile(self.path):
-            raise LoadstoneError("There is no such file or folder.")
-        return open(self.path, "rb")
-
-    def read(self) -> bytes:
-        suffix = self.path.suffix.lower()
-        limit = LARGEST_BYTES if suffix in (*PICTURES, *_DOCUMENTS, ".charx") else 0
-        limit = zips.LARGEST_MEMBER if suffix in (".json", ".jsonl") else limit
-        with self.open() as file:
-            if file.seek(0, os.SEEK_END) > (limit or LARGEST_OTHER_BYTES):
-                raise bad_file("It is too large to be a chat, character, lorebook or preset.")
-            file.seek(0)
-            return file.read()
-
-    @property
-    def changed_at(self) -> float:
-        return 0 if self.uploaded is not None else os.path.getmtime(self.path)
+from modules.moving.sources import (
+    CONVERSATIONS,
+    Found,
+    ModelFolder,
+    Notebook,
+    TavernSettings,
+    found_in,
+)
 
 
 @dataclass(frozen=True)
@@ -89,6 +63,10 @@ class Importer:
             run.outcome.skipped += [each for each in found if isinstance(each, Skipped)]
             run.bring([File(each) for each in found if isinstance(each, Path)])
             run.bring_notebooks([each.path for each in found if isinstance(each, Notebook)])
+            for path in (each.path for each in found if isinstance(each, TavernSettings)):
+                with run.outcome.trying(str(path)):
+                    for persona in tavern_personas(parse_document(File(path).read())):
+                        run.outcome.add(self.gallery.import_persona(persona))
             for folder in (each.path for each in found if isinstance(each, ModelFolder)):
                 with run.outcome.trying(str(folder)):
                     self.models.bring(folder, run.outcome)
@@ -106,7 +84,7 @@ class _Run:
         pictures = {f.path.with_suffix(""): f for f in files if f.path.suffix.lower() in PICTURES}
         portraits, with_chats = set(), []
         for file in sorted(files, key=lambda file: file.path.suffix.lower() in PICTURES):
-            picture = _picture_beside(file, pictures)
+            picture = picture_beside(file, pictures)
             with self.outcome.trying(str(file.path), is_quiet=file.path in portraits):
                 if self._is_archive(file) or chats_in(decode_text(file.read()), file.path):
                     with_chats.append(file)
@@ -126,24 +104,29 @@ class _Run:
             with self.outcome.trying(str(path)):
                 if text := clean(decode_text(File(path).read())):
                     name, is_new = placer.put(made_safe(path.stem), {".txt": text.encode()})
-                    self.outcome.add(Imported("notebook", name, name), is_new)
+                    self.outcome.add(Imported("notebook", name, name, is_new=is_new))
 
     def _document(self, file: File, picture: File | None) -> Imported:
         if not (data := file.read()).strip():
             raise bad_file("It is empty.")
         if len(data) > LARGEST_BYTES:
             raise bad_file("It holds no chats, and is too large to be anything else.")
-        imported = self._to.gallery.import_file(data, file.path.name, picture and picture.read())
-        if not imported and (preset := self._to.presets.import_file(data, file.path.name)):
-            imported = Imported("preset", preset.name, preset.name, preset.notes)
+        name, portrait = file.path.name, picture.read() if picture else None
+        imported = self._to.gallery.import_file(data, name, portrait) or self._preset(data, name)
         if not imported:
-            if file.path.suffix.lower() in _DOCUMENTS:
+            if file.path.suffix.lower() in DOCUMENTS:
                 parse_document(data)  # if it is damaged, that is the better reason
             raise bad_file("It is not a chat, character, lorebook, persona, preset or backup.")
-        self.outcome.add(imported, True)
+        self.outcome.add(imported)
         if imported.kind == "character":
             self._links.note(file.path.stem, imported)
         return imported
+
+    def _preset(self, data: bytes, file_name: str) -> Imported | None:
+        before = self._to.presets.names()
+        if not (preset := self._to.presets.import_file(data, file_name)):
+            return None
+        return Imported("preset", preset.name, preset.name, preset.notes, preset.name not in before)
 
     def _is_archive(self, file: File) -> bool:
         """A zip that is no CHARX card."""
@@ -196,12 +179,3 @@ def _found_at(path: Path) -> Iterator[Found]:
 
 def _is_conversations(member: str) -> bool:
     return bool(CONVERSATIONS.fullmatch(member.rpartition("/")[2]))
-
-
-def _picture_beside(file: File, pictures: dict[PurePath, File]) -> File | None:
-    if file.path.suffix.lower() not in _DOCUMENTS:
-        return None
-    if file.uploaded is not None:
-        return pictures.get(file.path.with_suffix(""))
-    candidates = (file.path.with_suffix(s) for suffix in PICTURES for s in (suffix, suffix.upper()))
-    return next(map(File, filter(os.path.isfile, candidates)), None)

@@ -47,12 +47,10 @@ class Intake:
             return
         with self._store.transaction():
             results = [self._save(*each) for each in waiting]
-        for imported, is_new in results:
-            self._outcome.add(imported, is_new)
+        for imported in results:
+            self._outcome.add(imported)
 
-    def _save(
-        self, whole: WholeChat, prompts: Mapping[int, str], notes: Sequence[str]
-    ) -> tuple[Imported, bool]:
+    def _save(self, whole: WholeChat, prompts: Mapping[int, str], notes: Sequence[str]) -> Imported:
         chat, store = whole.chat, self._store
         if not (here := self._earlier(chat)):
             chat_id = store.add(whole, keep_id=True)
@@ -60,10 +58,10 @@ class Intake:
                 copies = store.whole(replace(chat, id=chat_id)).messages
                 ids = {old.id: new.id for old, new in zip(whole.messages, copies, strict=True)}
                 self._save_prompts(prompts, ids)
-            return Imported("chat", chat_id, chat.title, tuple(notes)), True
+            return Imported("chat", chat_id, chat.title, tuple(notes))
         is_unchanged = not chat.id and _content(here) == _content(chat)
         has_grown = not is_unchanged and self._merge(here, whole, prompts)
-        return Imported("chat", here.id, here.title, (GREW, *notes)), has_grown
+        return Imported("chat", here.id, here.title, (GREW, *notes), has_grown)
 
     def _earlier(self, chat: Chat) -> Chat | None:
         if chat.id and (same := self._store.chat(chat.id)):

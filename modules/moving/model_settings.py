@@ -91,12 +91,12 @@ class ModelMover:
         if rest := [key[:40] for key in theirs if key not in known and _is_set(theirs[key])]:
             notes.append(f"The import ignored {listed(rest)}.")
         if (saved := advisor.saved_settings.get(path)) is not None:
-            outcome.already_here.append(Imported("model-settings", path, model.name))
+            outcome.add(Imported("model-settings", path, model.name, is_new=False))
             if saved != plain(options):
                 outcome.remarks.append(f"{model.name}: The settings saved for it here were kept.")
         elif options:
             advisor.save(model, options)
-            outcome.imported.append(Imported("model-settings", path, model.name, tuple(notes)))
+            outcome.add(Imported("model-settings", path, model.name, tuple(notes)))
         else:
             outcome.remarks += [f"{model.name}: {note}" for note in notes]
 

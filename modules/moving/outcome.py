@@ -28,8 +28,8 @@ class Outcome:
     remarks: list[str] = field(default_factory=list)  # about no one thing
     has_backup: bool = False  # which may hold nothing but settings
 
-    def add(self, each: Imported, is_new: bool) -> None:
-        (self.imported if is_new else self.already_here).append(each)
+    def add(self, each: Imported) -> None:
+        (self.imported if each.is_new else self.already_here).append(each)
 
     @contextmanager
     def trying(self, path: str, is_quiet: bool = False) -> Iterator[None]:

@@ -105,7 +105,7 @@ class Restoration:
         self._moved[folder, folded(stem)] = here
         notes = (f"Another was called {stem} here, so this one is {here}.",) * (here != stem)
         title = " ".join(title.split()) if folder in _WITH_IDS else here
-        self._outcome.add(Imported(folder.removesuffix("s"), here, title, notes), is_new)
+        self._outcome.add(Imported(folder.removesuffix("s"), here, title, notes, is_new))
 
     def _follow_links(self, links: Any) -> bool:
         """Changes a card's own, and says whether it had to."""

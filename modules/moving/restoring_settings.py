@@ -53,7 +53,7 @@ class SettingsRestorer:
             path = self.data / name  # only a record's name; nothing is read or written there
             if is_new := records.get(str(path)) is None:
                 records.set(str(path), theirs[name])
-            outcome.add(Imported("model-settings", clean(str(path)), clean(path.name)), is_new)
+            outcome.add(Imported("model-settings", clean(str(path)), clean(path.name), (), is_new))
 
     def _extensions(self, theirs: dict[str, Any], outcome: Outcome) -> None:
         """Whether one is on is not taken: that would run its code."""

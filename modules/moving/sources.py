@@ -38,7 +38,12 @@ class Notebook:
     path: Path
 
 
-Found = Path | ModelFolder | Notebook | Skipped
+@dataclass(frozen=True)
+class TavernSettings:
+    path: Path
+
+
+Found = Path | ModelFolder | Notebook | TavernSettings | Skipped
 
 
 def found_in(folder: Path, is_deep: bool = True) -> Iterator[Found]:
@@ -93,8 +98,8 @@ def _in_app(folder: Path) -> Iterator[Found]:
         yield from found_in(folder, is_deep=name == "chats")
     elif name == "models":
         yield ModelFolder(folder)
-    elif name == "user avatars":
-        yield Skipped(str(folder), "SillyTavern's personas cannot be imported.")
+    elif name == "user avatars" and (settings := folder.with_name("settings.json")).is_file():
+        yield TavernSettings(settings)
     elif name in _ON_THE_WAY:
         for path in sorted(folder.glob("*/*/" if name == "data" else "*/")):
             if path.name.lower() not in _ON_THE_WAY:

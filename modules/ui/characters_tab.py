@@ -3,15 +3,14 @@
 The page holds all the state, in the one form that is showing.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import gradio as gr
 
-from modules.characters.batch import Outcome, import_files
 from modules.characters.cards import source_of
 from modules.characters.gallery import EXTENSION
 from modules.characters.values import readable
+from modules.moving.outcome import Outcome
 from modules.services import Services
 from modules.ui.character_editor import CharacterEditor
 from modules.ui.lorebook_editor import LorebookEditor
@@ -67,16 +66,15 @@ class CharactersTab:
         if action == "show":
             return self._list(event.subject, {}) | {"fresh": True}
         if action == "import":
-            outcomes = import_files(self._services.gallery, uploaded(event))
-            kinds = [each.imported.kind for each in outcomes if each.imported]
+            outcome = self._services.importer.import_files(uploaded(event))
+            came = outcome.imported + outcome.already_here
+            kinds = [each.kind for each in came if each.kind in self._editors]
             section = form["section"] if form["section"] in kinds or not kinds else kinds[0]
-            return self._list(section, {}, outcomes) | {"fresh": True}
+            return self._list(section, {}, outcome) | {"fresh": True}
         shown = int(form["shown"]) + PAGE if action == "more" else PAGE
         return self._list(form["section"], form | {"shown": str(shown)})
 
-    def _list(
-        self, section: str, form: dict[str, str], outcomes: Sequence[Outcome] = ()
-    ) -> Content:
+    def _list(self, section: str, form: dict[str, str], outcome: Outcome | None = None) -> Content:
         gallery, draw = self._services.gallery, macros("characters")
         query, shown = form.get("query", ""), int(form.get("shown", PAGE))
         if section == "lorebook":
@@ -95,5 +93,5 @@ class CharactersTab:
             ]
             body = draw.gallery(tiles, len(found) - shown, query)
         is_on = any(each.name == EXTENSION for each in self._services.extensions.active)
-        news = draw.news(is_on, gallery.problems(), outcomes)
+        news = draw.news(is_on, gallery.problems(), outcome)
         return content([draw.bar(section, query, shown), news, body])

@@ -8,8 +8,6 @@ from typing import Any
 import gradio as gr
 
 from loaders.errors import LoadstoneError
-from modules.chat.import_sources import Skipped
-from modules.chat.importing import Importer, Outcome
 from modules.chat.preset_files import Preset
 from modules.chat.preset_imports import unused_notes
 from modules.services import Services
@@ -80,13 +78,10 @@ class PresetsTab:
         return self._draw(draft, partial=True)  # an import's report stays, or the form would jump
 
     def _import(self, event: gr.EventData, draft: Draft) -> Content:
-        importer, outcome = Importer(self._services.gallery, self._presets), Outcome()
-        for file_name, data in uploaded(event):
-            try:
-                outcome.imported.append(importer.import_file(data, file_name))
-            except LoadstoneError as error:
-                outcome.skipped.append(Skipped(file_name, str(error)))
-        added = [each.name for each in outcome.imported if each.kind == "preset"]
+        outcome = self._services.importer.import_files(uploaded(event))
+        added = [
+            each.name for each in outcome.imported + outcome.already_here if each.kind == "preset"
+        ]
         if added and not draft.is_unsaved:
             draft = self._draft({OPENED: added[0]})
         report = macros("presets").report(outcome)

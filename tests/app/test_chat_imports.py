@@ -1,5 +1,4 @@
 import json
-import random
 from datetime import datetime
 from pathlib import Path
 
@@ -252,10 +251,7 @@ def test_a_value_of_any_type_in_any_place_is_never_a_crash(services):
 
     bring(services, TGW)
     own = json.loads(as_json(services.store.whole(only_chat(services))))
-    odd, chance = (
-        [None, -1, 1e300, 10**30, True, "\ud83d", [], [[1]], {}, {"a": 1}],
-        random.Random(1),
-    )
+    odd = [None, 1e300, 10**30, "\ud83d", [[1]], {"a": 1}]
     for document in (TGW, TAVERN, CHATGPT, PARTS, own):
         for holder, key in places(document := json.loads(json.dumps(document))):
             original = holder[key]

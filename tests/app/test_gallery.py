@@ -6,7 +6,6 @@ import pytest
 
 from loaders.errors import LoadstoneError
 from modules.characters import folder
-from modules.characters.batch import import_files
 from modules.characters.card import Card, Persona
 from modules.characters.gallery import Gallery
 from modules.paths import ROOT
@@ -50,7 +49,7 @@ def test_an_import_never_overwrites_even_beside_another(tmp_path):
 def test_a_character_is_found_by_id_or_name_unless_that_is_ambiguous(gallery):
     add(gallery, v2("Zoë Ash"))
     assert gallery.find_character("ZOE\u0308 ash") == gallery.find_character("zoë-ash") == "zoë-ash"
-    assert "id is zoë-ash-2" in add(gallery, v2("Zoë Ash")).notes[0]
+    assert "id is zoë-ash-2" in add(gallery, v2("Zoë Ash", scenario="Rain")).notes[0]
     refusals = {"Zoë Ash": "Use an id: zoë-ash, zoë-ash-2", "wre": r"Try Wren \(loadstone:wren\)\."}
     for wanted, problem in (refusals | {"../gallery": "There is no character"}).items():
         with pytest.raises(LoadstoneError, match=problem) as caught:
@@ -192,9 +191,9 @@ def test_plain_user_can_be_asked_for_unless_a_persona_has_that_name(gallery):
     assert gallery.cast(None, "User").persona.description == "A pilot"
 
 
-def test_a_file_cut_off_before_any_mark_of_a_card_is_called_damaged(gallery):
-    [outcome] = import_files(gallery, [("a.json", b'{"name": "Ivo", "descr')])
-    assert "not valid JSON" in outcome.problem
+def test_a_file_cut_off_before_any_mark_of_a_card_is_called_damaged(services):
+    [skipped] = services.importer.import_file(b'{"name": "Ivo", "descr', "a.json").skipped
+    assert "not valid JSON" in skipped.reason
 
 
 def test_personas_and_the_default_one(gallery):
@@ -209,20 +208,23 @@ def test_personas_and_the_default_one(gallery):
         gallery.cast(None, "Robin")
 
 
-def test_files_chosen_together_each_get_an_outcome(gallery):
+def test_files_chosen_together_each_get_an_outcome(services):
     files = {"Ivo.yaml": b"name: Ivo\ngreeting: Hi", "Ivo.png": picture("blue"), "b.png": picture()}
     files |= {"c.json": as_file(WORLD)[:-9].replace(b'"order"', b'"keysecondary"'), "d.txt": b"Hi"}
-    outcomes = {each.file_name: each.problem[:20] for each in import_files(gallery, files.items())}
+    outcome = services.importer.import_files(files.items())
+    reasons = {each.path: each.reason[:20] for each in outcome.skipped}
     refused = {"b.png": "The picture holds no", "c.json": "It is not valid JSON"}
-    assert outcomes == refused | {"Ivo.yaml": "", "d.txt": "It is not a card, a "}
-    assert colour_of(gallery.cards.get("Ivo").picture) == (0, 0, 255)
+    assert reasons == refused | {"d.txt": "It is not a chat, ch"}
+    assert colour_of(services.gallery.cards.get("Ivo").picture) == (0, 0, 255)
 
 
 @pytest.mark.skipif(not SHARED.is_dir(), reason="needs the shared data")
-def test_every_real_file_imports(gallery):
+def test_every_real_file_imports(services):
+    gallery = services.gallery
     paths = [*SHARED.glob("cards/*"), *SHARED.glob("lorebooks/*")]
-    outcomes = import_files(gallery, [(path.name, path.read_bytes()) for path in paths])
-    assert [each.problem for each in outcomes] == [""] * (len(paths) - 1)  # one is a portrait
+    outcome = services.importer.import_files((path.name, path.read_bytes()) for path in paths)
+    came = outcome.imported + outcome.already_here
+    assert (len(came), outcome.skipped) == (len(paths) - 1, [])  # one is a portrait
     gallery.books.use_everywhere("eldoria", True)
     for id in gallery.characters():
         assert gallery.cards.get(id).text("first_mes")

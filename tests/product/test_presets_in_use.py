@@ -48,7 +48,7 @@ def test_every_sample_imports_and_every_preset_then_generates(server, data):
     report = json.loads(result.stdout)
     assert (result.returncode, report["skipped"]) == (0, [])
     assert all(each.keys() == {"kind", "id", "name"} for each in report["imported"])
-    kinds = [each["kind"] for each in report["imported"]]
+    kinds = [each["kind"] for each in report["imported"] + report["already_here"]]
     counts = [len(list(folder.iterdir())) for folder in folders]
     counts[0] -= 1  # tgw-Example.png is the picture of tgw-Example.yaml
     assert [kinds.count(kind) for kind in ("character", "lorebook", "preset")] == counts
