@@ -24,7 +24,8 @@ _UPWARDS = """
 """
 _BRANCH = _UPWARDS.format(_MESSAGE)
 _OUTLINE = _UPWARDS.format(
-    "id, coalesce(json_extract(details, '$.for_model'), content) != '' OR attachments != '[]'"
+    "id, role != 'system' AND "
+    "(coalesce(json_extract(details, '$.for_model'), content) != '' OR attachments != '[]')"
 )
 _BELOW = """
     WITH RECURSIVE below (id) AS (
@@ -111,7 +112,7 @@ class ChatStore:
         return [*map(_message, self.run(_BRANCH, {"chat": chat_id, "limit": limit, "end": end}))]
 
     def outline(self, chat_id: str, end: int | None) -> dict[int, bool]:
-        """The ids of a branch, oldest first, and whether each has any text for the model."""
+        """The ids of a branch, oldest first, and whether `dropped_messages` counts each."""
         return dict(self.run(_OUTLINE, {"chat": chat_id, "limit": 2**62, "end": end}))
 
     def message(self, chat_id: str, message_id: int) -> StoredMessage | None:

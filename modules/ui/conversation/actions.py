@@ -56,10 +56,9 @@ def perform(services: Services, action: Action) -> str:
 
 def attach(services: Services, name: str, data: bytes, tokens_taken: int) -> Attachment:
     """The page keeps the result with its draft, and sends it back with the message."""
-    status = services.manager.status
-    if status.state != "ready" or not status.loaded:
+    if not (loaded := services.manager.own) or services.manager.status.state != "ready":
         return read_attachment(name, data, None, None)
-    backend = status.loaded.backend
+    backend = loaded.backend
     room = backend.capabilities.context * 7 // 8  # the rest is for the question and the reply
     return read_attachment(name, data, backend.count_tokens, max(0, room - tokens_taken))
 
@@ -70,8 +69,6 @@ def draw_prompt(services: Services, action: Action) -> str:
     reply = store.message(action.chat, action.message)
     if reply and (text := store.prompt(reply.id)) is not None:
         return str(draw(text, reply.details.get("prompt_tokens"), is_next=False))
-    if services.manager.status.state == "loading":
-        raise LoadstoneError("The prompt depends on the model. Try again when it has loaded.")
     text = well_formed(action.text) or ("" if action.files else "…")
     draft = StoredMessage(0, None, "user", text, attachments=(*action.files,))
     rendered = services.replies.render(ask_so_far(services, action.chat, draft))
@@ -80,6 +77,8 @@ def draw_prompt(services: Services, action: Action) -> str:
 
 def ask_so_far(services: Services, chat_id: str, *more: StoredMessage) -> Ask:
     """Nothing in it is being sent, so extensions are not given it as new input."""
+    if services.manager.status.state == "loading":
+        raise LoadstoneError("That needs the model. Try again when it has loaded.")
     archive = services.archive
     chat = archive.chat(chat_id) or Chat(chat_id, "", setup=archive.usual_setup)
     history = [*archive.store_of(chat_id).branch(chat_id), *more]

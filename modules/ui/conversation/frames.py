@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from modules.chat.archive import TEMPORARY
 from modules.chat.writer import Writing
 from modules.services import Services
 from modules.ui.conversation.notice import draw_notice
@@ -19,7 +18,7 @@ from modules.ui.conversation.window import Window
 
 Frame = dict[str, Any]
 
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.1, 0.5
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.1, 0.5  # in seconds; a reply's end cuts one short
 REST_PER_WORK = 20  # a long reply is redrawn less often, so the model keeps the processor
 # The page then asks again. A browser allows six connections to a host, and other tabs need a turn.
 WATCH_SECONDS = 3
@@ -48,17 +47,19 @@ class Frames:
         while True:
             began = time.thread_time()
             running = self._services.conversations.writer.running(self._sight.chat)
-            if frame := self._next(running):
+            frame = self._next(running)
+            work = 0 if "state" in frame else time.thread_time() - began
+            if frame:
                 yield frame
             if not running or time.monotonic() > deadline:
                 return
-            rest = (time.thread_time() - began) * REST_PER_WORK if "state" not in frame else 0
-            running[0].ended.wait(min(max(rest, SHORTEST_PAUSE), LONGEST_PAUSE))
+            running[0].ended.wait(min(max(work * REST_PER_WORK, SHORTEST_PAUSE), LONGEST_PAUSE))
 
     def _next(self, running: Sequence[Writing]) -> Frame:
         sight, notice = self._sight, draw_notice(self._services)
         state = _stamp((os.getpid(), notice, self._services.extensions.changes, self._age(running)))
-        if state != sight.state or (running and not self._last_row and not sight.window.stop):
+        lacks_live_row = running and not self._last_row and sight.window.stop is None
+        if state != sight.state or lacks_live_row:
             sight.state = state
             return self._whole() | {"state": state, "notice": notice, "replying": bool(running)}
         live = {each.message.id: each.message for each in running}
@@ -73,8 +74,7 @@ class Frames:
     def _whole(self) -> Frame:
         sight = self._sight
         if not (chat := self._store.chat(sight.chat)):
-            is_temporary = sight.chat.startswith(TEMPORARY)
-            return {"total": 0, "rows": {}, "gone": bool(sight.chat), "temporary": is_temporary}
+            return {"total": 0, "rows": {}, "gone": bool(sight.chat)}
         outline = self._store.outline(chat.id, chat.leaf_id)
         if sight.reveal and sight.reveal not in outline and self._turn_to(sight.reveal):
             return self._whole()
@@ -91,7 +91,6 @@ class Frames:
             "total": len(ids),
             "window": asdict(window),
             "rows": self._changed(rows),
-            "temporary": chat.id.startswith(TEMPORARY),
         }
 
     def _turn_to(self, message_id: int) -> bool:

@@ -61,7 +61,7 @@ def _last_unseen(recent: Sequence[StoredMessage], outline: Mapping[int, bool]) -
     ]
     if not (counts and isinstance(counts[-1], int)):
         return 0
-    said = [id_ for id_, has_text in outline.items() if has_text]
+    said = [id_ for id_, is_counted in outline.items() if is_counted]
     return max(said[: counts[-1]], default=0)
 
 

@@ -69,7 +69,7 @@ window.loadstoneConversation = (() => {
     Object.assign(visit, { state, replying, notice, last, window, move: "", reveal: undefined, isFromNew: false });
     loadstonePatch(byId("notice"), notice);
     showReplying(replying);
-    if (frame.gone && !frame.temporary) become("");
+    if (frame.gone && !loadstoneDraft.isTemporary(visit.chat)) become("");
     else if (before.isFromNew && !document.querySelector("#rows .user")) {
       loadstoneDraft.move("", visit.chat); // a character or a preset was chosen for what was typed
       loadstoneComposer.show();
