@@ -5,7 +5,8 @@ from playwright.sync_api import expect
 
 from modules.chat.store import ChatStore
 from modules.storage.database import Database
-from tests.support.page import button, composer, replies, send, turn
+from tests.support.frame import delete_chat, open_chat
+from tests.support.page import button, composer, questions, replies, send, turn
 from tests.support.product import SMALL, Server
 
 COUNT = "Count from 1 to 500, with commas: 1, 2, 3, 4,"
@@ -39,13 +40,16 @@ def test_a_reply_streams_in_and_the_chat_survives_a_restart(page, small_model, d
         link = page.url
         composer(page).fill("And of")
 
+    expect(page.locator("#lost")).to_contain_text("Loadstone is not answering")
+    composer(page).press("Enter")
+    expect(page.locator("#refusal")).to_contain_text("What you have written is kept")
     with Server(data=data, port=server.port):
-        page.wait_for_function("!window.seen")  # it reloads itself
+        expect(page.locator("#lost")).to_be_hidden()
         expect(composer(page)).to_have_value("And of")
         expect(replies(page)).to_have_count(1)
         turn(page, "And of Italy?", 2)  # from the tab that was left open, to the model used last
         page.goto(server.url)
-        button(page, "What is the capital of France? Tell me all about it.").click()
+        open_chat(page, "What is the capital of France")
         expect(replies(page)).to_have_count(2)
         assert (replies(page).first.inner_text(), page.url) == (answer, link)
 
@@ -69,13 +73,12 @@ def test_stop_regenerate_switch_and_delete(page, small_model, data):
         expect(replies(page)).to_have_count(0)
         page.wait_for_timeout(1000)  # the other chat's reply must not draw itself here
         assert replies(page).count() == 0
-        button(page, COUNT).click()
+        open_chat(page, "Count from 1")
         expect(replies(page)).to_have_count(1)
         page.reload()
         expect(page.locator(".writing .text")).not_to_be_empty()
-        page.on("dialog", lambda dialog: dialog.accept())
-        button(page, "Delete chat").click()
-        expect(button(page, COUNT)).to_have_count(0)
+        delete_chat(page, "Count from 1")
+        expect(page.locator(".chat-row")).to_have_count(0)
         expect(replies(page)).to_have_count(0)
 
 
@@ -91,7 +94,7 @@ def test_text_stays_text_and_a_long_chat_shows_its_end(page, data):
         expect(replies(page).last).to_contain_text("49 <b id=marker>${window.marker = 1} {{value}}")
         expect(replies(page).last).to_be_in_viewport()
         expect(replies(page).locator("strong")).to_have_count(20)
-        button(page, "Show earlier messages").click()
+        page.locator("#transcript").press("Home")
         expect(replies(page)).to_have_count(40)
         assert page.locator("#marker, .message img").count() == 0
         assert page.evaluate("window.marker") is None
@@ -105,15 +108,18 @@ def test_quick_fingers_send_once_to_the_right_chat_and_lose_nothing(page, tiny_l
         page.keyboard.type("and then more", delay=40)
         expect(page.locator(".message.assistant.complete")).to_have_count(1)
         expect(composer(page)).to_have_value("and then more")
-        held = []  # the server gets the click only after the message
-        page.route("**/queue/join*", held.append, times=1)
-        button(page, "New chat").click()
+        held = []  # the server gets the message only after the user has gone to another chat
+        page.route("**/conversation/act", held.append, times=1)
         page.keyboard.press("Enter")
-        expect(page.locator(".chat-row .title")).to_have_count(2)
+        button(page, "New chat").click()
+        turn(page, "second", 1)
+        expect(page.locator(".chat-row .title")).to_have_text(["second", "first"])
         held[0].continue_()
-        page.wait_for_timeout(1500)
-        expect(page.locator(".chat-row .title")).to_have_text(["and then more", "first"])
-        expect(page.locator(".message.user")).to_have_text(["and then more"])
+        expect(page.locator(".chat-row .title")).to_have_text(["first", "second"])
+        expect(questions(page)).to_have_text(["second"])
+        open_chat(page, "first")
+        expect(questions(page)).to_have_text(["first", "and then more"])
+        expect(composer(page)).to_have_value("")
 
 
 def test_the_page_says_what_the_model_no_longer_sees(page, tiny_llama, data):

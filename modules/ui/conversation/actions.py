@@ -56,7 +56,8 @@ def perform(services: Services, action: Action) -> str:
 
 def attach(services: Services, name: str, data: bytes, tokens_taken: int) -> Attachment:
     """The page keeps the result with its draft, and sends it back with the message."""
-    if not (loaded := services.manager.own) or services.manager.status.state != "ready":
+    loaded, status = services.manager.own, services.manager.status
+    if not (loaded and loaded is status.loaded and status.state == "ready"):
         return read_attachment(name, data, None, None)
     backend = loaded.backend
     room = backend.capabilities.context * 7 // 8  # the rest is for the question and the reply
