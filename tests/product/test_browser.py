@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from modules.chat.store import ChatStore
 from modules.storage.database import Database
-from tests.support.frame import delete_chat, open_chat
+from tests.support.frame import chat_titles, delete_chat, open_chat
 from tests.support.page import button, composer, questions, replies, send, turn
 from tests.support.product import SMALL, Server
 
@@ -40,16 +40,16 @@ def test_a_reply_streams_in_and_the_chat_survives_a_restart(page, small_model, d
         link = page.url
         composer(page).fill("And of")
 
-    expect(page.locator("#lost")).to_contain_text("Loadstone is not answering")
+    expect(page.locator("#offline")).to_be_visible()
     composer(page).press("Enter")
     expect(page.locator("#refusal")).to_contain_text("What you have written is kept")
     with Server(data=data, port=server.port):
-        expect(page.locator("#lost")).to_be_hidden()
+        expect(page.locator("#offline")).to_be_hidden()
         expect(composer(page)).to_have_value("And of")
         expect(replies(page)).to_have_count(1)
         turn(page, "And of Italy?", 2)  # from the tab that was left open, to the model used last
         page.goto(server.url)
-        open_chat(page, "What is the capital of France")
+        open_chat(page, "What is the capital of France? Tell me all about it.")
         expect(replies(page)).to_have_count(2)
         assert (replies(page).first.inner_text(), page.url) == (answer, link)
 
@@ -73,12 +73,12 @@ def test_stop_regenerate_switch_and_delete(page, small_model, data):
         expect(replies(page)).to_have_count(0)
         page.wait_for_timeout(1000)  # the other chat's reply must not draw itself here
         assert replies(page).count() == 0
-        open_chat(page, "Count from 1")
+        open_chat(page, COUNT)
         expect(replies(page)).to_have_count(1)
         page.reload()
         expect(page.locator(".writing .text")).not_to_be_empty()
-        delete_chat(page, "Count from 1")
-        expect(page.locator(".chat-row")).to_have_count(0)
+        delete_chat(page, COUNT)
+        expect(chat_titles(page)).to_have_count(0)
         expect(replies(page)).to_have_count(0)
 
 
@@ -113,9 +113,9 @@ def test_quick_fingers_send_once_to_the_right_chat_and_lose_nothing(page, tiny_l
         page.keyboard.press("Enter")
         button(page, "New chat").click()
         turn(page, "second", 1)
-        expect(page.locator(".chat-row .title")).to_have_text(["second", "first"])
+        expect(chat_titles(page)).to_have_text(["second", "first"])
         held[0].continue_()
-        expect(page.locator(".chat-row .title")).to_have_text(["first", "second"])
+        expect(chat_titles(page)).to_have_text(["first", "second"])
         expect(questions(page)).to_have_text(["second"])
         open_chat(page, "first")
         expect(questions(page)).to_have_text(["first", "and then more"])

@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Failure
+from modules.chat.attachments import read_attachment
 from modules.chat.chats import Setup
 from tests.support.page import (
     attach,
@@ -212,7 +213,8 @@ def test_what_the_model_no_longer_sees_is_marked(tab, stage):
 def test_files_are_chosen_dropped_or_pasted_and_show_their_cost(tab, stage):
     chips = tab.locator("#composer .chips li")
     attach(tab, "chosen.txt", "Alpha")
-    expect(chips).to_have_text([f"chosen.txt{stage.backend.count_tokens(['Alpha'])[0]} tokens"])
+    cost = read_attachment("chosen.txt", b"Alpha", stage.backend.count_tokens, None).tokens
+    expect(chips).to_have_text([f"chosen.txt{cost} tokens"])
     composer(tab).evaluate("""box => {
         const holding = (name) => {
             const data = new DataTransfer();
@@ -303,8 +305,8 @@ def test_a_second_tab_follows_a_reply_and_a_stale_one_keeps_its_text(tab, page, 
     expect(tab.locator(".complete .text")).to_have_text(["First.", "Second."])
 
     edit(tab, "One?", "Mine")
-    tab.route("**/conversation/watch", lambda route: route.abort())
-    expect(tab.get_by_text("Loadstone is not answering")).to_be_visible()
+    with tab.expect_event("requestfailed"):  # from here on, it hears no news
+        tab.route("**/conversation/watch", lambda route: route.abort())
     stage.store.append(chat_id, stage.store.chat(chat_id).leaf_id, "user", "Theirs")
     button(tab.locator(".editing"), "Save").click()
     expect(tab.locator("#refusal")).to_contain_text("went on in another window")
@@ -325,7 +327,7 @@ def test_a_failed_read_is_shown_and_is_not_taken_for_a_new_chat(tab, stage, monk
     with monkeypatch.context() as patch:
         patch.setattr(stage.store, "outline", fail)
         go_to(tab, chat_id)
-        expect(tab.locator("#lost")).to_contain_text("disk I/O error")
+        expect(tab.locator("#unread")).to_contain_text("disk I/O error")
         send(tab, "Anyone?")
         expect(tab.locator("#refusal")).to_be_visible()
         expect(tab.locator("#welcome")).to_be_hidden()

@@ -56,9 +56,9 @@ window.loadstoneConversation = (() => {
     byId("composer").classList.toggle("replying", isReplying);
   }
 
-  function showLost(problem) {
-    const lost = byId("lost");
-    if (lost.textContent !== problem) Object.assign(lost, { textContent: problem, hidden: !problem });
+  function showUnread(problem) {
+    const line = byId("unread");
+    if (line.textContent !== problem) Object.assign(line, { textContent: problem, hidden: !problem });
   }
 
   function show(frame) {
@@ -84,14 +84,14 @@ window.loadstoneConversation = (() => {
     let pause = IDLE_MS;
     try {
       for await (const frame of loadstoneWire.lines("watch", sight, signal)) {
-        showLost("");
+        showUnread("");
         show(frame);
         onFrame();
       }
-      showLost("");
+      showUnread("");
       if (visit.replying) pause = 0;
     } catch (error) {
-      if (!signal.aborted) showLost(loadstoneWire.explain(error));
+      if (!signal.aborted && error instanceof loadstoneWire.Refusal) showUnread(error.message); // the frame tells of silence
     }
     onFrame();
     if (!signal.aborted) idling = setTimeout(() => document.hidden || look(), pause);

@@ -32,5 +32,5 @@ window.loadstoneWire = (() => {
 
   const explain = (error) => (error instanceof Refusal ? error.message : SILENCE);
 
-  return { lines, ask, explain };
+  return { lines, ask, explain, Refusal };
 })();
