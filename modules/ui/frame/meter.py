@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from modules.chat.chats import StoredMessage, with_attachments
+from modules.chat.chats import Setup, StoredMessage, with_attachments
 
 BYTES_PER_TOKEN = 4
 TOKENS_AROUND_MESSAGE = 4
@@ -15,7 +15,7 @@ class Usage:
     certainty: str  # exactly, about or over
 
 
-def usage_of(messages: Sequence[StoredMessage], system: str | None, model: str) -> Usage:
+def usage_of(messages: Sequence[StoredMessage], setup: Setup, model: str) -> Usage:
     """The newest reply's own count, and an estimate for whatever no reply has counted.
 
     `messages` are the end of a branch. A count is void if an earlier message was edited since.
@@ -31,8 +31,8 @@ def usage_of(messages: Sequence[StoredMessage], system: str | None, model: str) 
             is_exact = is_whole and not estimate and each.details.get("model") == model
             return Usage(read + written + estimate, "exactly" if is_exact else "about")
         estimate += _estimate(each)
-    estimate += _tokens_in(system or "")
-    if messages and messages[0].parent_id is not None:
+    estimate += _tokens_in(setup.system or "")
+    if setup.character or (messages and messages[0].parent_id is not None):  # neither is counted
         return Usage(estimate, "over")
     return Usage(estimate, "about" if estimate else "exactly")
 

@@ -7,6 +7,7 @@ import unicodedata
 from markupsafe import Markup
 
 BEFORE, AFTER = 24, 120  # characters around the first match
+_MARKDOWN = re.compile(r"`+|(?<!\w)\*\*(?=\w)|(?<=\S)\*\*(?!\w)|^#+(?= )", re.MULTILINE)
 
 
 def snippet(text: str, typed: str) -> Markup:
@@ -16,7 +17,7 @@ def snippet(text: str, typed: str) -> Markup:
         piece = piece.split(" ", 1)[1]
     elif start and not piece[:BEFORE].isascii():  # such letters are twice as wide
         piece = piece[BEFORE // 2 :]
-    return highlighted("…" * bool(start) + " ".join(piece.split()), typed)
+    return highlighted("…" * bool(start) + " ".join(_MARKDOWN.sub("", piece).split()), typed)
 
 
 def highlighted(text: str, typed: str) -> Markup:

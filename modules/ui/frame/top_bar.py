@@ -41,7 +41,7 @@ class TopBar:
         parts = [draw.title(title or ""), ""]
         if loaded := services.manager.own:
             messages = services.conversations.messages(chat.id, METERED_MESSAGES) if chat else []
-            usage = usage_of(messages, setup.system, loaded.model.name)
+            usage = usage_of(messages, setup, loaded.model.name)
             parts[1] = draw.meter(usage, loaded.backend.capabilities.context)
         return parts
 
