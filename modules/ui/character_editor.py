@@ -77,7 +77,7 @@ class CharacterEditor:
             id = self._cards.save(id if saved.name else "", self._draft(saved, form))
         is_copy = form["id"] not in ("", id)
         gr.Info(
-            "This is now your own copy." if is_copy else "Its next reply uses it.", 3, title="Saved"
+            "Saved as your own copy." if is_copy else "Saved, for its next reply.", 3, title="Done"
         )
         return self._open(id)
 

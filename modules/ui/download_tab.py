@@ -70,7 +70,7 @@ class DownloadTab:
             return
         with errors_shown():
             self._downloads.start(Address.from_key(event.subject))
-            gr.Info("It is in the queue below.", duration=3, title="Downloading")
+            gr.Info("The download is in the queue below.", duration=3, title="Done")
         yield gr.skip()
 
     def _act_on_queue(self, event: gr.EventData) -> None:

@@ -54,7 +54,7 @@ class ExtensionsTab:
                     extensions.move(name, -1 if event.action == "up" else 1)
                 case "reload":
                     extensions.reload()
-                    gr.Info("Their files were read again.", title="Reloaded", duration=3)
+                    gr.Info("The extensions were read again.", title="Done", duration=3)
                 case "save":
                     extensions.configure(name, self._typed(name, event.form))
                     # Not as the title, which Gradio drops when two notices show at once.

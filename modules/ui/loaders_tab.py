@@ -53,7 +53,7 @@ class LoadersTab:
                 installs.cancel(shelf.spec.id)
             elif event.action == "rollback":
                 shelf.roll_back()
-                gr.Info("The next load uses the earlier environment.", title="Rolled back")
+                gr.Info("Rolled back. The next load uses the earlier environment.", title="Done")
             elif event.action in ("remove", "remove-old"):
                 shelf.remove(keep_current=event.action == "remove-old")
 

@@ -47,7 +47,7 @@ class LorebookEditor:
             check_version(form, saved)
         document = saved | {"data": editing.edited_book(saved["data"], form)}
         id = self._books.save(form["id"] if name and not as_copy else "", document)
-        gr.Info("The next reply uses it, where it is on.", 3, title="Saved")
+        gr.Info("Saved. The next reply uses the lorebook, where it is on.", 3, title="Done")
         return self._open(id)
 
     def _saved(self, id: str) -> dict[str, Any]:

@@ -48,7 +48,7 @@ def mount_page(app: FastAPI, services: Services, scratch: str, telemetry: Any) -
     page, regions = _build(services)
     app.include_router(conversation_routes(services))
     app.include_router(notebook_routes(services))
-    app.include_router(frame_routes(services, regions, scratch))
+    app.include_router(frame_routes(services, regions))
     app.include_router(window_routes())
     app.add_middleware(EarlyHead, head="".join(_inline(STATIC / name) for name in EARLY))
     icons = {f"#{_tab_id(name)}-button": icon for name, icon in TAB_ICONS.items()}

@@ -92,7 +92,7 @@ class SettingsPanel:
             return content([macros("settings").mistake(str(error))], partial=True)
         if action == "save":
             advisor.save(model, given)
-            gr.Info("Every load of this model now starts from these settings.", title="Saved")
+            gr.Info("Saved. Every load of this model now starts from these settings.", title="Done")
             return self._draw(model, given)
         if action == "load":
             self._services.manager.load_in_background(model, given)

@@ -1,5 +1,4 @@
 import os
-import shutil
 import subprocess
 import sys
 import warnings
@@ -8,21 +7,14 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import Error, expect, sync_playwright
 
-BROWSERS = (
-    "chromium",
-    "chromium-browser",
-    "google-chrome",
-    "microsoft-edge",
-    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
-    r"C:\Program Files (x86)\Microsoft\Edge\Application\msedge.exe",
-)
+from tests.support.browser import chromium_path
 
 
 @pytest.fixture(scope="session")
 def browser():
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
-        path = next(filter(None, map(shutil.which, BROWSERS)), playwright.chromium.executable_path)
+        path = chromium_path(playwright.chromium)
         if not Path(path).exists():
             subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"])
         try:

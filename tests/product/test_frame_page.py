@@ -47,6 +47,7 @@ def shared_page(browser, served):
 def tab(shared_page, served):
     """At a new chat, with no others."""
     page = shared_page
+    page.keyboard.press("Escape")
     open_tab(page, "Chat")
     page.get_by_label("Search chats").fill("")
     if page.locator("#drawer").is_visible():
@@ -266,6 +267,7 @@ def test_the_shortcuts(tab, served):
 
 
 def test_the_switcher_loads_unloads_and_explains(tab, served):
+    """It is last, since it takes away the model that the others share."""
     pill, switcher = tab.locator(".pill"), tab.get_by_role("dialog", name="Model switcher")
     pill.click()
     tab.keyboard.type("sec")

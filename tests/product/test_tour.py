@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from modules.ui.page import TAB_ICONS
+from tests.support.browser import chromium_path
 from tests.support.frame import from_chat_menu, open_chat, setting
 from tests.support.page import button, composer, open_tab, turn
 from tests.support.stage import add_chat, staged

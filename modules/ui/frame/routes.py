@@ -35,7 +35,7 @@ class _Explaining(APIRoute):
         return explaining
 
 
-def frame_routes(services: Services, tabs_regions: Regions, scratch: str) -> APIRouter:
+def frame_routes(services: Services, tabs_regions: Regions) -> APIRouter:
     router = APIRouter(prefix="/frame", route_class=_Explaining)
     drawer, chats = Drawer(services), ChatList(services)
     bar = TopBar(services, drawer)
@@ -93,7 +93,7 @@ def frame_routes(services: Services, tabs_regions: Regions, scratch: str) -> API
                 manager.unload()
         return {}
 
-    add_transfer_routes(router, services, scratch)
+    add_transfer_routes(router, services)
     return router
 
 

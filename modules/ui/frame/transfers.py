@@ -24,11 +24,11 @@ from modules.ui.panel import macros
 Text = Annotated[str, Body(embed=True)]
 
 
-def add_transfer_routes(router: APIRouter, services: Services, scratch: str) -> None:
+def add_transfer_routes(router: APIRouter, services: Services) -> None:
     @router.post("/import-files")
     def import_files(files: list[UploadFile]) -> dict[str, str]:
         """Together, so that a character finds the picture beside it."""
-        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        with tempfile.TemporaryDirectory(prefix="loadstone-") as folder:
             paths = [_keep(file, Path(folder)) for file in files]
             return _drawn(services.importer.import_paths(paths), folder)
 
@@ -42,7 +42,7 @@ def add_transfer_routes(router: APIRouter, services: Services, scratch: str) -> 
 
     @router.post("/backup")
     def backup() -> Response:
-        folder = tempfile.mkdtemp(dir=scratch)
+        folder = tempfile.mkdtemp(prefix="loadstone-")
         services.backups.write(path := Path(folder, f"loadstone-backup-{date.today()}.zip"))
         tidy = BackgroundTask(shutil.rmtree, folder, ignore_errors=True)
         return FileResponse(path, headers=_saved_as(path.name), background=tidy)
