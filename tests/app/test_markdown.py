@@ -2,7 +2,7 @@ import re
 
 import lxml.html
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from modules.ui import markdown
@@ -70,6 +70,8 @@ def test_code_keeps_its_exact_text(language, writing):
         ("So:\n$$\na\n=\nb\n- c\n$$\nthen", ["a=b−c"]),
         ("1. So:\n\\[\na\n+ b\n\\]\n2. Next", ["a+b"]),
         ("> $$\n> a\n> $$", ["a"]),
+        (r"$ab - cd$, $\arg\max_x \Big\{ \R \Big\}$", ["ab−cd", "argmaxx{ℝ}"]),
+        ("$$\na \\text{if$x^2$}\n$$", ["aifx2"]),
         ("```math\na\n```", ["a"]),
         ("\\begin{align}\n[a] &= b \\\\[2pt]\nc &= d \\label{x}\n\\end{align}", ["[a]=bc=d"]),
         (r"$\mathbb{RQ} \mathbf{Ax} \boldsymbol{\beta}$", ["ℝℚ𝐀𝐱𝜷"]),
@@ -181,6 +183,7 @@ LINES = [
 
 @settings(SEEDED, max_examples=120)
 @given(st.lists(st.sampled_from(LINES), min_size=8, max_size=24), st.integers(1, 7))
+@example(["- a"] * 6 + ["- [x] b"], 1)
 def test_a_reply_drawn_piece_by_piece_is_the_same_as_drawn_whole(lines, step):
     text = "\n".join(lines) + "\n\nThe end.\n\n"
     ends = [*range(1, len(text), step), len(text)]
@@ -206,8 +209,8 @@ def test_a_frame_parses_only_the_end_of_a_long_reply(monkeypatch, start, unit):
 
 
 def test_a_long_paragraph_is_drawn_in_pieces_that_break_no_mark():
-    text = "So *one. Two*, **three. Four** and `a, b` or $c, d$.\n" * 200
-    marked = ["one. Two", "three. Four", "a, b", "c,d"]
+    text = "".join(f"{n} *one. Two*, **three. Four**, `a. B` or $c. D$.\n" for n in range(200))
+    marked = ["one. Two", "three. Four", "a. B", "c.D"]
     assert texts(text, "//em | //strong | //code | //math") == marked * 200
     assert len(texts(text, "//br")) == 199
     drawn = inline._kept.cache_info().misses

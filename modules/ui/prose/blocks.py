@@ -22,7 +22,7 @@ from modules.ui.prose.mathml import draw_formula
 from modules.ui.prose.tables import table
 
 MAX_DEPTH = 24  # a level of a list takes two
-MAX_SECONDS = 5  # after which the rest of a message is shown as it was written
+MAX_SECONDS = 10  # after which the rest of a message is shown as it was written
 
 _DIRECTED = {"p", "ul", "ol", "blockquote", "table", "th", "td", "h1", "h2", "h3", "h4", "h5", "h6"}
 _RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
@@ -110,8 +110,10 @@ def _list_item(token: Token) -> str:
 def _tag(token: Token) -> str:
     if token.nesting == -1:
         return f"</{token.tag}>\n"
-    kept = (name for name in ("start", "class", "style", "dir") if name in token.attrs)
-    return f"<{token.tag}" + "".join(f' {name}="{token.attrs[name]}"' for name in kept) + ">"
+    kept = (name for name in ("start", "style", "dir") if name in token.attrs)
+    attributes = "".join(f' {name}="{token.attrs[name]}"' for name in kept)
+    wordy = ' class="wordy"' if "wordy" in token.meta else ""
+    return f"<{token.tag}{attributes}{wordy}>"
 
 
 _DRAWN: dict[str, Callable[[Token], str]] = {

@@ -23,7 +23,9 @@ FORMULA = re.compile(
 )
 _STOP = re.compile("[.,;:?，。]")
 _SIGN = re.compile(r"[\\^_=+<>]")
-_WORDS = re.compile(r"(?:^|\s)[^\W\d_]{2,}[,.]?\s|[\u3000-\u9fff\uff0c]")
+_WORDS = re.compile(
+    r"(?:^|\s)(?:[^\W\d_]{3,}|or|to|of|in|is|at|if|on|vs)[,.]?\s|[\u3000-\u9fff\uff0c]"
+)
 _NAME_FOLLOWS = re.compile(r"(?!(?:th|st|s)\b)[A-Za-z0-9{]|[_(][A-Za-z]")
 
 

@@ -17,7 +17,7 @@ MAX_CHARACTERS = 10_000  # of one piece
 
 _CJK = "\u1100-\u11ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\ufe30-\ufe4f\uff00-\uffef"
 _IS_CJK = re.compile(f"[{_CJK}]")
-_PAUSE = re.compile(r"\n|[.,] |。(?=\w)")
+_PAUSE = re.compile(r"\n|(?:[.?!] |。)(?=\w)")
 _ALLOWED_LINK = re.compile("https?://|mailto:", re.IGNORECASE)
 _TAG = re.compile(r"</?br ?/?>|<(sub|sup|kbd)>([^<>\n]{1,80})</\1>", re.IGNORECASE)
 # Chinese and Japanese put no space after an address, so it ends where they follow a Latin letter.

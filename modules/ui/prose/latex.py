@@ -20,6 +20,10 @@ _REWRITES = {
     r"(?<=\d)(?=(?:in|mm|cm|pt|em|ex|pc|bp|dd|cc|sp|mu)(?!\}))": "{}",  # "2ex + 1" is no length
     r"\^\s*\{\\circ\}|\^\\circ(?![A-Za-z])": "°",
     r"\\(?:dots[bcim]?)(?![A-Za-z])": r"\\ldots ",
+    r"\\arg(?![A-Za-z])": r"\\operatorname{arg}",
+    r"\\operatorname\*?\{arg\\?[, ]?(max|min)\}": r"\\arg\1 ",
+    r"\\([RNZQC])(?![A-Za-z])(?<!\\\\.)": r"\\mathbb{\1}",
+    r"@\{[^{}]*\}": "",  # the gap between an array's columns
     r"\\not\s*=": r"\\neq ",
     r"\\pmod\s*(\{[^{}]*\}|\w)": r"\\quad(\\text{mod }\1)",
     r"\\tag\{": r"\\qquad\\tag{",
@@ -30,12 +34,18 @@ def prepared(latex: str) -> str:
     """Raises ValueError for what latex2mathml would draw wrongly without complaint."""
     if len(latex) > MAX_CHARACTERS or _REFUSED.search(latex) or not _is_balanced(latex):
         raise ValueError(latex)
+    latex = re.sub(r"\\text\{(?:[^{}]|\{[^{}]*\})*\}", _without_dollars, latex)
     for pattern, replacement in _REWRITES.items():
         latex = re.sub(pattern, replacement, latex)
     if "\\\\" in latex and not re.search(r"\\begin|\\substack", latex):
         name = "aligned" if "&" in latex else "gathered"
         latex = f"\\begin{{{name}}}{{}}{latex}\\end{{{name}}}"
     return re.sub(r"\\(begin|end)\s*\{(\w+)\*?\}", _environment, latex)
+
+
+def _without_dollars(text: re.Match[str]) -> str:
+    """A formula within \\text{} is lifted out of it."""
+    return re.sub(r"(?<!\\)\$([^$]+)\$", r"}\1\\text{", text[0])
 
 
 def _environment(found: re.Match[str]) -> str:

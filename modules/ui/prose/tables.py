@@ -29,7 +29,7 @@ def table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
             for index, text in zip(cells, texts, strict=True):
                 state.tokens[index].content = re.sub("`[^`]+`", _unescaped, text.strip())
                 if len(text.strip()) > WORDY:
-                    state.tokens[index - 1].attrs["class"] = "wordy"
+                    state.tokens[index - 1].meta["wordy"] = True
     return True
 
 

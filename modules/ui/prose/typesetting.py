@@ -26,6 +26,8 @@ def _decode(element: Element) -> None:
         raise ValueError(f"unknown command in {text}")
     if element.tag == "mtext":
         text = re.sub(r"\\([%$&#_{}\xa0])", r"\1", text).replace("\\,", "\u2009")
+    elif text in ("\\{", "\\}", "\\|"):  # after \big
+        text = text[1].replace("|", "‖")
     elif element.get("mathvariant", "normal") != "normal":
         variant = element.attrib.pop("mathvariant")
         text = "".join(_styled(character, variant) for character in text)
