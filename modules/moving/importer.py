@@ -5,11 +5,13 @@ import threading
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from modules.characters.gallery import Gallery, Imported
 from modules.characters.personas import tavern_personas
 from modules.characters.values import bad_file
+from modules.chat.notebooks import tidied
 from modules.chat.preset_names import made_safe
 from modules.chat.presets import Presets
 from modules.chat.store import ChatStore
@@ -31,7 +33,9 @@ from modules.moving.sources import (
     Found,
     ModelFolder,
     Notebook,
+    Part,
     TavernSettings,
+    UnpackedBackup,
     found_in,
 )
 
@@ -57,19 +61,10 @@ class Importer:
         return run.outcome
 
     def import_paths(self, paths: Sequence[Path]) -> Outcome:
-        found = dict.fromkeys(each for path in paths for each in _found_at(path))
+        found = list(dict.fromkeys(each for path in paths for each in _found_at(path)))
         with self._turn:
             run = _Run(self)
-            run.outcome.skipped += [each for each in found if isinstance(each, Skipped)]
-            run.bring([File(each) for each in found if isinstance(each, Path)])
-            run.bring_notebooks([each.path for each in found if isinstance(each, Notebook)])
-            for path in (each.path for each in found if isinstance(each, TavernSettings)):
-                with run.outcome.trying(str(path)):
-                    for persona in tavern_personas(parse_document(File(path).read())):
-                        run.outcome.add(self.gallery.import_persona(persona))
-            for folder in (each.path for each in found if isinstance(each, ModelFolder)):
-                with run.outcome.trying(str(folder)):
-                    self.models.bring(folder, run.outcome)
+            run.bring_found(found)
         return run.outcome
 
 
@@ -79,16 +74,25 @@ class _Run:
         self._links = Links(importer.gallery, importer.presets)
         self._intake = Intake(importer.store, self.outcome)
 
+    def bring_found(self, found: Sequence[Found]) -> None:
+        self.outcome.skipped += [each for each in found if isinstance(each, Skipped)]
+        self.bring([File(each) for each in found if isinstance(each, Path)])
+        for part in (each for each in found if isinstance(each, Part)):
+            with self.outcome.trying(str(part.path)):
+                self._part_of_an_app(part)
+        self._intake.flush()
+
     def bring(self, files: Sequence[File]) -> None:
         """Pictures wait to see which went with a character, and chats wait for the characters."""
         pictures = {f.path.with_suffix(""): f for f in files if f.path.suffix.lower() in PICTURES}
         portraits, with_chats = set(), []
         for file in sorted(files, key=lambda file: file.path.suffix.lower() in PICTURES):
-            picture = picture_beside(file, pictures)
             with self.outcome.trying(str(file.path), is_quiet=file.path in portraits):
                 if self._is_archive(file) or chats_in(decode_text(file.read()), file.path):
                     with_chats.append(file)
-                elif self._document(file, picture).kind in ("character", "persona") and picture:
+                    continue
+                picture = picture_beside(file, pictures)
+                if self._document(file, picture).kind in ("character", "persona") and picture:
                     portraits.add(picture.path)
         for file in with_chats:
             with self.outcome.trying(str(file.path)):
@@ -98,13 +102,24 @@ class _Run:
                     self._chats(chats_in(decode_text(file.read()), file.path) or (), file)
         self._intake.flush()
 
-    def bring_notebooks(self, paths: Sequence[Path]) -> None:
-        placer = Placer(self._to.data / "notebooks")
-        for path in paths:
-            with self.outcome.trying(str(path)):
-                if text := clean(decode_text(File(path).read())):
-                    name, is_new = placer.put(made_safe(path.stem), {".txt": text.encode()})
-                    self.outcome.add(Imported("notebook", name, name, is_new=is_new))
+    def _part_of_an_app(self, found: Part) -> None:
+        match found:
+            case ModelFolder(path):
+                self._to.models.bring(path, self.outcome)
+            case TavernSettings(path):
+                for persona in tavern_personas(parse_document(File(path).read())):
+                    self.outcome.add(self._to.gallery.import_persona(persona))
+            case UnpackedBackup(path):
+                with zips.zipped_again(path) as archive:
+                    self._restore(archive, str(path))
+            case Notebook(path) if text := tidied(decode_text(File(path).read())):
+                name = made_safe(path.stem, "Notebook")
+                name, is_new = self._notebooks.put(name, {".txt": text.encode()})
+                self.outcome.add(Imported("notebook", name, name, is_new=is_new))
+
+    @cached_property
+    def _notebooks(self) -> Placer:
+        return Placer(self._to.data / "notebooks")
 
     def _document(self, file: File, picture: File | None) -> Imported:
         if not (data := file.read()).strip():

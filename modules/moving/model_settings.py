@@ -24,8 +24,8 @@ FILE_NAME = "config-user.yaml"
 MATCH_SECONDS = 0.05
 
 _RENAMED = {
-    **dict.fromkeys(("ctx_size", "max_seq_len", "n_ctx"), "ctx_size"),
-    **dict.fromkeys(("gpu_layers", "n_gpu_layers"), "gpu_layers"),
+    **dict.fromkeys(("max_seq_len", "n_ctx", "ctx_size"), "ctx_size"),
+    **dict.fromkeys(("n_gpu_layers", "gpu_layers"), "gpu_layers"),
     **{name: name for name in ("loader", "cache_type", "gpu_split", "threads")},
     **{name: name for name in ("alpha_value", "compress_pos_emb", "rope_freq_base")},
 }
@@ -43,6 +43,8 @@ _SWITCHES = {
 _CACHE_TYPES = {"fp16": "f16", "q8_0": "q8", "q4_0": "q4"}
 # It saves every control, touched or not. At these values they choose nothing.
 _UNCHOSEN = {"gpu_layers": -1, "alpha_value": 1, "compress_pos_emb": 1}
+# For a while it saved every loader's controls, though only those of the model's own acted.
+_ONLY_FOR_GGUF, _NOT_FOR_GGUF = ("n_ctx", "n_gpu_layers"), ("max_seq_len",)
 _NEVER_TAKEN = ("trust_remote_code", "extra_flags")
 
 
@@ -84,7 +86,7 @@ class ModelMover:
 
     def _save(self, model: Model, theirs: dict[str, Any], on: Hardware, outcome: Outcome) -> None:
         advisor, path = self.advisor(), str(model.path)
-        options, notes = _workable(advisor, model, on, dict(_as_ours(theirs)))
+        options, notes = _workable(advisor, model, on, dict(_as_ours(_in_force(theirs, model))))
         for key in filter(theirs.get, _NEVER_TAKEN):
             notes.append(f"{key} is never imported, since it can run code.")
         known = {*_RENAMED, *_SWITCHES, *_NEVER_TAKEN}
@@ -120,6 +122,13 @@ def _names(key: str, names: Sequence[str]) -> bool:
         return any(regex.match(key, name, regex.I, timeout=MATCH_SECONDS) for name in names)
     except Exception:  # its parser has more ways to fail than regex.error
         return False
+
+
+def _in_force(theirs: dict[str, Any], model: Model) -> dict[str, Any]:
+    if not theirs.keys() >= {"n_ctx", "max_seq_len"}:
+        return theirs
+    idle = _NOT_FOR_GGUF if model.facts.format == "gguf" else _ONLY_FOR_GGUF
+    return {key: value for key, value in theirs.items() if key not in idle}
 
 
 def _as_ours(theirs: dict[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -21,10 +21,12 @@ _NUMBER = re.compile(r"(-\d+| \(\d+\))+$")
 class Placer:
     """Files with one stem go together, as a card and its picture do."""
 
-    def __init__(self, folder: Path, numbering: str = "{} ({})") -> None:
+    def __init__(
+        self, folder: Path, numbering: str = "{} ({})", reserved: Iterable[str] = ()
+    ) -> None:
         self._folder, self._numbering = folder, numbering
         here = by_stem(path.name for path in files_in(folder))
-        self._taken = set(map(folded, here))
+        self._taken = set(map(folded, [*here, *reserved]))
         self._earlier: dict[tuple[str, bytes], list[str]] = defaultdict(list)
         for stem, names in here.items():
             files = {name[len(stem) :]: (folder / name).read_bytes() for name in names}

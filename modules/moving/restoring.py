@@ -54,7 +54,9 @@ class Restoration:
         with self._outcome.trying(f"{self._source}: {backups.PRESET_NAMES}"):
             self._former = section(self.document(backups.PRESET_NAMES), "renamed")
         for folder in backups.FOLDERS:  # characters name lorebooks and presets, so follow them
-            placer = Placer(self._data / folder, "{}-{}" if folder in _WITH_IDS else "{} ({})")
+            numbering = "{}-{}" if folder in _WITH_IDS else "{} ({})"
+            reserved = self._former_here() if folder == "presets" else {}  # chats here use them
+            placer = Placer(self._data / folder, numbering, reserved)
             for stem, names in by_stem(self._members[folder]).items():
                 with self._outcome.trying(f"{self._source}: {folder}/{names[0]}"):
                     self._restore(placer, folder, stem, names)
@@ -88,9 +90,7 @@ class Restoration:
             else:
                 strays.append(repr(member[:100]))
         if strays:
-            self._outcome.remarks.append(
-                f"{some(strays)}: No backup holds that, so it was left out."
-            )
+            self._outcome.remarks.append(f"{some(strays)}: Left out, for its name or its folder.")
 
     def _restore(self, placer: Placer, folder: str, stem: str, names: list[str]) -> None:
         files = {name[len(stem) :]: unpacked(self._archive, f"{folder}/{name}") for name in names}
@@ -128,10 +128,12 @@ class Restoration:
             return self._here("presets", name)
         present = as_text(self._former[folded(name)])
         stems = {folded(path.stem) for path in (self._data / "presets").glob("*")}
-        index = _document_at(self._data / backups.PRESET_NAMES) or {}
-        leads_to = section(index, "renamed").get(folded(name), present)
+        leads_to = self._former_here().get(folded(name), present)
         here = self._here("presets", present)
         return name if folded(name) not in stems and leads_to == here == present else here
+
+    def _former_here(self) -> dict[str, Any]:
+        return section(_document_at(self._data / backups.PRESET_NAMES), "renamed")
 
     def _fill(self, name: str, merge: Callable[[dict[str, Any], dict[str, Any]], Any]) -> None:
         """A small file of choices gains those that have not been made here."""

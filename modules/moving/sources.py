@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from modules.files import decode_text
+from modules.moving.backups import MANIFEST
 from modules.moving.outcome import Skipped
 
 CONVERSATIONS = re.compile(r"conversations(-\d+)?\.json", re.IGNORECASE)  # ChatGPT's
@@ -43,7 +44,13 @@ class TavernSettings:
     path: Path
 
 
-Found = Path | ModelFolder | Notebook | TavernSettings | Skipped
+@dataclass(frozen=True)
+class UnpackedBackup:
+    path: Path  # Safari unpacks what it downloads
+
+
+Part = ModelFolder | Notebook | TavernSettings | UnpackedBackup
+Found = Path | Part | Skipped
 
 
 def found_in(folder: Path, is_deep: bool = True) -> Iterator[Found]:
@@ -59,6 +66,12 @@ def found_in(folder: Path, is_deep: bool = True) -> Iterator[Found]:
         yield Skipped(str(folder), "It is a Python environment.")
     elif "config.json" in names and any(name.endswith(_WEIGHTS) for name in names):
         yield Skipped(str(folder), "It is a model. Use it where it is, with --model-dir.")
+    elif "loadstone.db" in names:
+        yield Skipped(
+            str(folder), "It is a data folder. Import the backup that `export all` makes."
+        )
+    elif MANIFEST in names:
+        yield UnpackedBackup(folder)
     elif "config-user.yaml" in names:
         yield ModelFolder(folder)
     elif "chat.html" in names and any(map(CONVERSATIONS.fullmatch, names)):

@@ -1,7 +1,10 @@
 """Reads a zip that may be damaged, or may unpack to far more than it seems to hold."""
 
+import tempfile
 import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import IO
 
 from modules.characters.values import bad_file
@@ -17,6 +20,16 @@ def open_zip(file: IO[bytes]) -> zipfile.ZipFile:
         return zipfile.ZipFile(file)
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
         raise bad_file("The zip is damaged, or cut short. Copy it again.") from error
+
+
+@contextmanager
+def zipped_again(folder: Path) -> Iterator[zipfile.ZipFile]:
+    with tempfile.TemporaryFile() as file:
+        with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
+            for path in sorted([*folder.glob("*"), *folder.glob("*/*")]):
+                if path.is_file() and path.name != ".DS_Store":
+                    archive.write(path, path.relative_to(folder))
+        yield open_zip(file)
 
 
 def check_whole(archive: zipfile.ZipFile) -> None:

@@ -1,5 +1,6 @@
 import io
 import json
+import shutil
 import zipfile
 from dataclasses import replace
 
@@ -61,10 +62,13 @@ def rows_of(services):
     return repr(rows).replace(services.data.name, "DATA")
 
 
-def test_a_backup_makes_an_empty_folder_equal(services, other, tmp_path):
+@pytest.mark.parametrize("is_unpacked", [False, True])
+def test_a_backup_makes_an_empty_folder_equal(services, other, tmp_path, is_unpacked):
     furnish(services)
     services.add_folder(str(tmp_path))
     services.backups.write(path := tmp_path / "all.zip")
+    if is_unpacked:
+        shutil.unpack_archive(path, path := tmp_path / "all")
     outcome = other.importer.import_paths([path])
     assert (outcome.skipped, outcome.notes) == ([], [])
     assert len(outcome.imported) == 7
@@ -105,6 +109,14 @@ def test_it_merges_into_a_used_folder_and_chats_keep_their_own_cast(services, ot
     merged = files_of(other), rows_of(other)
     assert bring(other, backup).imported == []
     assert (files_of(other), rows_of(other)) == merged
+
+
+def test_a_restored_preset_does_not_take_a_former_name_that_chats_here_use(services, other):
+    services.presets.add(Preset("Former", {"top_k": 3}))
+    chat = furnish(other)
+    bring(other, services.backups.as_bytes())
+    assert other.presets.values(chat.setup.preset, None) == {"top_k": 7}
+    assert other.presets.values("Former (2)", None) == {"top_k": 3}
 
 
 def test_an_old_backup_brings_back_what_was_lost_and_undoes_nothing(services):

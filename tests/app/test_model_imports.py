@@ -39,6 +39,7 @@ def moved(services, tiny_llama, tmp_path):
             {"loader": "Transformers", "bf16": True, "cpu": True, "load_in_4bit": False},
             {"loader": "transformers", "dtype": "bfloat16", "gpu_layers": 0},
         ),
+        ({"max_seq_len": 128, "n_ctx": 64, "n_gpu_layers": 0}, {"ctx_size": 128}),
     ],
 )
 def test_old_and_new_keys_become_ours_once(moved, theirs, ours):
@@ -51,7 +52,7 @@ def test_old_and_new_keys_become_ours_once(moved, theirs, ours):
 
 def test_patterns_apply_in_order_and_a_bad_one_matches_nothing(moved):
     entries = {".*": {"threads": 2, "n_ctx": 64}, "HERON": {"threads": 3}, "chat$": {"threads": 4}}
-    entries |= dict.fromkeys(["(", "(.*.*.*.*.*)*!", "(a{9999}){9999}"], {"threads": 5})
+    entries |= {key: {"threads": 5} for key in ("(", "(.*.*.*.*.*)*!", "(a{9999}){9999}")}
     saved, outcome = moved(entries)
     assert saved == {"threads": 3, "ctx_size": 64}
     assert "settings for 'chat', '('" in outcome.notes[-1]
