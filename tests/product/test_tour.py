@@ -72,7 +72,7 @@ def test_a_tour_stays_on_this_host_and_in_the_window_with_no_error(
 
     page.goto(stage.url)
     turn(page, "Hi", 1)
-    expect(page.locator("footer")).to_be_hidden()
+    expect(page.locator("footer:not(#frame *)")).to_have_count(0)
     if is_phone:
         button(page, "List of chats").click()
     look_at(page.locator(".chat-row"))
