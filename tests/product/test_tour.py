@@ -59,8 +59,8 @@ def test_a_tour_stays_on_this_host_and_in_the_window_with_no_error(
     faults, is_phone, title = [], width < 500, f"A {theme} chat"
     page.on("console", lambda line: line.type == "error" and faults.append(line.text))
     page.on("response", lambda answer: answer.status >= 400 and faults.append(answer.url))
-    # A page gives up watching a chat by aborting its own request.
-    page.on("requestfailed", lambda r: "/conversation/watch" in r.url or faults.append(r.url))
+    # The page ends a stream, Gradio's or a chat's, by aborting its own request.
+    page.on("requestfailed", lambda r: r.failure == "net::ERR_ABORTED" or faults.append(r.url))
     page.set_viewport_size({"width": width, "height": height})
     page.emulate_media(color_scheme=theme, reduced_motion="reduce")
     add_chat(stage.store, [title, AWKWARD])
