@@ -4,7 +4,6 @@ Each figure is a median, set against a baseline from the same run.
 """
 
 import argparse
-import shutil
 import statistics
 import tempfile
 import time
@@ -14,7 +13,7 @@ from playwright.sync_api import sync_playwright
 
 from modules.chat.store import ChatStore
 from modules.storage.database import Database
-from tests.product.conftest import BROWSERS
+from tests.support.browser import chromium_path
 from tests.support.extensions import write_extension
 from tests.support.page import composer, send
 from tests.support.product import SMALL, Server, real_model
@@ -145,8 +144,7 @@ def main():
         flags = "--extensions", write_extension(Path(scratch, "clock"), worker=worker)
         store = ChatStore(Database(data / "loadstone.db"))
         chats = {length: add_chat(store, talk(length)) for length in LENGTHS}
-        path = next(filter(None, map(shutil.which, BROWSERS)), None)
-        browser = playwright.chromium.launch(executable_path=path)
+        browser = playwright.chromium.launch(executable_path=chromium_path(playwright.chromium))
         page = browser.new_page(viewport={"width": 1280, "height": 800})
         page.set_default_timeout(300_000)
         with Server("--model", real_model(SMALL), "--ctx-size", 1024, *flags, data=data) as server:
