@@ -101,6 +101,8 @@ def _build(services: Services) -> tuple[gr.Blocks, Regions]:
         extensions.add_their_assets()
         extensions.connect(page, tab)
     page.queue(default_concurrency_limit=None)  # or one slow event would hold up the next
+    # An idle queue looks for work a thousand times a second, and has no setting for that.
+    page._queue.sleep_when_free, page._queue.progress_update_sleep_when_free = 0.03, 0.1
     return page, {**models.regions, **download.regions, **loaders.regions}
 
 
