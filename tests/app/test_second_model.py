@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Message
+from loaders.protocol import Message, Threads
 from modules.chat.replies import Ask
 from modules.planning.probe import probe_hardware
 from modules.progress import Cancelled
@@ -16,8 +16,9 @@ from modules.services import Services
 from modules.serving import guests, room
 from modules.serving.worker import WorkerBackend
 from tests.app.test_manager import text_of, workers
-from tests.support.engines import repacked
+from tests.support.engines import open_engine, repacked
 from tests.support.product import wait_until
+from tests.support.scripted import Bench, ScriptedEngine
 
 OPTIONS = {"threads": 1, "ctx_size": 300}
 
@@ -113,6 +114,18 @@ def test_two_busy_models_share_the_cores_and_unloading_ends_both(app, monkeypatc
     wait_until(lambda: list(threads.values()) == [2, 2])
     manager.unload()
     assert workers() == []
+
+
+def test_a_new_count_of_threads_reaches_either_kind_of_engine(shared):
+    import llama_cpp
+    import torch
+
+    bench = Bench(open_engine("llama.cpp", shared.library.named("own").path, threads=2))
+    bench.service.handle(0, Threads(1))
+    assert llama_cpp.llama_n_threads(bench.engine._context) == 1
+    for count in (2, 1):
+        Bench(ScriptedEngine()).service.handle(0, Threads(count))
+        assert torch.get_num_threads() == count
 
 
 def test_one_that_does_not_fit_answers_in_turn_and_the_users_own_comes_back(crowded):

@@ -98,6 +98,22 @@ def test_a_completion_survives_a_reload_and_is_stopped_retried_and_undone(page, 
     assert files(stage) == {"Untitled": "<b>Once</b>"}
 
 
+def test_a_long_text_follows_its_end_until_the_reader_scrolls_up(page, stage):
+    stage.services.notebooks.add("Long", long := "A line.\n" * 300)
+    scroller = visit(page, stage).locator(".notebook .scroller")
+    editor(page).press("Control+End")
+    editor(page).press("Control+Enter")
+    (cue := stage.cue(page)).say("More.\n" * 50)
+    expect(page.locator(".notebook mark")).to_contain_text("More.")
+    assert scroller.evaluate("e => e.scrollHeight - e.scrollTop - e.clientHeight") < 2
+    scroller.evaluate("e => { e.scrollTop = 100 }")
+    cue.say("End.")
+    expect(editor(page)).to_have_value(long + "More.\n" * 50 + "End.")
+    editor(page).press("Escape")
+    expect(editor(page)).to_be_editable()
+    assert (scroller.evaluate("e => e.scrollTop"), cue.was_cancelled) == (100, True)
+
+
 def test_notebooks_are_made_renamed_opened_and_deleted(page, stage):
     write(visit(page, stage), "first")
     title(page).fill("../Tale")
