@@ -5,6 +5,8 @@ import json
 import os
 import re
 import tempfile
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +66,23 @@ def check_size(document: Any) -> None:
             waiting += [(part, depth + 1) for part in parts]
         if values > MAX_VALUES or characters > MAX_CHARACTERS or depth > MAX_DEPTH:
             raise LoadstoneError("It is too large, or nested too deeply.", "bad_file")
+
+
+def unzipped(archive: zipfile.ZipFile, member: zipfile.ZipInfo, largest: int) -> Iterator[bytes]:
+    """In pieces. The zip may be damaged, or unpack to far more than it seems to hold."""
+    name = repr(member.filename[:100])
+    if member.file_size > largest:
+        problem = f"It is too large: its {name} unpacks to more than {largest >> 20:,} MiB."
+        raise LoadstoneError(problem, "bad_file")
+    # zipfile bounds what it unpacks at once for these two only.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        problem = f"Its {name} is packed in an unusual way. Zip it with Deflate."
+        raise LoadstoneError(problem, "bad_file")
+    try:
+        with archive.open(member) as file:
+            yield from iter(lambda: file.read(2**20), b"")
+    except Exception as error:  # zipfile and zlib raise many kinds
+        raise LoadstoneError(f"Its {name} is damaged, or has a password.", "bad_file") from error
 
 
 def write_whole(path: Path, data: bytes) -> None:

@@ -15,7 +15,7 @@ from modules.characters.assets import with_assets, with_icon
 from modules.characters.card import Card
 from modules.characters.documents import MARKS, card_document, card_from
 from modules.characters.values import bad_file, json_bytes, parse
-from modules.files import decode_text
+from modules.files import decode_text, unzipped
 
 MAX_MEMBER_BYTES = 64 * 2**20
 
@@ -125,7 +125,7 @@ def _from_charx(data: bytes, name: str) -> Card | None:
         if path not in members or path.startswith("/") or ".." in path.split("/"):
             return None
         unread.pop(path, None)
-        return _unpack(archive, members[path])
+        return b"".join(unzipped(archive, members[path], MAX_MEMBER_BYTES))
 
     if (document := read("card.json")) is None:
         return None
@@ -136,16 +136,3 @@ def _from_charx(data: bytes, name: str) -> Card | None:
         note = f"Files that are not among its assets were left out: {names}."
         card = replace(card, notes=(*card.notes, note))
     return card
-
-
-def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
-    if member.file_size > MAX_MEMBER_BYTES:
-        raise bad_file(f"Its {member.filename} unpacks to more than {MAX_MEMBER_BYTES >> 20} MiB.")
-    # zipfile bounds what it unpacks at once for these two only.
-    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise bad_file(f"Its {member.filename} is packed in an unusual way. Zip it with Deflate.")
-    try:
-        with archive.open(member) as file:
-            return file.read(member.file_size + 1)
-    except Exception as error:  # zipfile and zlib raise many kinds
-        raise bad_file(f"Its {member.filename} is damaged, or has a password.") from error

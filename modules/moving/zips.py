@@ -1,4 +1,4 @@
-"""Reads a zip that may be damaged, or may unpack to far more than it seems to hold."""
+"""The zips that backups and ChatGPT's exports come in, and how large they may be."""
 
 import tempfile
 import zipfile
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from modules.characters.values import bad_file
+from modules.files import unzipped
 
 SIGNATURE = b"PK\3\4"
 LARGEST_MEMBER = 2 * 2**30
@@ -37,23 +38,9 @@ def check_whole(archive: zipfile.ZipFile) -> None:
     if len(members) > MOST_MEMBERS or sum(each.file_size for each in members) > LARGEST_TOTAL:
         raise bad_file(f"It is too large: over {LARGEST_TOTAL >> 30} GiB, or a million files.")
     for member in members:
-        for _ in _pieces(archive, member):
+        for _ in unzipped(archive, member, LARGEST_MEMBER):
             pass
 
 
 def unpacked(archive: zipfile.ZipFile, name: str) -> bytes:
-    return b"".join(_pieces(archive, archive.getinfo(name)))
-
-
-def _pieces(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
-    name = repr(member.filename[:100])
-    if member.file_size > LARGEST_MEMBER:
-        raise bad_file(f"It is too large: {name} unpacks to over {LARGEST_MEMBER >> 30} GiB.")
-    # zipfile bounds what it unpacks at once for these two only.
-    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise bad_file(f"Its {name} is packed in an unusual way. Zip it with Deflate.")
-    try:
-        with archive.open(member) as file:
-            yield from iter(lambda: file.read(2**20), b"")
-    except Exception as error:  # zipfile and zlib raise many kinds
-        raise bad_file(f"Its {name} is damaged, or has a password.") from error
+    return b"".join(unzipped(archive, archive.getinfo(name), LARGEST_MEMBER))

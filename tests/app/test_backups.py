@@ -210,6 +210,13 @@ def test_a_chat_as_json_imports_back_to_the_same(services, other):
     assert as_json(other.store.whole(chat)) == exported
 
 
+def test_a_detail_that_was_edited_into_another_type_is_dropped(services, other):
+    document = json.loads(as_json(services.store.whole(furnish(services))))
+    document["messages"][1]["details"] = {"notes": 5, "warnings": None, "model": "a\ud83d"}
+    bring(other, document)
+    assert other.store.branch(only_chat(other).id)[-1].details == {"model": "a\ufffd"}
+
+
 def test_a_chat_whose_cast_is_not_here_comes_without_it(services, other):
     outcome = bring(other, as_json(services.store.whole(furnish(services))))
     assert only_chat(other).setup == Setup(system="Be brief")

@@ -145,9 +145,13 @@ def test_sillytavern_with_its_header_or_without(services, start):
     assert read == ["Ahoy", "Cross?", "Aye, edited"]
 
 
-def test_in_a_group_each_speaker_is_named(services):
-    bring(services, lines(*({"name": name, "mes": "Hi"} for name in ("Ivo", "Wren"))), "1.jsonl")
-    assert shown(services, only_chat(services)) == ["Ivo: Hi", "Wren: Hi"]
+@pytest.mark.parametrize(
+    ("key", "texts"), [("original_avatar", ["Ivo: Hi", "Wren: Hi"]), ("title", ["Hi", "Hi"])]
+)
+def test_speakers_are_named_in_a_group_but_not_after_a_rename(services, key, texts):
+    messages = [{"name": name, key: f"{name}.png", "mes": "Hi"} for name in ("Ivo", "Wren")]
+    bring(services, lines(*messages), "1.jsonl")
+    assert shown(services, only_chat(services)) == texts
 
 
 @pytest.mark.parametrize("is_zipped", [False, True])

@@ -15,6 +15,13 @@ from modules.moving.chat_formats.draft import rows, when
 
 _ROLES = ("user", "assistant", "system")
 _STATUSES = ("writing", "failed")
+# The page relies on these types.
+_DETAILS: dict[str, type] = {
+    **dict.fromkeys(("model", "loader", "preset", "finish_reason", "error", "for_model"), str),
+    **dict.fromkeys(("prompt_tokens", "completion_tokens", "dropped_messages", "context"), int),
+    **dict.fromkeys(("warnings", "model_warnings"), list),
+    "notes": dict,
+}
 
 
 @dataclass(frozen=True)
@@ -70,11 +77,15 @@ def _message(id_: int, parent_id: int | None, each: dict[str, Any]) -> StoredMes
         )
         for file in rows(each.get("attachments"))
     )
-    details = plain(each["details"]) if isinstance(each.get("details"), dict) else {}
-    details = json.loads(well_formed(json.dumps(details, ensure_ascii=False))) if details else {}
+    details = _details(each["details"]) if isinstance(each.get("details"), dict) else {}
     status = each["status"] if each.get("status") in _STATUSES else "complete"
     texts = each["role"], _text(each.get("content")), _text(each.get("reasoning")), status
     return StoredMessage(id_, parent_id, *texts, details, attachments, when(each.get("created_at")))
+
+
+def _details(stated: dict[str, Any]) -> dict[str, Any]:
+    sound = json.loads(well_formed(json.dumps(plain(stated), ensure_ascii=False)))
+    return {key: each for key, each in sound.items() if isinstance(each, _DETAILS.get(key, object))}
 
 
 def _chat_id(document: dict[str, Any]) -> str:

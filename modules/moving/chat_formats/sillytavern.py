@@ -28,15 +28,18 @@ def is_line(document: dict[str, Any]) -> bool:
 def read(lines: Sequence[dict[str, Any]], path: PurePath) -> Draft:
     header = next((line for line in lines if "mes" not in line), {})
     messages = [line for line in lines if "mes" in line]
-    speakers = {clean(each.get("name")) for each in messages if _role(each) == "assistant"}
+    replies = [each for each in messages if _role(each) == "assistant"]
+    # Names alone do not show a group, since a character may have been renamed.
+    avatars = {as_text(each.get("original_avatar")) for each in replies} - {""}
+    is_group = len(avatars) > 1 or path.parent.name.lower() == "group chats"
     draft = Draft("sillytavern", path.stem, title=title_in(path))
     draft.updated_at = when(header.get("create_date"))
     if path.parent.parent.name.lower() == "chats":
         draft.character = path.parent.name
-    elif len(speakers) == 1:
-        draft.character = min(speakers)
+    elif replies and not is_group:
+        draft.character = clean(replies[0].get("name")).strip()
     for message in messages:
-        _add_swipes(draft, message, is_group=len(speakers) > 1)
+        _add_swipes(draft, message, is_group)
     return draft
 
 
