@@ -27,7 +27,7 @@ window.loadstoneEdits = (() => {
     };
   }
 
-  const original = (message) => message.querySelector("footer [data-action=copy]").dataset.subject;
+  const original = (message) => message.querySelector("footer [data-action=copy]")?.dataset.subject;
 
   function begin(message) {
     edits()[message.dataset.id] ??= original(message);
