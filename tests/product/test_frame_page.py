@@ -163,6 +163,8 @@ def test_a_temporary_chat_stays_out_of_the_disk_and_the_history(tab, served, mon
     expect(chat_titles(tab)).to_have_text(["marker-two"])
     expect(tab).to_have_title("Temporary chat · Loadstone")
     assert served.services.archive.chat(open_chat_id(tab)).setup.system == "marker-one"
+    late = {"action": "set-up", "chat": "temporary-gone", "subject": "system", "text": "marker-3"}
+    assert tab.request.post(f"{served.url}/frame/act", data=late).json()["open"]
     assert not [f for f in served.services.data.glob("*.db*") if b"marker-" in f.read_bytes()]
 
 

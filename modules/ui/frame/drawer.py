@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import well_formed
+from modules.chat.archive import TEMPORARY
 from modules.chat.chats import Setup
 from modules.library.inspection import Model
 from modules.services import Services
@@ -57,6 +58,8 @@ class Drawer:
         if name not in (each.name for each in fields(Setup)):
             raise LoadstoneError(f"A chat has no setting {name!r}.", "invalid_request")
         with self._changing:
+            if chat_id.startswith(TEMPORARY) and not self._archive.chat(chat_id):
+                chat_id = self._archive.create(is_temporary=True)  # or a saved one would be made
             changes = {name: well_formed(value) if value.strip() else None}
             setup = replace(self.setup_of(chat_id), **changes)
             return self._services.conversations.set_up(chat_id, setup)

@@ -101,5 +101,5 @@ def _news(region: Region, view: View, stamp: int | None) -> dict[str, Any] | Non
     """One that cannot be drawn says why, and leaves the others working."""
     try:
         return region.news(view, stamp)
-    except LoadstoneError as error:
+    except (LoadstoneError, OSError) as error:
         return {"stamp": None, "parts": [macros("parts").problem(str(error))]}

@@ -64,6 +64,7 @@ window.loadstoneSidebar = (() => {
     const wasOpen = chat === loadstoneRegions.openChat();
     if (wasOpen) loadstone.open("");
     await act("delete", { chat });
+    document.querySelector("#sidebar .new").focus(); // its row had the focus
     const undo = () => loadstoneFrame.run("restore", { chat, wasOpen });
     loadstoneToast.show(`Deleted “${title || "Empty chat"}”`, { label: "Undo", run: undo });
   }
