@@ -14,6 +14,9 @@ from modules.storage.search import match_query
 TEMPORARY = "temporary-"
 UNDO_SECONDS = 600
 LONGEST_TITLE = 200
+_TITLES = """
+    SELECT id, title FROM chats WHERE deleted_at IS NULL ORDER BY is_pinned DESC, updated_at DESC
+"""
 _NEWEST_MATCHES = """
     SELECT chat_id, max(messages.id) FROM search JOIN messages ON messages.id = search.rowid
     WHERE search MATCH ? GROUP BY chat_id
@@ -82,11 +85,11 @@ class Archive:
         """Titles first. Every word must be in the title, or in one message of any branch."""
         words, query = typed.casefold().split(), match_query(well_formed(typed))
         newest = dict(self.saved.run(_NEWEST_MATCHES, (query,))) if query else {}
-        chats = self.saved.chats()
-        titled = {c.id for c in chats if all(word in c.title.casefold() for word in words)}
-        matching = [chat for chat in chats if chat.id in titled or chat.id in newest]
-        matching.sort(key=lambda chat: chat.id not in titled)
+        titles = dict(self.saved.run(_TITLES))
+        titled = {id_ for id_, text in titles.items() if all(w in text.casefold() for w in words)}
+        matching = [id_ for id_ in titles if id_ in titled or id_ in newest]
+        matching.sort(key=lambda id_: id_ not in titled)
         return [
             Found(chat, self.saved.message(chat.id, newest[chat.id]) if chat.id in newest else None)
-            for chat in matching[:limit]
+            for chat in filter(None, map(self.saved.chat, matching[:limit]))
         ]

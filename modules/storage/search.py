@@ -19,6 +19,10 @@ def searchable(text: str) -> str:
 
 
 def match_query(typed: str) -> str:
-    """Every word must be there, and may go on. Nothing that the user types is FTS5's syntax."""
+    """Every word must be there, and may go on. Nothing that the user types is FTS5's syntax.
+
+    A lone letter does not go on: that would match nearly everything, and slowly.
+    """
     words = [word for word in typed.replace("\0", " ").split() if any(map(str.isalnum, word))]
-    return " ".join('"{}"*'.format(searchable(word).replace('"', '""')) for word in words[:32])
+    phrases = (searchable(word).replace('"', '""') for word in words[:32])
+    return " ".join(f'"{each}"' + "*" * (len(each) > 1) for each in phrases)

@@ -15,7 +15,7 @@ from tests.support.stage import add_chat
 
 CHATS, MESSAGES, WORDS = 5000, 10, 60
 QUERIES = {"A rare word": "needle", "A word in every message": "the", "One letter": "w"}
-QUERIES |= {"Japanese": "東京", "No match": "absent"}
+QUERIES |= {"The start of many words": "w12", "Japanese": "東京", "No match": "absent"}
 # From typing to the frame that shows the answer. An empty query gives the list.
 SECONDS_TO_SHOW = """async (query) => {
   await new Promise((resolve) => setTimeout(resolve, 200));
