@@ -22,7 +22,7 @@ EARLIER = (
     "Translate “good morning” to French",
     "Define entropy in one sentence",
 )
-QUESTION = "Write a short Python function that checks whether a word is a palindrome."
+QUESTION = "How do I reverse a string in Python?"
 
 
 def ask(page, text):
@@ -46,7 +46,7 @@ def save(page, name):
 
 
 def take_pictures(page):
-    set_up(page, Preset="Precise")  # so that the replies are the same each time
+    set_up(page, Preset="Precise")  # it keeps a small model on the subject
     button(page, "Use for new chats").click()
     button(page, "Close the setup").click()
     for text in EARLIER:
@@ -60,8 +60,8 @@ def take_pictures(page):
     open_tab(page, "Characters")
     button(page, "Chat with Sprocket").click()
     expect(page.locator("#setup-summary")).to_contain_text("Sprocket")
-    set_up(page, Preset="Precise")
-    ask(page, "It is a sock. It keeps a foot warm.")
+    set_up(page, Preset="Roleplay")
+    ask(page, "It is called a sock. What else have you found in my kitchen?")
     save(page, "character.webp")
 
     page.emulate_media(color_scheme="light")

@@ -46,5 +46,5 @@ def _folded(text: str) -> str:
 
 @functools.cache
 def _plain(letter: str) -> str:
-    base, *rest = unicodedata.normalize("NFKD", letter.lower())
-    return base if all(map(unicodedata.combining, rest)) else letter
+    parts = unicodedata.normalize("NFKD", letter.lower())
+    return parts[0] if all(map(unicodedata.combining, parts[1:])) else letter
