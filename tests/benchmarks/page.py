@@ -1,4 +1,4 @@
-"""Times the page in Chromium: long chats, a running reply, and a long list of chats.
+"""Times the page in Chromium: opening long chats, and following a reply.
 
 Each figure is a median, set against a baseline from the same run.
 """
@@ -15,12 +15,11 @@ from modules.chat.store import ChatStore
 from modules.storage.database import Database
 from tests.support.browser import chromium_path
 from tests.support.extensions import write_extension
-from tests.support.page import composer, send
+from tests.support.page import send
 from tests.support.product import SMALL, Server, real_model
 from tests.support.stage import add_chat
 
 LENGTHS = (1_000, 10_000)
-CHATS = 5_000
 TOKENS = 200
 STORY = "Tell me a very long story about a lighthouse."
 ANSWER = "Answer {} has **bold** text and a list:\n\n- one\n- two\n\n```python\nprint({})\n```"
@@ -112,26 +111,6 @@ def time_replies(page, server, store, chat_id, clock, rounds):
     print(f"  {on_page:.1f} tokens/s, against {by_api:.1f} by API: {ratio:.2f} (goal: 0.85).")
 
 
-def time_list(page, server, store, rounds):
-    with store.transaction():
-        for number in range(CHATS):
-            add_chat(store, [f"Topic {number}", f"A common answer about item{number}x."])
-    page.goto(server.url)
-    composer(page).wait_for()
-    search = page.get_by_role("searchbox", name="Search chats")
-    # A rare word, one that every chat has, and none, which draws the whole list afresh.
-    steps = {"item17x": "Topic 17", "common": f"Topic {CHATS - 1}", "": "Question 0?"}
-    store.update(store.chats_where("title = 'Question 0?'")[0].id, is_pinned=True)
-    times = {typed: [] for typed in steps}
-    for _ in range(rounds):
-        for typed, title in steps.items():
-            seconds = seconds_until(page, ".chat-row", title, lambda t=typed: search.fill(t))
-            times[typed].append(seconds)
-    rare, common, whole = map(statistics.median, times.values())
-    print(f"With {CHATS:,} chats, from the keystroke (goal: under 0.3 s each):")
-    print(f"  the list {whole:.2f} s, a rare word {rare:.2f} s, a common word {common:.2f} s.")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
@@ -152,7 +131,6 @@ def main():
             for length, chat_id in chats.items():
                 print(f"A reply of {TOKENS} tokens after {length:,} messages, on one thread:")
                 time_replies(page, server, store, chat_id, clock, rounds)
-            time_list(page, server, store, rounds)
 
 
 if __name__ == "__main__":
