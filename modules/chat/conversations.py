@@ -48,8 +48,9 @@ class Conversations:
         if not chat_id:
             chat_id, last_seen = self._archive.create(), None
         with self._changing(chat_id, last_seen) as (store, chat):
-            if not (chat.is_named or self._has_begun(chat_id)):
-                store.update(chat_id, title=title_for(text or attachments[0].name, chat.title))
+            if not (chat.is_named or store.has_message(chat_id, "role = 'user'")):
+                name = chat.title.partition(": ")[0] if chat.setup.character else ""
+                store.update(chat_id, title=title_for(text or attachments[0].name, name))
             _settle_comparison(store, chat)
             question = store.append(chat_id, last_seen, "user", text, attachments=(*attachments,))
             self.writer.start(store, chat, _add_answers(store, chat, question.id))
@@ -72,6 +73,8 @@ class Conversations:
         with self._changing(chat_id, last_seen) as (store, chat):
             if (message := _found(store, chat_id, last_seen)).role != "assistant":
                 raise LoadstoneError("There is no reply to continue.", "invalid_request")
+            if not message.for_model:  # it was hidden from the model, which would start afresh
+                message = message.without("for_model")
             store.save(message := replace(message.without(*_ENDING), status="writing"))
             self.writer.start(store, chat, [message])
 
@@ -171,13 +174,9 @@ class Conversations:
             yield store, chat
 
     def _has_begun(self, chat_id: str) -> bool:
-        """It holds more than a character's greetings."""
-        store = self._archive.store_of(chat_id)
-        roots = store.children(chat_id, None)
-        last = store.branch(chat_id, 1)
-        return any(not each.is_greeting or each.details.get("edited") for each in last) or any(
-            store.children(chat_id, root) for root in roots
-        )
+        """On some branch, it holds more than the greetings that its card could give again."""
+        is_original = "json_extract(details, '$.from_card') IS NULL"
+        return self._archive.store_of(chat_id).has_message(chat_id, is_original)
 
 
 def _settle_comparison(store: ChatStore, chat: Chat) -> None:
@@ -189,11 +188,10 @@ def _settle_comparison(store: ChatStore, chat: Chat) -> None:
 
 
 def _add_answers(store: ChatStore, chat: Chat, parent_id: int | None) -> list[StoredMessage]:
-    is_pair = bool(chat.setup.versus_model or chat.setup.versus_preset)
-    details = {"versus": True} if is_pair else {}
+    is_pair = chat.setup.versus_model or chat.setup.versus_preset
     answers = [
         store.append(chat.id, parent_id, "assistant", "", "writing", details=details)
-        for _ in range(1 + is_pair)
+        for details in ([{"versus": True}, {"versus": True, "is_rival": True}] if is_pair else [{}])
     ]
     store.show(chat.id, answers[0].id)
     return answers
@@ -203,7 +201,8 @@ def _greet(store: ChatStore, chat_id: str, greetings: Sequence[tuple[str, str]])
     for id_ in store.children(chat_id, None):
         store.remove(chat_id, _found(store, chat_id, id_), with_later=True)
     for text, shown in greetings:
-        store.save(store.append(chat_id, None, "assistant", text).with_texts(shown, text))
+        greeting = store.append(chat_id, None, "assistant", text, details={"from_card": True})
+        store.save(greeting.with_texts(shown, text))
     store.show(chat_id, min(store.children(chat_id, None), default=None))
 
 

@@ -118,6 +118,10 @@ class ChatStore:
     def message(self, chat_id: str, message_id: int) -> StoredMessage | None:
         return next(iter(self.branch(chat_id, 1, message_id)), None)
 
+    def has_message(self, chat_id: str, clause: str) -> bool:
+        query = f"SELECT 1 FROM messages WHERE chat_id = ? AND {clause} LIMIT 1"
+        return bool(self.run(query, (chat_id,)))
+
     def children(self, chat_id: str, parent_id: int | None) -> list[int]:
         """The versions of the message that follows, oldest first."""
         query = "SELECT id FROM messages WHERE chat_id = ? AND parent_id IS ? ORDER BY id"

@@ -39,7 +39,7 @@ class Writer:
         return [each for each in list(self._writings) if chat_id in (None, each.chat_id)]
 
     def start(self, store: ChatStore, chat: Chat, answers: Sequence[StoredMessage]) -> None:
-        """A second answer is the rival's. One that has text already is continued."""
+        """An answer that has text already is continued."""
         # Read now, since the chat may move on or be deleted.
         history = store.branch(chat.id, end=answers[0].id)[:-1]
         writings = [Writing(store, chat.id, answer) for answer in answers]
@@ -64,7 +64,7 @@ class Writer:
             if before:  # which has the first turn with the model, and changes the question
                 before.begun.wait()
                 history = writing.store.branch(chat.id, end=writing.message.id)[:-1]
-            reply = self._ask(writing, chat, history, is_rival=bool(before))
+            reply = self._ask(writing, chat, history)
             writing.cancel = reply.cancel
             writing.begun.set()
             if writing.stopped:
@@ -79,9 +79,7 @@ class Writer:
             with suppress(LoadstoneError):  # the store itself may be what failed
                 self._finish(writing, "failed", error=str(error))
 
-    def _ask(
-        self, writing: Writing, chat: Chat, history: list[StoredMessage], is_rival: bool
-    ) -> Reply:
+    def _ask(self, writing: Writing, chat: Chat, history: list[StoredMessage]) -> Reply:
         """Extensions change a question once, and the chat keeps what they made of it."""
         question, so_far, setup = history[-1] if history else None, writing.message, chat.setup
         ask = replace(
@@ -90,7 +88,7 @@ class Writer:
             prefill=so_far.for_model,
             thought=so_far.reasoning,
         )
-        if is_rival:
+        if so_far.details.get("is_rival"):
             rivals = replace(setup, preset=setup.versus_preset or setup.preset)
             ask = replace(ask, setup=rivals, beside=setup.versus_model)
         reply = self._replies.start(ask, is_abandoned=lambda: writing.stopped)

@@ -91,6 +91,14 @@ def test_two_answers_are_asked_with_their_own_presets_and_one_is_kept(app):
     rival = app.store.children(chat_id, id_of(app, chat_id, "1"))[1]
     app.chats.choose(chat_id, app.last(chat_id).id, rival)
     assert (app.texts(chat_id), "versus" in app.last(chat_id).details) == (["1", "b"], False)
+    app.chats.go_on(chat_id, rival)
+    assert answer(app, chat_id, " more")[0].sampling.temperature == second.sampling.temperature
+
+
+def test_continuing_a_reply_that_was_hidden_from_the_model_keeps_its_text(app, chat):
+    app.store.save(app.last(chat).with_texts("b", ""))
+    app.chats.go_on(chat, app.last(chat).id)
+    assert (answer(app, chat, " more")[0].prefill, app.texts(chat)[-1]) == ("b", "b more")
 
 
 def test_attachments_reach_the_model_in_every_later_turn(app):

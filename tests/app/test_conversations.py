@@ -67,7 +67,7 @@ def test_a_running_reply_is_saved_and_marked_as_cut_after_a_kill(app, tmp_path, 
 
 
 def test_a_failed_read_writes_nothing(app, monkeypatch):
-    chat_id = app.turn("1", "a")
+    last = app.last(chat_id := app.turn("1", "a")).id
 
     def fail(_):
         raise OSError("Input/output error")
@@ -75,7 +75,7 @@ def test_a_failed_read_writes_nothing(app, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(app.store, "chat", fail)
         with pytest.raises(LoadstoneError, match="Input/output error"):
-            app.send("2", chat_id)
+            app.chats.send(chat_id, last, "2")
     assert (len(app.store.chats()), app.texts(chat_id)) == (1, ["1", "a"])
 
 
@@ -128,3 +128,28 @@ def test_only_an_unused_chat_is_started_again(tmp_path):
     assert app.chats.set_up(unused, Setup()) == unused != used
     assert (app.texts(used), app.texts(unused)) == (["1", "a"], [])
     assert app.store.chat(used).setup == Setup("Ivo")
+
+
+def test_a_new_character_replaces_greetings_and_nothing_that_was_written(tmp_path):
+    app = with_extension(tmp_path, GREETER)
+    orphan = app.turn("1", "a")
+    app.chats.remove(orphan, app.last(orphan).id, app.last(orphan).parent_id)
+    app.chats.set_up(orphan, Setup("Ivo"))
+    assert app.texts(orphan) == ["a"]
+
+    edited = app.chats.start(None, "Ivo")
+    first = app.last(edited).id
+    app.chats.edit(edited, first, first, "Mine", answer=False)
+    mine = app.last(edited).id
+    app.chats.choose(edited, mine, first)
+    app.chats.set_up(edited, Setup())
+    assert app.store.message(edited, mine).content == "Mine"
+
+
+@pytest.mark.parametrize(("character", "title"), [(None, "2"), ("Ivo", "Ivo: 2")])
+def test_a_first_question_that_is_taken_back_is_gone_from_the_title(tmp_path, character, title):
+    app = with_extension(tmp_path, GREETER)
+    chat_id = app.turn("1", "a", app.chats.set_up(None, Setup(character)))
+    for _ in range(2):
+        app.chats.remove(chat_id, app.last(chat_id).id, app.last(chat_id).id)
+    assert app.store.chat(app.turn("2", "b", chat_id)).title == title
