@@ -138,6 +138,13 @@ def test_edits_and_regenerations_are_versions(tab, stage):
     button(message(tab, "Three?"), "Previous version").click()
     expect(replies(tab)).to_have_text(["First.", "Second."])
 
+    edit(tab, "Second.", "Secondly")
+    edit_box(tab).press("Control+Enter")
+    expect(message(tab, "Secondly")).to_contain_text("2 / 2")
+    button(tab, "Continue").click()
+    stage.cue(tab).end(", then", "length")
+    expect(message(tab, "Secondly, then")).to_contain_text("Edited · Cut at the length limit")
+
 
 def test_copy_delete_and_branch(tab, stage):
     code = "if a < b:\n    pass\n"
@@ -244,6 +251,10 @@ def test_one_of_two_answers_is_kept(tab, stage):
     right.say("Right")
     expect(pair.locator(".text")).to_have_text(["Left", "Right"])
     right.end()
+    button(pair.last, "Regenerate both").click()
+    stage.cue(tab).end("Left")
+    stage.cue(tab).end("Right")
+    expect(tab.locator(".pair .complete")).to_have_count(2)
     expect(pair.locator("header")).to_have_text(["tiny-llamaCreative", "tiny-llamaPrecise"])
     assert pair.first.bounding_box()["y"] == pair.last.bounding_box()["y"]
     tab.set_viewport_size({"width": 390, "height": 844})
@@ -251,6 +262,7 @@ def test_one_of_two_answers_is_kept(tab, stage):
     tab.set_viewport_size({"width": 1280, "height": 800})
     button(pair.last, "Keep this one").click()
     expect(replies(tab)).to_have_text(["First.", "Right"])
+    expect(message(tab, "Right")).to_contain_text("4 / 4")
     assert stage.texts(chat_id)[-1] == "Right"
 
 
@@ -337,11 +349,28 @@ def test_a_failed_read_is_shown_and_is_not_taken_for_a_new_chat(tab, stage, monk
 
 
 def test_a_draft_outlives_a_chat_that_is_deleted_elsewhere(tab, stage):
+    composer(tab).fill("Older")
     chat_id = shown(tab, stage, TALK)
     composer(tab).fill("Unsent")
     stage.services.conversations.delete(chat_id)
     expect(tab.locator("#welcome")).to_be_visible()
-    assert (composer(tab).input_value(), open_chat_id(tab)) == ("Unsent", "")
+    assert (composer(tab).input_value(), open_chat_id(tab)) == ("Older\nUnsent", "")
+
+
+def test_a_refusal_goes_when_its_cause_does(tab, stage):
+    send(tab, "One?")
+    (cue := stage.cue(tab)).say("First")
+    expect(replies(tab)).to_have_text("First")
+    send(tab, "Two?")
+    expect(tab.locator("#refusal")).to_contain_text("Wait for the reply")
+    cue.end()
+    expect(tab.locator("#refusal")).to_be_hidden()
+    tab.route("**/conversation/*", lambda route: route.abort())
+    composer(tab).press("Enter")
+    expect(tab.locator("#refusal")).to_contain_text("not answering")
+    tab.unroute("**/conversation/*")
+    expect(tab.locator("#refusal")).to_be_hidden()
+    expect(composer(tab)).to_have_value("Two?")
 
 
 def test_a_temporary_chat_leaves_no_trace(tab, stage):

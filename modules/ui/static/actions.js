@@ -22,7 +22,7 @@ window.loadstoneActions = (() => {
       inspector().innerHTML = (await loadstoneWire.ask("prompt", { chat, message, text, files })).html;
       inspector().showModal();
     } catch (error) {
-      loadstoneComposer.refuse(loadstoneWire.explain(error));
+      loadstoneComposer.fail(error);
     }
   }
 

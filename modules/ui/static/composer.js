@@ -5,6 +5,7 @@ window.loadstoneComposer = (() => {
   const chat = () => loadstoneConversation.place().chat;
   const draft = () => loadstoneDraft.of(chat());
   let impersonating;
+  let isRefusalPassing = false;
 
   function fit(area) {
     if (CSS.supports("field-sizing", "content")) return;
@@ -21,11 +22,16 @@ window.loadstoneComposer = (() => {
   // On a touch screen it would raise the keyboard over the chat.
   const focus = () => matchMedia("(pointer: coarse)").matches || box().focus({ preventScroll: true });
 
-  function refuse(text) {
+  // One that `passes` holds only until Loadstone is there again, with no reply under way.
+  function refuse(text, passes = false) {
     const refusal = document.getElementById("refusal");
     refusal.hidden = !text;
     refusal.firstChild.textContent = text;
+    isRefusalPassing = passes;
   }
+
+  const fail = (error, passes) => refuse(loadstoneWire.explain(error), passes || !(error instanceof loadstoneWire.Refusal));
+  const settle = () => isRefusalPassing && refuse("");
 
   // The box is emptied at once, so that a second Enter sends nothing and further typing is kept.
   async function send() {
@@ -56,7 +62,7 @@ window.loadstoneComposer = (() => {
         box().scrollTop = box().scrollHeight;
       }
     } catch (error) {
-      if (!signal.aborted) refuse(loadstoneWire.explain(error));
+      if (!signal.aborted) fail(error);
     }
     composer.classList.remove("impersonating");
     impersonating = undefined;
@@ -94,5 +100,5 @@ window.loadstoneComposer = (() => {
     loadstoneAttachments.mount();
   }
 
-  return { mount, draft, show, fit, focus, refuse, send, impersonate, stop, leave };
+  return { mount, draft, show, fit, focus, refuse, fail, settle, send, impersonate, stop, leave };
 })();

@@ -69,8 +69,9 @@ window.loadstoneConversation = (() => {
     Object.assign(visit, { state, replying, notice, last, window, move: "", reveal: undefined, isFromNew: false });
     loadstonePatch(byId("notice"), notice);
     showReplying(replying);
+    if (!replying) loadstoneComposer.settle();
     if (frame.gone && !loadstoneDraft.isTemporary(visit.chat)) become("");
-    else if (before.isFromNew && !document.querySelector("#rows .user")) {
+    else if (before.isFromNew && loadstoneDraft.isBlank(loadstoneComposer.draft()) && !document.querySelector("#rows .user")) {
       loadstoneDraft.move("", visit.chat); // a character or a preset was chosen for what was typed
       loadstoneComposer.show();
     }
@@ -122,7 +123,7 @@ window.loadstoneConversation = (() => {
       ({ chat } = await loadstoneWire.ask("act", { name, chat: mine.chat, last: mine.last, ...fields }));
       onDone();
     } catch (error) {
-      loadstoneComposer.refuse(loadstoneWire.explain(error));
+      loadstoneComposer.fail(error, mine.replying);
     }
     if (mine !== visit) announce();
     else if (chat && name === "fork") await open(chat);

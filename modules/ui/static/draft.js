@@ -29,14 +29,19 @@ window.loadstoneDraft = (() => {
   // A message that was on its way goes back in front of whatever has been typed since.
   function takeBack(draft) {
     if (!draft.sending) return;
-    draft.text = [draft.sending.text, draft.text].filter(Boolean).join("\n");
-    draft.files.unshift(...draft.sending.files);
+    prepend(draft, draft.sending);
     draft.sending = null;
   }
 
-  // The draft follows its writer, unless the other chat has one.
+  function prepend(draft, { text, files }) {
+    draft.text = [text, draft.text].filter(Boolean).join("\n");
+    draft.files.unshift(...files);
+  }
+
+  // The draft follows its writer, and takes in any that the other chat has.
   function move(from, to) {
-    if (from === to || !isBlank(of(to))) return;
+    if (from === to) return;
+    prepend(of(from), of(to));
     drafts.set(to, of(from)).set(from, blank());
     save();
   }
@@ -56,5 +61,5 @@ window.loadstoneDraft = (() => {
   addEventListener("pagehide", save);
   document.addEventListener("visibilitychange", save); // a hidden tab may be discarded unasked
 
-  return { of, move, takeBack, isTemporary, attempt };
+  return { of, move, takeBack, isBlank, isTemporary, attempt };
 })();
