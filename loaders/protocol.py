@@ -84,7 +84,7 @@ class Generate:
 
 @dataclass(frozen=True)
 class Render:
-    """Ends in `Rendered`: the prompt that the request would make, however long."""
+    """Ends in `Rendered`: the prompt that the request would make, even one that is too long."""
 
     request: Generate
 

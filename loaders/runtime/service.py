@@ -14,7 +14,7 @@ from loaders.runtime.engine import Engine, Report
 from loaders.runtime.extensions import RequestHooks
 from loaders.runtime.failures import as_failure
 from loaders.runtime.job import Job
-from loaders.runtime.prompt import PromptFormat, encode_plain
+from loaders.runtime.prompt import Prompt, PromptFormat, encode_plain
 from loaders.runtime.raw_text import raw_prompt, with_room
 from loaders.runtime.scheduler import Scheduler
 from loaders.runtime.selfcheck import check_engine
@@ -62,10 +62,7 @@ class Service:
                 case protocol.Check():
                     emit(protocol.Checked(check_engine(self._engine)))
                 case protocol.Render(generate):
-                    if generate.text is None:
-                        prompt = self._format(generate).build(generate.messages, generate)
-                    else:
-                        prompt = raw_prompt(self._engine, generate)
+                    prompt = self._render(generate, emit)
                     emit(protocol.Rendered(prompt.text, len(prompt.tokens)))
                 case protocol.Count(texts):
                     counts = (len(encode_plain(self._engine, text)) for text in texts)
@@ -79,6 +76,14 @@ class Service:
                     self._scheduler.cancel(self._jobs[request_id])
         except Exception as error:
             emit(as_failure(error))
+
+    def _render(self, request: Generate, emit: Callable[[Event], None]) -> Prompt:
+        if request.text is not None:
+            return raw_prompt(self._engine, request)
+        if not request.trim:
+            return self._format(request).build(request.messages, request)
+        hooks = RequestHooks(request, self._tokenizer, emit)
+        return fit_prompt(request, self._format(request), self._engine.info.context, hooks)[0]
 
     def _accept(self, request: Generate, emit: Callable[[Event], None]) -> Job:
         began, engine = time.perf_counter(), self._engine
