@@ -65,6 +65,8 @@ class Conversations:
             if message.is_greeting:
                 raise LoadstoneError("A greeting cannot be written again.", "invalid_request")
             _settle_comparison(store, chat)
+            if message.id == last_seen and _is_empty_failure(message):
+                store.remove(chat_id, message, with_later=True)  # it is no version to go back to
             parent_id = message.parent_id if message.role == "assistant" else message.id
             self.writer.start(store, chat, _add_answers(store, chat, parent_id))
 
@@ -220,6 +222,10 @@ def _found(store: ChatStore, chat_id: str, message_id: int | None) -> StoredMess
     if not (message := message_id and store.message(chat_id, message_id)):
         raise LoadstoneError("That message is no longer in this chat.", "stale_chat")
     return message
+
+
+def _is_empty_failure(message: StoredMessage) -> bool:
+    return _settled(message).status == "failed" and not (message.content or message.reasoning)
 
 
 def _settled(message: StoredMessage) -> StoredMessage:

@@ -49,7 +49,8 @@ def read_rows(
         if is_last and message.details.get("versus"):
             answers = (each for id_ in versions for each in messages(chat.id, 1, id_))
             shown = [each for each in answers if each.details.get("versus")]
-        marks = message.id <= unseen, message.id == unseen
+        is_hidden = bool(message.content) and not message.for_model  # as another app left it
+        marks = is_hidden or message.id <= unseen, message.id == unseen
         rows.append(Row(shown, versions, speaker, is_last, *marks, services.extensions.changes))
     return rows
 
