@@ -110,7 +110,9 @@ class Services:
 
     @cached_property
     def importer(self) -> Importer:
-        models = ModelMover(lambda: self.advisor, probe_hardware, self.add_folder)
+        models = ModelMover(
+            lambda: self.advisor, probe_hardware, self.add_folder, lambda: self.library
+        )
         settings = SettingsRestorer(self.data, self.database, self.extensions)
         return Importer(self.data, self.gallery, self.presets, self.store, models, settings)
 

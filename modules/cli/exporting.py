@@ -7,6 +7,7 @@ from pathlib import Path
 from loaders.errors import LoadstoneError
 from modules.chat.chats import Chat
 from modules.chat.exporting import as_json, as_markdown
+from modules.chat.preset_names import folded
 from modules.moving.placing import new_file
 from modules.services import Services
 
@@ -69,12 +70,12 @@ def _exported(services: Services, kind: str, name: str, suffix: str) -> bytes:
 
 def _chat(chats: list[Chat], wanted: str) -> Chat:
     """By its id, or its title in any case."""
-    words = " ".join(wanted.casefold().split())
+    words = " ".join(folded(wanted).split())
     found = [chat for chat in chats if chat.id == wanted]
-    found = found or [chat for chat in chats if chat.title.casefold() == words]
+    found = found or [chat for chat in chats if folded(chat.title) == words]
     if len(found) == 1:
         return found[0]
-    likely = found or [chat for chat in chats if words in chat.title.casefold()] or chats
+    likely = found or [chat for chat in chats if words in folded(chat.title)] or chats
     known = ", ".join(f"{chat.id} ({chat.title!r})" for chat in likely[:MOST_LISTED])
     problem = (
         f"More than one chat is called {wanted!r}." if found else f"There is no chat {wanted!r}."

@@ -36,8 +36,7 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
         print(json.dumps(report))
     elif outcome.succeeded:
         for each in outcome.imported if len(outcome.imported) <= MOST_LISTED else ():
-            has_id = each.kind != "model-settings" and each.id.casefold() != each.name.casefold()
-            print(_plain(f"Imported the {each.kind} {each.name}" + f" ({each.id})" * has_id))
+            print(_plain(f"Imported the {_described(each)}"))
         if len(outcome.imported) != 1 or outcome.already_here:
             print(outcome.summary)
         sys.stdout.flush()
@@ -45,6 +44,13 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
             print(_plain(line), file=sys.stderr)
     if not outcome.succeeded:
         raise LoadstoneError("\n".join(map(_plain, [outcome.summary, *outcome.notes, *skipped])))
+
+
+def _described(each: Imported) -> str:
+    if each.kind == "model-settings":
+        return f"settings of {each.name}"
+    has_id = each.id.casefold() != each.name.casefold()
+    return f"{each.kind} {each.name}" + f" ({each.id})" * has_id
 
 
 def _row(each: Imported) -> dict[str, str]:

@@ -23,7 +23,7 @@ from modules.moving.chat_formats.reading import Read, chats_in
 from modules.moving.incoming import DOCUMENTS, LARGEST_BYTES, PICTURES, File, picture_beside
 from modules.moving.intake import Intake, finished
 from modules.moving.links import Links
-from modules.moving.model_settings import FILE_NAME, ModelMover
+from modules.moving.model_settings import ModelMover
 from modules.moving.outcome import Outcome, Skipped
 from modules.moving.placing import Placer
 from modules.moving.restoring import Restoration
@@ -37,6 +37,7 @@ from modules.moving.sources import (
     TavernSettings,
     UnpackedBackup,
     found_in,
+    named,
 )
 
 
@@ -189,7 +190,7 @@ def _found_at(path: Path) -> Iterator[Found]:
     if os.path.isdir(path):
         yield from list(found_in(path)) or [Skipped(str(path), "It holds nothing to import.")]
     else:
-        yield ModelFolder(path.parent) if path.name == FILE_NAME and path.exists() else path
+        yield named(path)
 
 
 def _is_conversations(member: str) -> bool:

@@ -1,26 +1,27 @@
 """Puts imported chats into the store, each once.
 
-A chat's `origin` is two digests: of which chat it is, and of what it held when last imported.
-One that has grown since gains what it lacks, as a branch if it has gone on here as well.
+A chat's `origin` is three digests: of which chat it is, of its format and system prompt, and of
+its messages when last imported. One that has grown since gains what it lacks, as a branch if it
+has gone on here as well.
 """
 
 import hashlib
 import json
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from modules.characters.gallery import Imported
-from modules.chat.archive import LONGEST_TITLE
 from modules.chat.chats import Chat, Setup, StoredMessage, WholeChat
 from modules.chat.store import ChatStore
 from modules.chat.titles import title_for
-from modules.moving.chat_formats.draft import Draft, clean
+from modules.moving.chat_formats.draft import Draft, as_title, clean, is_dated
 from modules.moving.outcome import Outcome
 
 BATCH_MESSAGES = 2000  # a commit for each chat is slow, and one for all would stall the page
 GREW = "It was here already, and gained the messages that it lacked."
+UNSURE = "~"  # begins an origin whose name, such as chat.json, another chat may have too
 
 _Waiting = tuple[WholeChat, Mapping[int, str], Sequence[str]]
 
@@ -52,7 +53,7 @@ class Intake:
 
     def _save(self, whole: WholeChat, prompts: Mapping[int, str], notes: Sequence[str]) -> Imported:
         chat, store = whole.chat, self._store
-        if not (here := self._earlier(chat)):
+        if not (here := self._earlier(whole)):
             chat_id = store.add(whole, keep_id=True)
             if prompts:
                 copies = store.whole(replace(chat, id=chat_id)).messages
@@ -63,16 +64,27 @@ class Intake:
         has_grown = not is_unchanged and self._merge(here, whole, prompts)
         return Imported("chat", here.id, here.title, (GREW, *notes), has_grown)
 
-    def _earlier(self, chat: Chat) -> Chat | None:
+    def _earlier(self, whole: WholeChat) -> Chat | None:
+        chat = whole.chat
         if chat.id and (same := self._store.chat(chat.id)):
             return same
         if not chat.origin:
             return None
         key = chat.origin.partition(" ")[0]
         found = self._store.chats_where("origin >= ? AND origin < ?", key, f"{key}!")
-        if found or chat.id:
-            return next(iter(found), None)
-        return self._store.chat(self._by_content.get(_content(chat), ""))  # its file was renamed
+        for here in sorted(found, key=lambda here: here.origin != chat.origin):
+            if not key.startswith(UNSURE) or self._is_a_stage_of(here, whole):
+                return here
+        renamed = None if chat.id else self._store.chat(self._by_content.get(_content(chat), ""))
+        characters = {renamed.setup.character, chat.setup.character} - {None} if renamed else ()
+        return renamed if len(characters) < 2 else None
+
+    def _is_a_stage_of(self, here: Chat, whole: WholeChat) -> bool:
+        """One of the two is the other with more messages. To open alike is not enough."""
+        if str(here.origin).rpartition(" ")[2] in _stages(whole.messages):
+            return True
+        ids = _matched(whole.messages, self._store.whole(here).messages)
+        return here.origin == whole.chat.origin or len(ids) == len(whole.messages)
 
     def _merge(self, here: Chat, whole: WholeChat, prompts: Mapping[int, str]) -> bool:
         """Nothing here is changed, and the branch on show only ever gets longer."""
@@ -101,21 +113,34 @@ def finished(draft: Draft, character: tuple[str, str] | None, file_time: float) 
     updated_at = max(draft.updated_at, *times) or file_time or time.time()
     messages = [m if m.created_at else replace(m, created_at=updated_at) for m in draft.messages]
     question = next((each for each in messages if each.role == "user"), messages[0])
-    answer = next((each for each in messages if each.parent_id == question.id), question)
-
-    tree = [(each.parent_id, *_gist(each)) for each in messages]
-    content = _digest(draft.format, draft.label * draft.has_own_id, draft.system, tree)
-    # Many a file is called chat.json, so the label alone does not say which chat it is.
-    opening = () if draft.has_own_id else (draft.character, question.content, answer.content)
-    key = _digest(draft.format, draft.label, opening) if draft.label else content
-
     id_, name = character or (None, clean(draft.character))
-    given = " ".join(draft.title.split())[:LONGEST_TITLE]
+    given = as_title(draft.title)
     is_asked = question.role == "user" and question.content.strip()
     title = given or (title_for(question.content, name) if is_asked or not name else name)
-    setup, origin = Setup(character=id_, system=draft.system or None), f"{key} {content}"
+    setup, origin = Setup(character=id_, system=draft.system or None), _origin(draft, question)
     chat = Chat("", title, draft.leaf_id, setup, updated_at, is_named=bool(given), origin=origin)
     return WholeChat(chat, messages)
+
+
+def _origin(draft: Draft, question: StoredMessage) -> str:
+    kind = _digest(draft.format, draft.label * draft.has_own_id, draft.system)
+    *_, content = _stages(draft.messages)
+    answer = next((each for each in draft.messages if each.parent_id == question.id), question)
+    if draft.has_own_id:
+        key = _digest(draft.format, draft.label)
+    elif draft.label:
+        key = _digest(kind, draft.label, draft.character, question.content, answer.content)
+        key = key if is_dated(draft.label) else UNSURE + key
+    else:
+        key = _digest(kind, content)
+    return f"{key} {kind} {content}"
+
+
+def _stages(messages: Sequence[StoredMessage]) -> Iterator[str]:
+    """A digest of the chat as it was after each message."""
+    stage = ""
+    for each in messages:
+        yield (stage := _digest(stage, each.parent_id, *_gist(each)))
 
 
 def _matched(theirs: Sequence[StoredMessage], ours: Sequence[StoredMessage]) -> dict[int, int]:

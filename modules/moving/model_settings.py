@@ -53,6 +53,7 @@ class ModelMover:
     advisor: Callable[[], Advisor]  # which takes a while to make, and most imports need none
     probe: Callable[[], Hardware]
     add_folder: Callable[[str], None]
+    library: Callable[[], Library]
 
     def bring(self, folder: Path, outcome: Outcome) -> None:
         if not os.path.isdir(folder):
@@ -64,6 +65,8 @@ class ModelMover:
         if library.paths():
             self.add_folder(str(folder))
             outcome.model_folders.append(str(folder))
+        else:  # the settings came alone, or their models have been moved here
+            library = self.library()
         try:
             entries = _entries(folder / FILE_NAME)
         except (LoadstoneError, OSError) as error:
@@ -71,7 +74,9 @@ class ModelMover:
             return
         unused, probe = dict(entries), cache(self.probe)
         for model in library.scan() if entries else ():
-            names = model.path.name, model.path.relative_to(folder).as_posix()
+            names = [model.path.name]
+            if model.path.is_relative_to(folder):
+                names.append(model.path.relative_to(folder).as_posix())
             theirs: dict[str, Any] = {}
             for key in (key for key in entries if _names(key, names)):
                 theirs |= entries[key]
@@ -104,8 +109,10 @@ class ModelMover:
 
 
 def _entries(path: Path) -> dict[str, dict[str, Any]]:
-    document = plain(parse_document(path.read_bytes())) if path.exists() else None
-    if not isinstance(document := document or {}, dict):
+    document = plain(parse_document(path.read_bytes())) if path.exists() else {}
+    if document is None:
+        raise bad_file("It is empty.")
+    if not isinstance(document, dict):
         raise bad_file("It must be models' names, each with its settings below it.")
     return {key: value for key, value in document.items() if isinstance(value, dict)}
 

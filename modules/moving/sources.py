@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from modules.files import decode_text
+from modules.library.catalog import Library
 from modules.moving.backups import MANIFEST
+from modules.moving.model_settings import FILE_NAME
 from modules.moving.outcome import Skipped
 
 CONVERSATIONS = re.compile(r"conversations(-\d+)?\.json", re.IGNORECASE)  # ChatGPT's
@@ -72,7 +74,7 @@ def found_in(folder: Path, is_deep: bool = True) -> Iterator[Found]:
         )
     elif MANIFEST in names:
         yield UnpackedBackup(folder)
-    elif "config-user.yaml" in names:
+    elif FILE_NAME in names and Library([folder]).paths():
         yield ModelFolder(folder)
     elif "chat.html" in names and any(map(CONVERSATIONS.fullmatch, names)):
         yield from (path for path in paths if CONVERSATIONS.fullmatch(path.name))
@@ -83,10 +85,15 @@ def found_in(folder: Path, is_deep: bool = True) -> Iterator[Found]:
             yield from _in_app(path)
         yield from _models_named_in_flags(folder)
     else:
-        yield from (path for path in paths if path not in folders)
+        yield from (named(path) for path in paths if path not in folders)
         # Under an app's characters are their expressions, or old instruction templates.
         for path in folders if is_deep else ():
             yield from _in_subfolder(path)
+
+
+def named(file: Path) -> Found:
+    """Models' settings are read with the models beside them."""
+    return ModelFolder(file.parent) if file.name == FILE_NAME and file.exists() else file
 
 
 def _is_an_app(folder: Path, names: set[str]) -> bool:
@@ -131,8 +138,8 @@ def _models_named_in_flags(app: Path) -> Iterator[Found]:
     root = app.parent if app.name.lower() == "user_data" else app
     for flags in filter(os.path.isfile, (app / "CMD_FLAGS.txt", app / "user_data/CMD_FLAGS.txt")):
         try:
-            named = _MODEL_DIR.findall(decode_text(flags.read_bytes()))
+            stated = _MODEL_DIR.findall(decode_text(flags.read_bytes()))
         except OSError as error:
             yield Skipped(str(flags), f"It cannot be read: {error.strerror}.")
         else:
-            yield from (ModelFolder(root / os.path.expanduser("".join(each))) for each in named)
+            yield from (ModelFolder(root / os.path.expanduser("".join(each))) for each in stated)

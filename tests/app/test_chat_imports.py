@@ -120,6 +120,8 @@ def test_text_generation_webui_of_2023(services, keys):
         ),
         ("Write <think> and </think>.", "", "Write <think> and </think>."),
         ("End with `</think>`.", "", "End with `</think>`."),
+        ("Four<|end|>", "", "Four<|end|>"),
+        ("a<|end|><|start|>assistant<|channel|>final<|message|>b", *"ab"),
     ],
 )
 def test_thinking_becomes_reasoning(services, text, reasoning, content):
@@ -295,10 +297,65 @@ def test_an_unchanged_file_undoes_nothing_even_under_another_name(services):
     assert shown(services, only_chat(services)) == ["a"]
 
 
-def test_another_chat_in_a_file_of_the_same_name_is_another_chat(services):
-    bring(services, turns("Hi", "Ho"))
-    bring(services, turns("Hi", "Hey"))
-    assert len(services.store.chats()) == 2
+@pytest.mark.parametrize(
+    "other", [turns("Hi", "Hey"), turns("Hi", "Ho", "Oslo?"), SYSTEM + turns("Hi", "Ho", "Rome?")]
+)
+def test_another_chat_in_a_file_of_the_same_name_is_another_chat(services, other):
+    first = turns("Hi", "Ho", "Rome?")
+    ids = [bring(services, each).imported[0].id for each in (first, other)]
+    assert ids[0] != ids[1]
+    assert [bring(services, each).already_here[0].id for each in (first, other)] == ids
+    assert bring(services, other + turns("More")).imported[0].id == ids[1]
+
+    backup = services.backups.as_bytes()
+    for id_ in ids:
+        services.store.delete_chat(id_)
+    assert {each.id for each in bring(services, backup).imported} == set(ids)
+
+
+def test_a_chat_named_by_its_time_is_known_after_an_edit(services):
+    for answer in "de":
+        bring(services, tgw_chat(["a", "b"], ["c", answer]), "20250305-14-00-00.json")
+    assert branches(services, only_chat(services)) == ["a > b > c > d", "a > b > c > e"]
+
+
+def test_the_same_words_with_another_character_are_another_chat(services):
+    for name in ("Ivo", "Oda"):
+        bring(services, CHARACTER.replace("Ivo", name), f"{name}.yaml")
+        bring(services, tgw_chat([GREETING, "Hello"]), f"{name}_persistent.json")
+    assert {chat.setup.character for chat in services.store.chats()} == {"ivo", "oda"}
+
+
+@pytest.mark.parametrize("name", ["Budget 2024-25", "A persistent cough", "12"])
+def test_a_name_that_the_user_gave_is_the_title_and_no_time(services, name):
+    bring(services, tgw_chat(["a", "b"]), f"{name}.json")
+    assert only_chat(services).title == ("a" if name.isdigit() else name)
+    assert datetime.fromtimestamp(only_chat(services).updated_at).year > 2024
+
+
+def test_an_edited_title_of_our_own_is_one_line(services):
+    bring(services, {"format": "loadstone-chat", "title": " a\n\0b", "messages": []})
+    assert only_chat(services).title == "a b"
+
+
+def test_a_missing_swipe_displaces_no_other(services):
+    bring(services, lines({"mes": "B", "swipes": [None, "B", "C"], "swipe_id": 1}), "1.jsonl")
+    assert branches(services, only_chat(services)) == ["B", "C"]
+
+
+@pytest.mark.parametrize(
+    "held",
+    [
+        {"content": {"content_type": "user_editable_context", "user_instructions": "Be brief"}},
+        {"metadata": {"user_context_message_data": {"about_model_message": "Be brief"}}},
+    ],
+)
+def test_chatgpts_custom_instructions_are_the_system_prompt_and_no_branch(services, held):
+    nodes = {"i": node(None, "system", **held), "q": node("i", "user", "Q")}
+    nodes |= {"again": node("q", "system", **held), "a": node("again", "assistant", "A")}
+    bring(services, chatgpt_chat("Birds", "a", **nodes))
+    chat = only_chat(services)
+    assert (chat.setup.system, branches(services, chat)) == ("Be brief", ["Q > A"])
 
 
 def test_a_deleted_chat_can_be_imported_again(services):

@@ -3,7 +3,7 @@ import shutil
 import pytest
 import yaml
 
-from tests.support.moving import write_files
+from tests.support.moving import turns, write_files
 
 NAME = "heron (v2)+chat"
 
@@ -83,10 +83,19 @@ def test_settings_saved_here_stay(moved):
     assert "saved for it here were kept" in outcome.notes[-1]
 
 
-def test_with_a_damaged_file_the_models_are_still_used(moved):
-    saved, outcome = moved("a: [")
+@pytest.mark.parametrize("text", ["a: [", ""])
+def test_with_a_damaged_file_the_models_are_still_used(moved, text):
+    saved, outcome = moved(text)
     assert (saved, outcome.succeeded) == (None, True)
     assert outcome.skipped[0].path.endswith("config-user.yaml")
+
+
+def test_settings_that_come_without_models_apply_to_the_library(services, tiny_llama, tmp_path):
+    services.add_folder(str(tiny_llama.parent))
+    files = {"config-user.yaml": "tiny-llama$: {n_ctx: 64}", "chat.json": turns("Hi")}
+    outcome = services.importer.import_paths([write_files(tmp_path / "loose", files)])
+    assert [each.kind for each in outcome.imported] == ["chat", "model-settings"]
+    assert services.advisor.saved_settings.get(outcome.imported[1].id) == {"ctx_size": 64}
 
 
 def test_a_folder_of_models_that_the_flags_name(services, folder, tmp_path):

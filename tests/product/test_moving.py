@@ -24,7 +24,7 @@ def test_a_folder_moves_in_and_out_and_into_another(tmp_path):
     assert again.stdout == "Nothing new was imported. Already here: 1 character and 1 chat.\n"
     assert "half.json: It is not valid JSON" in again.stderr
 
-    exported = run("export", "chat", "über").stdout
+    exported = run("export", "chat", "u\u0308ber").stdout  # as macOS may spell it
     assert [each["content"] for each in json.loads(exported)["messages"]][1:] == ["Cross?", "Aye"]
     assert run("export", "chat", "Über", "--output", "a.md").returncode == 0
     assert (tmp_path / "a.md").read_text("utf-8").endswith("## You\n\nCross?\n\n## Ivo\n\nAye\n")

@@ -56,15 +56,25 @@ def _parents_first(mapping: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
                 waiting += [(child, key) for child in reversed(children[key])]
 
 
+def _custom_instructions(message: Any) -> str:
+    """The metadata has them as typed. The content, if any, adds a preamble."""
+    content, typed = dig(message, "content"), dig(message, "metadata", "user_context_message_data")
+    texts = (
+        dig(typed, "about_user_message") or dig(content, "user_profile"),
+        dig(typed, "about_model_message") or dig(content, "user_instructions"),
+    )
+    return "\n\n".join(as_text(each).strip() for each in texts if each)
+
+
 def _add(draft: Draft, message: Any, parent_id: int | None, thought: str) -> tuple[int | None, str]:
     role, content = dig(message, "author", "role"), dig(message, "content")
     kind, facts = dig(content, "content_type"), dig(message, "metadata")
     if kind == "thoughts":
         steps = [as_text(step.get("content")) for step in rows(content.get("thoughts"))]
         return parent_id, "\n\n".join(filter(None, [thought, *steps]))
-    if kind == "user_editable_context":  # "custom instructions"
-        for key in ("user_profile", "user_instructions"):
-            draft.add(parent_id, "system", content.get(key))
+    if instructions := _custom_instructions(message):
+        if not draft.messages:  # they may be repeated later
+            draft.add(None, "system", instructions)
         return parent_id, thought
     if role == "tool" or dig(message, "recipient") not in ("all", None):
         draft.left_out[TOOL_CALLS] += 1

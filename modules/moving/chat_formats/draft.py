@@ -9,17 +9,19 @@ from typing import Any
 
 from loaders.protocol import well_formed
 from modules.characters.values import as_number, as_text
+from modules.chat.archive import LONGEST_TITLE
 from modules.chat.chats import Attachment, StoredMessage
 
 PICTURES, TOOL_CALLS, FILES = "Pictures", "Tool calls", "Attached files"
 
 _LATEST = 32_503_680_000  # the year 3000, in seconds; a larger time is in milliseconds
+_END = "<|end|>"  # with which other models end an answer
 # Markers count only before the answer, and the prompt may have held the opening one.
 _THOUGHTS = (
     ("<think>", "</think>"),
     ("<seed:think>", "</seed:think>"),
     ("<|channel>thought", "<channel|>"),
-    ("<|channel|>analysis<|message|>", "<|end|>"),
+    ("<|channel|>analysis<|message|>", _END),
 )
 _FINAL_CHANNEL = re.compile(r"\s*(<\|start\|>assistant)?<\|channel\|>final<\|message\|>")
 _NUMBERED_DATE = re.compile(
@@ -27,7 +29,9 @@ _NUMBERED_DATE = re.compile(
     r"|(\d{4})(\d\d)(\d\d)-(\d\d)-?(\d\d)-?(\d\d)"
 )
 _WORDED_DATES = ("%b %d, %Y %H:%M", "%B %d, %Y %I:%M%p", "%B %d, %Y %I:%M %p")
-_NOT_A_TITLE = re.compile(r"\d{8}|\d{4}-\d|persistent|^(chat|history|log)?s?[\W\d_]*$", re.I)
+_NOT_A_TITLE = re.compile(
+    r"persistent(_.+)?|.+_persistent|exported_history|(chat|history|log)?s?[\W\d_]*", re.I
+)
 
 
 @dataclass
@@ -75,6 +79,10 @@ def clean(value: Any) -> str:
     return well_formed(as_text(value)).replace("\0", "")
 
 
+def as_title(value: Any) -> str:
+    return " ".join(clean(value).split())[:LONGEST_TITLE]
+
+
 def attachment(name: Any, text: Any) -> Attachment:
     text = clean(text)
     return Attachment(clean(name) or "file", text, len(text) // 4, is_estimate=True)
@@ -87,7 +95,12 @@ def rows(value: Any) -> list[dict[str, Any]]:
 
 def title_in(path: PurePath) -> str:
     """A file's name is its chat's, unless the app made it up."""
-    return "" if _NOT_A_TITLE.search(path.stem) else clean(path.stem)
+    return "" if is_dated(path.stem) or _NOT_A_TITLE.fullmatch(path.stem) else clean(path.stem)
+
+
+def is_dated(name: str) -> bool:
+    """To the second, as the apps name their chats."""
+    return bool(_NUMBERED_DATE.search(name))
 
 
 def without_thought(text: str) -> tuple[str, str]:
@@ -96,8 +109,8 @@ def without_thought(text: str) -> tuple[str, str]:
         thought, closed, answer = text.lstrip().removeprefix(opener).partition(closer)
         is_opened = text.lstrip().startswith(opener)
         is_spoken_of = opener in thought or thought.endswith("`")
-        if is_opened or (closed and not is_spoken_of):
-            header = _FINAL_CHANNEL.match(answer)
+        header = _FINAL_CHANNEL.match(answer)
+        if is_opened or (closed and not is_spoken_of and (header or closer != _END)):
             return thought.strip(), answer[header.end() if header else 0 :].lstrip("\r\n")
     return "", text
 

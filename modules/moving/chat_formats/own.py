@@ -11,7 +11,7 @@ from modules.characters.values import as_flag, as_text, as_whole, bad_file, dig,
 from modules.chat.archive import TEMPORARY
 from modules.chat.chats import Attachment, Chat, Setup, StoredMessage, WholeChat
 from modules.chat.exporting import FORMAT, VERSION
-from modules.moving.chat_formats.draft import rows, when
+from modules.moving.chat_formats.draft import as_title, rows, when
 
 _ROLES = ("user", "assistant", "system")
 _STATUSES = ("writing", "failed")
@@ -52,7 +52,7 @@ def read(document: dict[str, Any]) -> Exported:
             prompts[id_] = _text(each["prompt"])
     chat = Chat(
         _chat_id(document),
-        _text(document.get("title")),
+        as_title(document.get("title")),
         as_whole(document.get("leaf_id")),
         setup_from(document.get("setup")),
         when(document.get("updated_at")),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
-from modules.characters.values import as_flag, as_text, as_texts, as_whole, dig
+from modules.characters.values import as_flag, as_text, as_whole, dig
 from modules.moving.chat_formats.draft import (
     FILES,
     PICTURES,
@@ -61,7 +61,8 @@ def _add_swipes(draft: Draft, message: dict[str, Any], is_group: bool) -> None:
         draft.left_out[TOOL_CALLS] += 1
         return
 
-    swipes, infos = as_texts(message.get("swipes")), message.get("swipe_info")
+    listed, infos = message.get("swipes"), message.get("swipe_info")
+    swipes = [*map(as_text, listed)] if isinstance(listed, list) else []  # a null keeps its place
     current = as_whole(message.get("swipe_id"))
     if current is None or not 0 <= current < len(swipes):
         current = swipes.index(text) if text in swipes else len(swipes)

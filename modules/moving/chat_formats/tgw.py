@@ -10,6 +10,7 @@ from modules.moving.chat_formats.draft import (
     TOOL_CALLS,
     Draft,
     attachment,
+    is_dated,
     rows,
     title_in,
     when,
@@ -31,7 +32,7 @@ def read(document: dict[str, Any], path: PurePath) -> Draft:
     if not isinstance(pairs, list):
         raise bad_file("It has no `internal` list, where a chat's own text is.")
     draft = Draft("tgw", path.stem, title=title_in(path), character=_character(path))
-    draft.updated_at = when(path.stem)
+    draft.updated_at = when(path.stem) if is_dated(path.stem) else 0
     for number, pair in enumerate(pairs):
         if not isinstance(pair, list):
             raise bad_file(f"Row {number + 1} of the chat is not a pair of messages.")
