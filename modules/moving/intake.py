@@ -93,7 +93,8 @@ class Intake:
         new = [each for each in whole.messages if each.id not in ids]
         store.copy(here.id, new, ids)
         self._save_prompts(prompts, {each.id: ids[each.id] for each in new})
-        if not chat.id:
+        # Put back to an earlier stage, it would take in every chat that opens alike.
+        if not chat.id and (new or not str(chat.origin).startswith(UNSURE)):
             store.update(here.id, origin=chat.origin)
         if new:
             leaf_id = ids.get(chat.leaf_id or 0, ids[new[-1].id])

@@ -313,6 +313,12 @@ def test_another_chat_in_a_file_of_the_same_name_is_another_chat(services, other
     assert {each.id for each in bring(services, backup).imported} == set(ids)
 
 
+def test_an_older_copy_does_not_join_two_chats_that_open_alike(services):
+    for ending in (["Rome?"], [], ["Oslo?"]):
+        bring(services, turns("Hi", "Ho", *ending))
+    assert len(services.store.chats()) == 2
+
+
 def test_a_chat_named_by_its_time_is_known_after_an_edit(services):
     for answer in "de":
         bring(services, tgw_chat(["a", "b"], ["c", answer]), "20250305-14-00-00.json")
