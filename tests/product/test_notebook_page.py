@@ -81,7 +81,7 @@ def test_a_completion_survives_a_reload_and_is_stopped_retried_and_undone(page, 
     open_tab(page, "Notebook")
     cue.say(" a 🦊\r\n")
     expect(editor(page)).to_have_value("<b>Once</b> upon a 🦊\n")
-    button(page, "Stop").click()
+    page.keyboard.press("Escape")  # with the focus still on the tab
     expect(page.locator(".summary")).to_contain_text("stopped")
     assert files(stage) == {"Untitled": "<b>Once</b> upon a 🦊\n"}
 
@@ -95,6 +95,7 @@ def test_a_completion_survives_a_reload_and_is_stopped_retried_and_undone(page, 
     button(page, "Undo").click()
     expect(editor(page)).to_have_value("<b>Once</b>")
     expect(button(page, "Undo")).to_be_disabled()
+    expect(button(page, "Generate")).to_be_focused()
     assert files(stage) == {"Untitled": "<b>Once</b>"}
 
 

@@ -126,6 +126,7 @@ window.loadstoneNotebook = (() => {
     if (!action || (action === "delete" && !confirm(`Delete the notebook “${state.name}”? This cannot be undone.`))) return;
     await visit(action);
     if (action === "new") editor.focus();
+    else if (document.activeElement.matches("body, :disabled")) find(".primary").focus();
   }
 
   function onChange({ target }) {
@@ -135,7 +136,7 @@ window.loadstoneNotebook = (() => {
   }
 
   function onKey(event) {
-    if (event.isComposing) return;
+    if (event.isComposing || !root.offsetParent || document.querySelector("dialog[open], :popover-open")) return;
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) state.running || acting || visit("generate");
     else if (event.key === "Escape" && state.running) visit("stop");
     else if (event.key === "Enter" && event.target.name === "title") editor.focus();
@@ -149,7 +150,7 @@ window.loadstoneNotebook = (() => {
     field("length").value = remembered("length") || field("length").value;
     root.addEventListener("click", onClick);
     root.addEventListener("change", onChange);
-    root.addEventListener("keydown", onKey);
+    document.addEventListener("keydown", onKey); // wherever the focus is, while its tab is on show
     editor.addEventListener("input", () => {
       if (find(".saving").textContent !== "Saving…") visitIn(TYPING_MS);
       draw();
