@@ -108,6 +108,7 @@ def test_a_deleted_chat_comes_back_with_undo(tab, served):
     assert served.store.chat(chat_id) is None
     button(tab, "Undo").click()
     expect(chat_titles(tab)).to_have_text(["Precious"])
+    expect(composer(tab)).to_be_focused()
     expect(replies(tab)).to_have_text("Indeed.")
 
 
@@ -207,6 +208,20 @@ def test_the_drawer_keeps_what_is_typed_while_the_server_is_away(tab, served):
     expect(tab.locator("#offline")).to_be_hidden()
     expect(setting(tab, "Preset")).to_have_value("Creative")
     assert served.store.chat(chat_id).setup == Setup(preset="Creative", system="Kept")
+
+
+def test_the_drawer_takes_nothing_for_a_chat_that_has_been_left(tab, served):
+    chat_id = add_chat(served.store, ["Left", "Yes."], setup=Setup(system="Old"))
+    open_chat(tab, "Left")
+    expect(setting(tab, "System prompt")).to_have_value("Old")
+    tab.route("**/frame/news", lambda route: route.abort())
+    button(tab, "New chat").click()
+    tab.locator("#setup-system").click(force=True)
+    tab.keyboard.type("Stray")
+    tab.unroute("**/frame/news")
+    expect(setting(tab, "System prompt")).to_have_value("")
+    assert served.store.chat(chat_id).setup == Setup(system="Old")
+    composer(tab).fill("")
 
 
 def test_thinking_is_offered_only_where_the_template_has_it(tab, served, monkeypatch):

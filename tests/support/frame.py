@@ -27,7 +27,7 @@ def setting(page, label):
     """A field of the drawer, which is opened if it is not."""
     if button(page, "Chat setup").get_attribute("aria-expanded") != "true":
         button(page, "Chat setup").click()
-    return page.locator("#drawer").get_by_label(label, exact=True)
+    return page.locator("#drawer form:not([inert])").get_by_label(label, exact=True)
 
 
 def set_up(page, **choices):

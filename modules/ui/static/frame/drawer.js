@@ -65,11 +65,18 @@ window.loadstoneDrawer = (() => {
     }
   }
 
+  // Until it is drawn for the open chat, a change in it would go to the one before.
+  function lockIfBehind() {
+    if (form()) form().inert = form().dataset.chat !== loadstoneRegions.openChat();
+  }
+
   function mount() {
     const region = document.getElementById("setup");
     region.addEventListener("input", onInput);
     region.addEventListener("focusout", save);
     region.addEventListener("loadstone:drawn", showSaved);
+    region.addEventListener("loadstone:drawn", lockIfBehind);
+    document.addEventListener("loadstone:chat", lockIfBehind);
     addEventListener("beforeunload", (event) => {
       if (!unsaved.length) return;
       save();

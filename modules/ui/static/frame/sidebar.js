@@ -113,6 +113,7 @@ window.loadstoneSidebar = (() => {
     async restore({ chat, wasOpen }) {
       await act("restore", { chat });
       if (wasOpen && !loadstoneRegions.openChat()) loadstone.open(chat);
+      if (document.activeElement === document.body) loadstoneComposer.focus(); // Undo had it
     },
   };
 
