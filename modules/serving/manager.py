@@ -19,7 +19,7 @@ from modules.serving.backend import Backend
 from modules.serving.guests import Guests
 from modules.serving.launcher import Launch, Launcher, Loaded
 
-NO_MODEL = "No model is loaded. Load one on the Models tab, or name one from the library."
+NO_MODEL = "No model is loaded. Load one on the Models tab. An API request may name one instead."
 
 
 @dataclass(frozen=True)

@@ -177,6 +177,15 @@ def test_draws_follow_the_odds():
     assert [counts[token] / 4000 for token in sorted(counts)] == pytest.approx(odds, abs=0.03)
 
 
+@pytest.mark.parametrize("top_p", [0, 0.2, 0.45, 0.65, 0.95])
+def test_a_last_top_p_draws_with_the_odds_of_its_cut(top_p):
+    logits = np.log(row(0.15, 0.3, 0.04, 0.2, 0.15, 0.1, 0.06))
+    sampler, odds = Sampler(Sampling(top_p=top_p), 7), odds_of(logits, top_p=top_p)
+    counts = np.bincount([sampler.pick(logits, []) for _ in range(3000)], minlength=7)
+    assert (counts > 0).tolist() == (odds > 0).tolist()
+    assert counts / 3000 == pytest.approx(odds, abs=0.03)
+
+
 def test_a_seed_gives_the_same_draws_in_every_release():
     sampler = Sampler(Sampling(), 100, seed=1)
     assert [sampler.pick(np.zeros(100, np.float32), []) for _ in range(5)] == [51, 95, 14, 94, 31]

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from loaders.runtime.engine import Logits
-from loaders.runtime.sampling.candidates import Ids
+from loaders.runtime.sampling.candidates import Candidates, Ids
 
 _FEW = 4096  # so many are quick to sort
 _STRIDE = 61
+_TRIES = 3
 
 
 def nucleus_floor(scores: Logits, weights: Logits, mass: float) -> float:
@@ -19,6 +20,19 @@ def nucleus_floor(scores: Logits, weights: Logits, mass: float) -> float:
         if len(band) and (above < needed or not above) and above + _sum(weights[band]) >= needed:
             return _floor(scores[band], weights[band], needed - above)
     return _floor(scores, weights, needed)
+
+
+def try_nucleus(pool: Candidates, mass: float, random: np.random.Generator) -> int | None:
+    """A draw as after top-p, without finding its floor: one that falls outside is taken back.
+
+    None if a few all do. Either way, the odds are those of cutting first.
+    """
+    for _ in range(_TRIES):
+        token = pool.draw(random)
+        higher = pool.logits > pool.logits[pool.ids.searchsorted(token)]
+        if (pool.weights * higher).sum() < mass * pool.weights.sum():
+            return token
+    return None
 
 
 def _bands(scores: Logits, weights: Logits, spare: float) -> Iterator[tuple[Ids, float]]:

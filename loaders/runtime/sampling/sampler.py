@@ -12,6 +12,7 @@ from loaders.errors import LoadstoneError
 from loaders.hooks import Processor
 from loaders.runtime.engine import Logits
 from loaders.runtime.sampling.candidates import Candidates, Mask
+from loaders.runtime.sampling.nucleus import try_nucleus
 from loaders.runtime.sampling.steps import bans, biases, samplers
 from loaders.sampling import Sampling
 
@@ -38,6 +39,8 @@ class Sampler:
         self._processors = processors
         self._bans, self._biases = bans(settings, size, end_tokens), biases(settings, size)
         self._samplers = samplers(settings, prompt_length, self._random, named or {})
+        # Unless an extension has taken its place.
+        self._top_p = None if self._is_greedy or "top_p" in (named or {}) else settings.top_p
         self._overruled: dict[str, None] = {}
 
     @property
@@ -66,6 +69,10 @@ class Sampler:
             if self._biases:
                 pool = pool.plus(*self._biases)
             for name, step in self._samplers.items():
+                if self._top_p and name == "top_p" == next(reversed(self._samplers)):
+                    token = try_nucleus(pool, self._top_p, self._random)
+                    if token is not None:
+                        return token
                 pool = self._unless_empty(name, step(pool, tokens), pool)
             return pool.likeliest() if self._is_greedy else pool.draw(self._random)
 
