@@ -78,10 +78,10 @@ def test_a_completion_survives_a_reload_and_is_stopped_retried_and_undone(page, 
     expect(editor(page)).not_to_be_editable()
 
     page.reload()
-    open_tab(page, "Notebook")
+    expect(editor(page)).to_be_visible()
     cue.say(" a 🦊\r\n")
     expect(editor(page)).to_have_value("<b>Once</b> upon a 🦊\n")
-    page.keyboard.press("Escape")  # with the focus still on the tab
+    page.keyboard.press("Escape")  # with the focus outside the notebook
     expect(page.locator(".summary")).to_contain_text("stopped")
     assert files(stage) == {"Untitled": "<b>Once</b> upon a 🦊\n"}
 

@@ -43,6 +43,14 @@ window.loadstoneFrame = (() => {
     requestAnimationFrame(loadstoneRegions.redraw);
   }
 
+  // A reload stays where it was. Gradio draws its tabs a moment after the frame.
+  function returnToTab() {
+    const tab = performance.getEntriesByType("navigation")[0]?.type === "reload" && loadstoneKept.tab;
+    const open = () => (loadstone.tab() ? loadstone.openTab(tab) : requestAnimationFrame(open));
+    if (tab) open();
+    addEventListener("beforeunload", () => (loadstoneKept.tab = loadstone.tab() ?? ""));
+  }
+
   function mountMenu() {
     const menu = byId("app-menu");
     menu.addEventListener("change", (event) => loadstoneTheme.choose(event.target.value));
@@ -72,6 +80,7 @@ window.loadstoneFrame = (() => {
     byId("chat-facts").addEventListener("loadstone:drawn", nameWindow);
     new MutationObserver(followTab).observe(byId("frame"), { subtree: true, attributeFilter: ["aria-selected"] });
     followTab();
+    returnToTab();
   }
 
   addEventListener("beforeinstallprompt", (event) => (installPrompt = event));
