@@ -1,6 +1,7 @@
 """Real worker processes, on tiny models."""
 
 import threading
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -24,9 +25,11 @@ def load(services):
 
 
 def workers():
-    return [
-        child for child in psutil.Process().children() if "runtime.worker" in str(child.cmdline())
-    ]
+    found = []
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):  # it may be ending
+            found += [child] * ("runtime.worker" in str(child.cmdline()))
+    return found
 
 
 def start(services, tokens=5, model=None):

@@ -35,6 +35,7 @@ def test_the_wheel_does_the_same_job_from_another_folder(small_model, tmp_path):
     names = zipfile.ZipFile(wheel).namelist()
     assert {name.split("/")[0].split("-")[0] for name in names} == {"loadstone"}
     bundled = [path for part in ("presets", "extensions") for path in (ROOT / part).rglob("*.*")]
+    bundled = [path for path in bundled if path.suffix != ".pyc"]
     assert {f"loadstone/{path.relative_to(ROOT).as_posix()}" for path in bundled} <= set(names)
 
     programs = new_environment(tmp_path / "env")

@@ -70,7 +70,8 @@ class Tokenizer:
             bos_token=bos_token,
             eos_token=self._text(llama.llama_vocab_eos(vocab)),
             adds_bos=llama.llama_vocab_get_add_bos(vocab),
-            size=self.size,
+            # Without the blank tokens that pad it, so that every loader agrees.
+            size=next((id_ + 1 for id_ in reversed(ids) if self.token_bytes(id_)), 0),
         )
 
     def _text(self, token: int) -> str:

@@ -28,7 +28,8 @@ class Drawer:
     def depends_on(self, view: View) -> object:
         """The lists of files are read again whenever the drawer comes into view."""
         chat, loaded = self._archive.chat(view.chat), self._services.manager.own
-        return view.chat, chat and chat.setup, self._archive.usual_setup, id(loaded)
+        model = loaded and (loaded.model.path, loaded.backend.capabilities)
+        return view.chat, chat and chat.setup, self._archive.usual_setup, model
 
     def draw_summary(self, view: View) -> list[str]:
         setup, gallery = self.setup_of(view.chat), self._services.gallery

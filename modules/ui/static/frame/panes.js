@@ -20,11 +20,13 @@ window.loadstonePanes = (() => {
   }
 
   function toggle(name) {
-    const isWanted = !isOpen(name) || loadstone.tab() !== "Chat";
+    const isElsewhere = loadstone.tab() !== "Chat";
+    const isWanted = !isOpen(name) || isElsewhere;
     loadstone.openTab("Chat");
     closeOver();
     if (name === "sidebar" && !NARROW.sidebar.matches) loadstoneKept.sidebar = isWanted ? "open" : "closed";
-    requestAnimationFrame(() => show(name, isWanted)); // once the tab is on show
+    if (isElsewhere) requestAnimationFrame(() => show(name, isWanted)); // once the tab is on show
+    else show(name, isWanted);
   }
 
   const closeOver = () => over() && show(over(), false);
