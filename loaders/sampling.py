@@ -1,5 +1,6 @@
 """The settings that say how a reply is drawn. Standard library only."""
 
+import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -186,6 +187,11 @@ def check_sampling(settings: Sampling, extension_samplers: Iterable[str] = ()) -
         message = f"sampler_priority has {listed(unknown)}. The samplers are {listed(known)}."
         raise LoadstoneError(message, "invalid_request")
     constraint_of(settings)
+
+
+def seed_for(settings: Sampling) -> int:
+    """The one that is set, or else a new one."""
+    return secrets.randbits(32) if settings.seed is None or settings.seed < 0 else settings.seed
 
 
 def constraint_of(settings: Sampling) -> str | None:

@@ -1,6 +1,5 @@
 """One reply in the making: its tokens, its sampler, and the events that it sends."""
 
-import secrets
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -14,7 +13,7 @@ from loaders.runtime.extensions import RequestHooks
 from loaders.runtime.prompt import Prompt
 from loaders.runtime.reply import ReplyText
 from loaders.runtime.sampling.sampler import Sampler, fitted
-from loaders.sampling import constraint_of
+from loaders.sampling import constraint_of, seed_for
 
 if TYPE_CHECKING:
     from loaders.runtime.constraint import Constraint
@@ -37,8 +36,7 @@ class Job:
         self.cached_tokens: int | None = None
         self._prompt_length = len(prompt.tokens)
         self.limit = min(context, self._prompt_length + (sampling.max_tokens or context))
-        self._seed = sampling.seed if sampling.seed is not None else -1
-        self._seed = self._seed if self._seed >= 0 else secrets.randbits(32)
+        self._seed = seed_for(sampling)
         self._constraint = _constraint(request, hooks.tokenizer, prompt)
         hooks.start(prompt.tokens, self._seed, prompt.end_tokens)
         self._size = hooks.tokenizer.size

@@ -3,7 +3,6 @@
 The page, the API and `run` all come through here, so they answer alike.
 """
 
-import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,7 +15,7 @@ from loaders.protocol import (
     Rendered,
     count_opening_system,
 )
-from loaders.sampling import CONSTRAINTS, Sampling
+from loaders.sampling import CONSTRAINTS, Sampling, seed_for
 from modules.characters.card import Cast
 from modules.characters.gallery import Gallery
 from modules.chat.chats import Attachment, Setup, with_attachments
@@ -162,8 +161,7 @@ class Replies:
         warnings += self.presets.warnings(name)
         preset = self.extensions.sampling(Sampling(), self.presets.values(name, model))
         sampling = self.extensions.sampling(preset, ask.values)
-        if sampling.seed is None or sampling.seed < 0:  # here, so that the hooks can follow it
-            sampling = replace(sampling, seed=secrets.randbits(32))
+        sampling = replace(sampling, seed=seed_for(sampling))  # here, so that hooks can follow it
         used = self.presets.current_name(name or self.presets.default) or ""
         return used, sampling, warnings + self.extensions.unheard(sampling)
 

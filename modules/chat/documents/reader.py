@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 
+from loaders.protocol import well_formed
 from modules.chat.documents.extract import Extract, Unreadable
 from modules.paths import ROOT
 
@@ -46,7 +47,7 @@ def main() -> None:
     threading.Thread(target=_watch, args=(memory, seconds), daemon=True).start()
     try:
         text, share = _read(kind, data, enough)
-        whole_characters = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        whole_characters = well_formed(text)
         print(json.dumps([whole_characters.replace("\0", ""), share]))
     except Unreadable as problem:
         print(json.dumps(str(problem)))

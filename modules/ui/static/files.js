@@ -17,12 +17,15 @@ window.loadstoneFiles = (() => {
     return files;
   }
 
-  function save({ name, data }) {
-    const bytes = Uint8Array.from(atob(data), (character) => character.charCodeAt(0));
-    const href = URL.createObjectURL(new Blob([bytes]));
+  function saveBlob(name, blob) {
+    const href = URL.createObjectURL(blob);
     Object.assign(document.createElement("a"), { href, download: name }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   }
 
-  return { read, save };
+  function save({ name, data }) {
+    saveBlob(name, new Blob([Uint8Array.from(atob(data), (character) => character.charCodeAt(0))]));
+  }
+
+  return { read, save, saveBlob };
 })();

@@ -31,9 +31,7 @@ window.loadstoneRegions = (() => {
 
   async function download(route, body) {
     const { name, blob } = await post(route, body);
-    const href = URL.createObjectURL(blob);
-    Object.assign(document.createElement("a"), { href, download: name }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+    loadstoneFiles.saveBlob(name, blob);
   }
 
   // Actions reach the server in the order in which they were asked for.
