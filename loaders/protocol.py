@@ -14,10 +14,39 @@ from loaders.sampling import Sampling
 
 
 @dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str = ""
+    parameters: str = "{}"  # a JSON schema
+    strict: bool = False  # its arguments are held to the schema, even in a call that is not forced
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A part of a message, and the event for one whole call."""
+
+    id: str
+    name: str
+    arguments: str  # a JSON object
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    tools: tuple[Tool, ...]
+    choice: str = "auto"  # or none, or required
+    only: tuple[str, ...] = ()  # the names that may be called, if not all
+    parallel: bool = True  # a reply may hold several calls
+
+
+@dataclass(frozen=True)
 class Message:
-    role: str  # system, user or assistant
+    role: str  # system, user, assistant or tool
     content: str
     optional: bool = False  # left out before any turn is, when a chat outgrows the context
+    name: str = ""  # the speaker's, or the tool's
+    reasoning: str = ""  # an assistant's, for the templates that keep it between calls
+    calls: tuple[ToolCall, ...] = ()  # an assistant's
+    call_id: str = ""  # which call a tool answers
 
 
 @dataclass(frozen=True)
@@ -66,7 +95,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Generate:
-    """Ends in `Done`, after any number of `Delta` and `Note`."""
+    """Ends in `Done`, after any number of `Delta`, `ToolCall`, `Odds` and `Note`."""
 
     messages: tuple[Message, ...]
     sampling: Sampling = field(default_factory=Sampling)
@@ -80,6 +109,10 @@ class Generate:
     thinking: str | None = None  # one of `Capabilities.thinking`; any other is passed over
     role: str = "assistant"  # or user: whose turn the model writes
     text: str | None = None  # to go on from as it stands, in place of messages and a template
+    tokens: tuple[int, ...] | None = None  # the same, as ids
+    toolbox: Toolbox | None = None
+    odds: int | None = None  # send `Odds` for each token of the reply, with this many rivals
+    prompt_odds: bool = False  # and before those, for each token of the prompt
 
 
 @dataclass(frozen=True)
@@ -94,6 +127,27 @@ class Count:
     """Ends in `Counted`."""
 
     texts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Tokenise:
+    """Ends in `Tokenised`."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Spell:
+    """Ends in `Spelt`."""
+
+    tokens: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Embed:
+    """Ends in `Embedded`."""
+
+    inputs: tuple[str | list[int], ...]  # texts, or their tokens
 
 
 @dataclass(frozen=True)
@@ -135,6 +189,17 @@ class Delta:
 
 
 @dataclass(frozen=True)
+class Odds:
+    """How likely the model found a token, before any sampler."""
+
+    token: int  # -1 if a server does not say
+    spelling: str  # its bytes as Latin-1, since they may be part of a character
+    logprob: float | None  # None for a prompt's first token
+    rivals: tuple["Odds", ...] = ()  # the likeliest tokens at its place, best first
+    in_prompt: bool = False
+
+
+@dataclass(frozen=True)
 class Note:
     """What an extension's token observer has to say of one token."""
 
@@ -162,6 +227,8 @@ class Capabilities:
     cache_type: str
     # What the template lets a user choose: on and off, or levels of effort.
     thinking: tuple[str, ...] = ()
+    # What it cannot honour: the names of samplers, of `Generate`'s fields, and of worker hooks.
+    lacks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -181,8 +248,24 @@ class Counted:
 
 
 @dataclass(frozen=True)
+class Tokenised:
+    tokens: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Spelt:
+    text: str
+
+
+@dataclass(frozen=True)
+class Embedded:
+    vectors: tuple[str, ...]  # little-endian float32, in base64
+    prompt_tokens: int
+
+
+@dataclass(frozen=True)
 class Done:
-    finish_reason: str  # stop, length or cancelled
+    finish_reason: str  # stop, length, tool_calls or cancelled
     prompt_tokens: int
     cached_tokens: int
     completion_tokens: int
@@ -190,6 +273,8 @@ class Done:
     first_token_seconds: float
     tokens_per_second: float
     warnings: tuple[str, ...] = ()
+    stopped_at: str = ""  # the request's stop string that ended it
+    reasoning_tokens: int = 0  # of `completion_tokens`
 
 
 @dataclass(frozen=True)
@@ -198,11 +283,13 @@ class Failure:
     code: str
 
 
-Request = Repack | Load | Check | Generate | Render | Count | Threads | Cancel
-Final = Repacked | Capabilities | Checked | Rendered | Counted | Done | Failure
-Event = Progress | Accepted | Delta | Note | Fault | Final
+Question = Render | Count | Tokenise | Spell | Embed
+Request = Repack | Load | Check | Generate | Question | Threads | Cancel
+Answer = Rendered | Counted | Tokenised | Spelt | Embedded
+Final = Repacked | Capabilities | Checked | Answer | Done | Failure
+Event = Progress | Accepted | Delta | ToolCall | Odds | Note | Fault | Final
 
-_PARTS = Message | Sampling | WorkerExtension
+_PARTS = Message | Sampling | Tool | Toolbox | WorkerExtension
 _KINDS = {kind.__name__: kind for kind in (Request | Event | _PARTS).__args__}
 
 

@@ -13,6 +13,7 @@ from loaders.protocol import (
     Message,
     Render,
     Rendered,
+    Toolbox,
     count_opening_system,
 )
 from loaders.sampling import CONSTRAINTS, Sampling, seed_for
@@ -47,6 +48,8 @@ class Ask:
     prefill: str = ""
     thought: str = ""
     beside: str | None = None  # a library model to ask instead of the loaded one, which stays
+    toolbox: Toolbox | None = None
+    odds: int | None = None  # as in `Generate`
 
 
 @dataclass(frozen=True)
@@ -147,6 +150,8 @@ class Replies:
             template=ask.template,
             trim=ask.source == "chat",
             thinking=ask.setup.thinking,
+            toolbox=ask.toolbox,
+            odds=ask.odds,
         )
         if resumes:
             request = replace(request, prefill=ask.prefill, thought=ask.thought, resumes=True)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Capabilities, Event, Failure, Final, Generate, Render, Rendered
+from loaders.protocol import Capabilities, Embed, Event, Failure, Final, Generate, Render, Rendered
 
 
 class Events:
@@ -67,6 +67,15 @@ class Backend(Protocol):
 
     def count_tokens(self, texts: Sequence[str]) -> tuple[int, ...]:
         """For each text, as it would stand in a message."""
+
+    def tokenise(self, text: str) -> tuple[int, ...]:
+        """As it would stand in a prompt, but with no BOS."""
+
+    def spell(self, tokens: Sequence[int]) -> str:
+        """The text of those tokens."""
+
+    def embed(self, request: Embed) -> Events:
+        """Ends in `Embedded`."""
 
     def use_threads(self, count: int) -> None:
         """From its next token on."""

@@ -92,6 +92,17 @@ class WorkerBackend:
         request = protocol.Count(tuple(texts))
         return cast(protocol.Counted, self._wait_for(request, lambda _: None)).tokens
 
+    def tokenise(self, text: str) -> tuple[int, ...]:
+        request = protocol.Tokenise(text)
+        return cast(protocol.Tokenised, self._wait_for(request, lambda _: None)).tokens
+
+    def spell(self, tokens: Sequence[int]) -> str:
+        request = protocol.Spell(tuple(tokens))
+        return cast(protocol.Spelt, self._wait_for(request, lambda _: None)).text
+
+    def embed(self, request: protocol.Embed) -> Events:
+        return self._submit(request)
+
     def generate(self, request: protocol.Generate) -> Events:
         return self._submit(request)
 
