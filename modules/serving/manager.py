@@ -38,6 +38,7 @@ class ModelManager:
         self.status = Status()
         self.on_loaded: Callable[[Loaded], None] = lambda _: None
         self.start_up_options: Options = {}
+        self.idle_seconds: float | None = None  # after which a model is unloaded until wanted
         self.launcher = launcher
         self.guests = Guests(launcher, lambda: self.status.loaded)
         self._displaced: Loaded | None = None  # by a visitor, or a model that then failed to load
@@ -53,6 +54,19 @@ class ModelManager:
     def load(self, model: Model, options: Options, report: Report | None = None) -> Loaded:
         """Replaces the loaded model, and any load in progress."""
         return self._load(self._announce(model, options), model, options, report)
+
+    @property
+    def statuses(self) -> list[Status]:
+        """Every model that is loaded ("ready") or "loading", the user's own first."""
+        others = [Status("ready", each.model, loaded=each) for each in self.guests.loaded]
+        return [each for each in (self.status, *others) if each.state in ("ready", "loading")]
+
+    def load_beside(
+        self, model: Model, options: Options, is_abandoned: Callable[[], bool] = lambda: False
+    ) -> Loaded:
+        """Loads it with these options, which later requests that name it get too."""
+        with self.turn(is_abandoned):
+            return self._switch(model, options, is_abandoned)
 
     def load_in_background(self, model: Model, options: Options) -> None:
         launch = self._announce(model, options)
