@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
         "--port", "--listen-port", type=_port, default=7860, help="7860 unless set; 0 takes any."
     )
     parser.add_argument("--no-browser", action="store_true", help="Do not open the page.")
+    parser.add_argument("--no-ui", action="store_true", help="Serve the API alone.")
     add_load_flags(parser, services)
 
 
@@ -73,14 +74,16 @@ def _serve(
 
         from modules.cli.webserver import WebServer  # takes seconds, while the model loads
 
+        ready = threading.Event()
+        server = WebServer(listener, services, ready.is_set, None if arguments.no_ui else scratch)
         if interrupted.is_set():  # some imports swallow any exception
             raise KeyboardInterrupt
-        ready = threading.Event()
-        with WebServer(listener, services, ready.is_set, scratch) as server:
+        with server:
             address = f"http://{HOST}:{listener.getsockname()[1]}"
-            if loading and not loading.done():  # which may be minutes, with an install or a repack
+            # The loading may take minutes, with an install or a repack.
+            if loading and not loading.done() and not arguments.no_ui:
                 progress.say(f"The page is at {address}, and shows the loading.")
-            if not arguments.no_browser:
+            if not (arguments.no_browser or arguments.no_ui):
                 _open_browser(address)
             with suppress(Cancelled):  # on the Models tab
                 if loading:

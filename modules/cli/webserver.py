@@ -10,7 +10,6 @@ from loaders.errors import LoadstoneError
 from modules.api.guard import Guard
 from modules.api.routes import NO_TELEMETRY, create_api
 from modules.services import Services
-from modules.ui.page import mount_page
 
 
 class WebServer:
@@ -19,10 +18,13 @@ class WebServer:
         listener: socket.socket,
         services: Services,
         is_ready: Callable[[], bool],
-        scratch: str,
+        scratch: str | None,
     ) -> None:
         app = create_api(services, is_ready)  # first, since the page takes every other path
-        mount_page(app, services, scratch, telemetry=NO_TELEMETRY)
+        if scratch:
+            from modules.ui.page import mount_page  # and with it Gradio
+
+            mount_page(app, services, scratch, telemetry=NO_TELEMETRY)
         config = uvicorn.Config(Guard(app), log_config=None, access_log=False, ws="none")
         config.timeout_keep_alive = 120  # clients reuse an idle connection for uvicorn's whole 5 s
         self._server = uvicorn.Server(config)
