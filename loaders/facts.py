@@ -76,6 +76,7 @@ class ModelFacts:
     has_biases: bool = False
     has_rope_scaling: bool = False
     is_pickled: bool = False
+    embeds: bool = False  # it turns texts into vectors, and cannot chat
 
     @property
     def bits(self) -> float:

@@ -25,6 +25,11 @@ class Model:
     files: tuple[Path, ...] = ()  # its weights
     size: int = 0
 
+    def check_chats(self) -> None:
+        if self.facts.embeds:
+            message = f"{self.name} is an embedding model, so it cannot chat."
+            raise LoadstoneError(f"{message} Ask it through /v1/embeddings.", "invalid_request")
+
 
 def gguf_shards(name: str) -> list[str]:
     """The names of every part of the GGUF that `name` is a part of, in order."""
