@@ -127,6 +127,7 @@ class LoaderSpec:
     needs: str = ""  # what the user must supply, where Loadstone cannot install it
     aliases: tuple[str, ...] = ()
     takes_codecs: bool = False  # its engine lets an extension pack the cache's tensors
+    at_address: bool = False  # its models run elsewhere, so it needs no engine and no memory
     # The app fills these in. Every spec gets all of the types, whether it takes them or not.
     coded_types: Mapping[str, CodedType] = field(default_factory=dict)
     home: WorkerExtension | None = None  # the extension that it comes from

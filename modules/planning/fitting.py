@@ -60,7 +60,8 @@ class Fitter:
         return min(made_for, fit.context_limit or made_for)
 
     def wanted_context(self, fit: Fit) -> int:
-        usual = min(self.longest_context(fit), DEFAULT_CONTEXT)
+        longest = self.longest_context(fit)
+        usual = longest if self.spec.at_address else min(longest, DEFAULT_CONTEXT)
         return int(self.options.get("ctx_size", usual))
 
     def best(self, targets: list[Target]) -> Attempt:

@@ -51,11 +51,15 @@ class Plan:
 
     @property
     def where(self) -> str:
+        if self.loader.at_address:
+            return "its own server"
         counts = Counter(device.name for device in self.placement.devices)
         return " and ".join(f"{'the' if n == 1 else n} {name}" for name, n in counts.items())
 
     @property
     def summary(self) -> str:
+        if self.loader.at_address:
+            return f"{self.loader.id} on {self.where}"
         return f"{self.loader.id} on {self.where}, {self.ctx_size:,} tokens in {self.cache_type}"
 
     def load_request(self, path: Path) -> Load:
@@ -112,7 +116,7 @@ def make_plan(fitter: Fitter, attempt: Attempt, notes: list[str]) -> Plan:
         reasons.append(f"It applies the LoRA adapter {adapter}.")
     if (reach := fit.stretched_context or model.trained_context) and setup.ctx_size > reach:
         reasons.append(f"The model was made for {reach} tokens, and may ramble beyond.")
-    if not model.shape.width:
+    if not (model.shape.width or fitter.spec.at_address):
         reasons.append("The model's headers do not give its shape, so the cache is not counted.")
     experts = {"cpu_experts": placement.cpu_experts} if placement.cpu_experts else {}
     return Plan(

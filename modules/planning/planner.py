@@ -66,7 +66,7 @@ def rank_plans(
             fitter = Fitter(spec, model, hardware, options, choose)
             here = installed[spec.id] if installed else None
             try:
-                result = _plan(fitter, gpus, here, repack_budget)
+                result = _plan(fitter, () if spec.at_address else gpus, here, repack_budget)
             except LoadstoneError as error:  # an extension's spec has failed
                 result = Misfit(str(error))
             if isinstance(result, Misfit):
@@ -128,7 +128,7 @@ def _plan(
         )
     notes += filter(None, (fit.objection, here.note))
     if not spec.engine:
-        notes.append(ONLY_PLANNED)
+        notes += [] if spec.at_address else [ONLY_PLANNED]
     elif spec.home:
         notes.append(f"It comes from the extension {spec.home.name}.")
     elif attempt.target.gpus and not spec.engine.has_run_on_gpu:

@@ -42,7 +42,7 @@ class Installations:
     def shelf(self, name: str) -> Shelf:
         spec = find_loader(self._specs(), name)
         if not spec.engine:
-            raise LoadstoneError(f"There is nothing to install for {spec.id}. {ONLY_PLANNED}")
+            raise LoadstoneError(f"There is nothing to install for {spec.id}. {self.status(spec)}")
         return self.shelf_for(spec)
 
     def shelf_for(self, spec: LoaderSpec) -> Shelf:
@@ -58,7 +58,7 @@ class Installations:
 
     def status(self, spec: LoaderSpec) -> str:
         if not spec.engine:
-            return ONLY_PLANNED
+            return "It needs no installing." if spec.at_address else ONLY_PLANNED
         shelf = self.shelf_for(spec)
         if record := shelf.current and shelf.current.record:
             lines = [f"Installed: {record.build}.", _outdated(shelf), record.lacks]
@@ -76,7 +76,7 @@ class Installations:
 
     def _installation(self, spec: LoaderSpec, hardware: Hardware) -> Installation:
         if not spec.engine:
-            return Installation(ONLY_PLANNED)
+            return Installation(None if spec.at_address else ONLY_PLANNED)
         shelf = self.shelf_for(spec)
         if not (environment := shelf.current) or not (record := environment.record):
             return self._missing(spec.environment, shelf)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from loaders.errors import LoadstoneError
 from loaders.hardware import Hardware
@@ -15,6 +16,8 @@ from modules.serving.advisor import Advice, Advisor, refusal
 from modules.serving.backend import Backend
 from modules.serving.verdicts import FAULTS
 from modules.serving.worker import WorkerBackend
+
+Held = TypeVar("Held", bound=Backend)
 
 MOST_TRIES = 3
 SHARE_AFTER_OVERFLOW = 0.85  # of what a plan that ran out of memory was thought to need
@@ -42,13 +45,24 @@ class Launch:
 
     is_visit: bool = False  # for one answer, after which the user's own model comes back
     cancelled: bool = False
-    worker: WorkerBackend | None = None
+    backend: Backend | None = None
     failures: dict[str, str] = field(default_factory=dict)
 
     def cancel(self) -> None:
         self.cancelled = True
-        if self.worker:
-            self.worker.close()
+        self.close()
+
+    def close(self) -> None:
+        if self.backend:
+            self.backend.close()
+
+    def hold(self, backend: Held) -> Held:
+        """From now on, cancelling closes it."""
+        self.backend = backend
+        if self.cancelled:
+            backend.close()
+        self.check()
+        return backend
 
     def check(self) -> None:
         if self.cancelled:
@@ -59,6 +73,7 @@ class Launch:
 class Launcher:
     advisor: Advisor
     probe: Callable[[], Hardware]
+    connect: Callable[[Model, Plan, Callable[[Backend, str], None]], Backend] | None = None
 
     def start(
         self,
@@ -69,6 +84,9 @@ class Launcher:
         on_crash: Callable[[Backend, str], None],
     ) -> Loaded:
         advice = self.advisor.advise(model, given, self.probe())
+        if (best := advice.loadable()[0]).loader.at_address and self.connect:
+            backend = launch.hold(self.connect(model, best, on_crash))
+            return Loaded(model, given, best, backend, {}, advice.notes)
         plans, near_random = self._worth_trying(advice, launch)
         tries = 0
 
@@ -109,7 +127,7 @@ class Launcher:
         if code == "model_damaged":
             raise error  # no other plan would do better
         launch.failures[plan.summary] = str(error)
-        if code == "worker_crashed" and launch.worker and launch.worker.faulted:
+        if code == "worker_crashed" and getattr(launch.backend, "faulted", False):
             self.advisor.verdicts.set(advice.model, plan, "crashed")
         if code == "codec_failed" and plan.codec:
             self.advisor.catalogue.note(plan.codec.name, str(error))
@@ -120,8 +138,7 @@ class Launcher:
     def _after_install(
         self, plan: Plan, advice: Advice, given: Options, launch: Launch, report: Report
     ) -> tuple[Advice, list[Plan]]:
-        if launch.worker:
-            launch.worker.close()
+        launch.close()
         self.advisor.installations.installs.wait_for(plan.loader.environment, report)
         advice = self.advisor.advise(advice.model, given, self.probe())
         plans = self._worth_trying(advice, launch)[0] if advice.ranking.plans else []
@@ -192,8 +209,7 @@ class Launcher:
         report: Report,
         on_crash: Callable[[Backend, str], None],
     ) -> WorkerBackend:
-        if launch.worker:
-            launch.worker.close()
+        launch.close()
         if launch.failures:
             failed, why = list(launch.failures.items())[-1]
             cause = why.partition("\n")[0]
@@ -202,8 +218,7 @@ class Launcher:
         if not (environment := shelf.current):
             raise LoadstoneError("It has been removed.")
         variables = variables_showing(tuple(use.gpu for use in uses if use.gpu))
-        launch.worker = worker = WorkerBackend(environment, variables, on_crash)
-        launch.check()
+        worker = launch.hold(WorkerBackend(environment, variables, on_crash))
         repacks = self.advisor.repacks
         path = repacks.gguf_for(model, plan, worker.repack, report) if plan.repack else model.path
         worker.load(plan.load_request(path), report)

@@ -45,7 +45,7 @@ class Verdicts:
         return text and f"{text} That was on an earlier load; naming the loader tries it again."
 
     def _key(self, model: Model, plan: Plan) -> str:
-        current = self.shelf_for(plan.loader).current
+        current = self.shelf_for(plan.loader).current if plan.loader.engine else None
         environment = current and current.folder.name
         how = plan.repack and CONVERTER_VERSION, plan.cache_type, plan.settings, plan.where
         adapter = stamps(Path(plan.settings["lora"])) if "lora" in plan.settings else None

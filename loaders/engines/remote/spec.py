@@ -10,4 +10,5 @@ SPEC = LoaderSpec(
         "It talks to a server at an address, and loads no files.", is_about_format=True
     ),
     footprint=lambda *_: Footprint(Weights(), caches=(0,), working=0, host=0),
+    at_address=True,
 )
