@@ -1,0 +1,106 @@
+"""What one kind of server makes of the OpenAI API. Standard library only.
+
+A loader's folder that has a `dialect.py` offers its `DIALECT` to remote models too.
+"""
+
+import importlib
+import importlib.util
+import json
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from loaders import engines
+from loaders.sampling import Sampling
+from loaders.settings import declared
+
+# They run beside the logits, which a server keeps to itself.
+WORKER_HOOKS = (
+    *("logits_processor", "samplers", "stop_condition", "token_observer", "pin_prefix"),
+    *("choose_eviction", "cut_chat", "cache_used", "cache_codec"),
+)
+
+Fields = Mapping[str, Any]
+# A field that takes the value as it is, or a function that gives the fields to send. That may raise
+# a `LoadstoneError` for a value out of the server's range. Objects under one name are merged.
+Sent = str | Callable[[Sampling], Fields]
+
+
+@dataclass(frozen=True)
+class Route:
+    """A POST of `{"model": ..., asks: ..., **fixed}`, whose result is the field `answers`."""
+
+    path: str  # from the server's root, not from /v1
+    asks: str
+    answers: str
+    fixed: Fields = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ServerDialect:
+    name: str  # for people
+    owner: str  # the `owned_by` of its /v1/models, by which it is recognised
+    # By our names, extensions' among them. Each is always sent; it lacks all that are not here.
+    samplers: Mapping[str, Sent]
+    health: str = "/v1/models"
+    tokenise: Route | None = None  # a text to its ids, with no BOS
+    spell: Route | None = None  # ids to their text
+    render: Route | None = None  # messages to their prompt: its text, or its ids
+    continues: Fields | None = None  # these make the model go on from the last message
+    continues_user: bool = False  # even if that is the user's
+    template: str = ""  # the field that takes a chat template
+    template_values: str = ""  # the field for a template's variables, such as enable_thinking
+    echoes_odds: bool = False  # `echo` with `logprobs` gives the odds of a prompt's tokens
+
+    @property
+    def lacks(self) -> tuple[str, ...]:
+        """For `Capabilities.lacks`."""
+        has = {
+            "prefill": self.continues is not None,
+            "role": self.continues_user,
+            "template": self.template,
+            "thinking": self.template_values,
+            "prompt_odds": self.echoes_odds,
+            "tokenise": self.tokenise,
+            "spell": self.spell,
+        }
+        samplers = (name for name in declared(Sampling) if name not in self.samplers)
+        return (*samplers, *(name for name in has if not has[name]), *WORKER_HOOKS)
+
+
+def as_response_format(settings: Sampling) -> Fields:
+    if not settings.json_schema:
+        return {}
+    schema = {"name": "answer", "schema": json.loads(settings.json_schema)}
+    return {"response_format": {"type": "json_schema", "json_schema": schema}}
+
+
+def bans_as_bias(settings: Sampling) -> Fields:
+    return {"logit_bias": {str(token): -100 for token in settings.banned_tokens}}
+
+
+def _same(*names: str) -> dict[str, Sent]:
+    return {name: name for name in names}
+
+
+OPENAI = ServerDialect(
+    "an OpenAI-compatible server",
+    owner="",
+    samplers={
+        **_same("temperature", "top_p", "seed", "max_tokens", "stop"),
+        **_same("presence_penalty", "frequency_penalty", "logit_bias"),
+        "banned_tokens": bans_as_bias,
+        "json_schema": as_response_format,
+    },
+)
+
+
+def find_dialects() -> list[ServerDialect]:
+    folders = (each.name for each in pkgutil.iter_modules(engines.__path__) if each.ispkg)
+    modules = (f"{engines.__name__}.{folder}.dialect" for folder in folders)
+    return [
+        importlib.import_module(module).DIALECT
+        for module in modules
+        if importlib.util.find_spec(module)
+    ]
