@@ -78,7 +78,7 @@ class Setting:
             result = self._number(value)
         if result is None:
             message = f"{name} must be {self.expected}, not {repr(value)[:60]}."
-            raise LoadstoneError(message, "invalid_request")
+            raise LoadstoneError(message, "invalid_request", name)
         return result
 
     def text(self, value: Any) -> str:

@@ -1,7 +1,9 @@
 """Makes a prompt of a text as it stands, with no chat template."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+from loaders.errors import LoadstoneError
 from loaders.protocol import Generate, well_formed
 from loaders.runtime.engine import Engine
 from loaders.runtime.prompt import Prompt, with_bos, without_last_space
@@ -15,6 +17,14 @@ def raw_prompt(engine: Engine, request: Generate) -> Prompt:
     if not tokens:  # a model without BOS learnt that a new text follows the end of the last
         tokens = engine.encode(vocabulary.bos_token or vocabulary.eos_token)
     return Prompt(text, tokens, vocabulary.end_tokens, is_answering=True, owes_space=text != whole)
+
+
+def spell(engine: Engine, tokens: Sequence[int]) -> str:
+    size = engine.info.vocabulary.size
+    if unknown := [token for token in tokens if not 0 <= token < size]:  # llama.cpp would abort
+        message = f"There is no token {unknown[0]}. This model's are from 0 to {size - 1}."
+        raise LoadstoneError(message, "invalid_request")
+    return b"".join(map(engine.token_bytes, tokens)).decode(errors="replace")
 
 
 def with_room(prompt: Prompt, engine: Engine, max_tokens: int | None) -> tuple[Prompt, int]:

@@ -15,7 +15,7 @@ from loaders.runtime.extensions import RequestHooks
 from loaders.runtime.failures import as_failure
 from loaders.runtime.job import Job
 from loaders.runtime.prompt import Prompt, PromptFormat, encode_plain
-from loaders.runtime.raw_text import raw_prompt, with_room
+from loaders.runtime.raw_text import raw_prompt, spell, with_room
 from loaders.runtime.scheduler import Scheduler
 from loaders.runtime.selfcheck import check_engine
 from loaders.runtime.thinking import thinking_modes
@@ -67,6 +67,11 @@ class Service:
                 case protocol.Count(texts):
                     counts = (len(encode_plain(self._engine, text)) for text in texts)
                     emit(protocol.Counted(tuple(counts)))
+                case protocol.Tokenise(text):
+                    tokens = self._engine.encode(protocol.well_formed(text))
+                    emit(protocol.Tokenised(tuple(tokens)))
+                case protocol.Spell(ids):
+                    emit(protocol.Spelt(spell(self._engine, ids)))
                 case protocol.Generate():
                     self._jobs[request_id] = job = self._accept(request, emit)
                     self._scheduler.add(job)

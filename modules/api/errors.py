@@ -1,10 +1,12 @@
-"""Our errors, in OpenAI's shape and with its statuses."""
+"""Our errors, with the status and in the shape that each protocol's clients expect."""
 
 from typing import Any
 
+from pydantic import BaseModel
 from starlette.responses import JSONResponse
 
 from loaders.errors import LoadstoneError
+from loaders.protocol import well_formed
 
 STATUS_BY_CODE = {
     "invalid_request": 400,
@@ -13,23 +15,62 @@ STATUS_BY_CODE = {
     "invalid_template": 400,
     "model_unsupported": 400,
     "model_damaged": 400,
+    "not_a_chat_model": 400,
+    "invalid_api_key": 401,
     "forbidden": 403,
     "model_not_found": 404,
     "unknown_route": 404,
     "request_too_large": 413,
+    "queue_full": 429,
     "does_not_fit": 503,
     "no_model": 503,
     "model_unloaded": 503,
     "cancelled": 503,
 }
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+_ANTHROPIC_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+}
 
 
-def error_body(error: LoadstoneError) -> dict[str, Any]:
-    kind = "invalid_request_error" if STATUS_BY_CODE.get(error.code, 500) < 500 else "server_error"
-    # The message may quote half a surrogate pair from the request, which has no UTF-8.
-    message = str(error).encode(errors="replace").decode()
-    return {"error": {"message": message, "type": kind, "param": None, "code": error.code}}
+class Problem(BaseModel):
+    message: str
+    type: str
+    param: str | None = None
+    code: str
 
 
-def error_response(error: LoadstoneError) -> JSONResponse:
-    return JSONResponse(error_body(error), STATUS_BY_CODE.get(error.code, 500))
+class ErrorBody(BaseModel):
+    error: Problem
+
+
+def invalid(param: str, problem: str) -> LoadstoneError:
+    return LoadstoneError(f"{param} {problem}", "invalid_request", param)
+
+
+def unsupported(param: str, advice: str = "Leave it out.") -> LoadstoneError:
+    return LoadstoneError(f"{param} is not supported. {advice}", "unsupported_parameter", param)
+
+
+def is_anthropic(path: str) -> bool:
+    return f"{path}/".startswith("/v1/messages/")
+
+
+def error_body(error: LoadstoneError, path: str) -> dict[str, Any]:
+    status = STATUS_BY_CODE.get(error.code, 500)
+    problem = {"message": well_formed(str(error)), "param": error.param, "code": error.code}
+    if is_anthropic(path):
+        kind = _ANTHROPIC_TYPES.get(status, "api_error")
+        return {"type": "error", "error": {"type": kind, **problem}}
+    kind = "invalid_request_error" if status < 500 else "server_error"
+    return {"error": {"type": "rate_limit_error" if status == 429 else kind, **problem}}
+
+
+def error_response(error: LoadstoneError, path: str) -> JSONResponse:
+    status = STATUS_BY_CODE.get(error.code, 500)
+    return JSONResponse(error_body(error, path), status, _HEADERS.get(status))

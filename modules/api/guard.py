@@ -36,7 +36,9 @@ class Guard:
             await send(message)
 
         if scope["type"] != "lifespan" and (reason := _refusal(scope)):
-            await error_response(LoadstoneError(reason, "forbidden"))(scope, receive, send)
+            await error_response(LoadstoneError(reason, "forbidden"), scope["path"])(
+                scope, receive, send
+            )
         else:
             await self._app(scope, receive, send_with_headers)
 

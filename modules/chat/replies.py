@@ -94,9 +94,14 @@ class Replies:
                 loaded, Prepared(replace(request, extensions=hooks.workers()), hooks, preset)
             )
 
-    def render(self, ask: Ask) -> Rendered:
+    def render(
+        self,
+        ask: Ask,
+        model: Model | None = None,
+        is_abandoned: Callable[[], bool] = lambda: False,
+    ) -> Rendered:
         cast = self.check(ask)
-        with self.manager.using() as loaded:
+        with self.manager.using(model, is_abandoned) as loaded:
             return loaded.backend.render(Render(self._prepare(ask, cast, loaded).request))
 
     def opening(self, setup: Setup) -> tuple[str, list[tuple[str, str]]]:

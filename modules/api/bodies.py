@@ -1,0 +1,131 @@
+"""Reads requests' bodies: within a size limit, and as JSON whatever type they claim to be.
+
+A route of an `api_router` declares its body as in any FastAPI app, with a subclass of `Body`.
+"""
+
+import json
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from pydantic import BaseModel, ConfigDict, model_validator
+from starlette.datastructures import MutableHeaders
+
+from loaders.errors import LoadstoneError
+from loaders.protocol import well_formed
+from modules.api.errors import ErrorBody, invalid
+
+BODY_LIMIT = 64 * 2**20
+DEPTH_LIMIT = 100
+
+
+class Body(BaseModel):
+    """A body, or a part of one. A field that is null counts as left out."""
+
+    model_config = ConfigDict(strict=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, data: Any) -> Any:
+        return {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
+
+
+def api_router(tag: str) -> APIRouter:
+    """`tag` is its heading on the OpenAPI page."""
+    failure = {"model": ErrorBody, "description": "What went wrong, and what to try."}
+    return APIRouter(tags=[tag], route_class=_JsonRoute, responses={"4XX": failure, "5XX": failure})
+
+
+class _JsonRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_as_json(request: Request) -> Response:
+            read = _ReadRequest(request, await _within_limit(request))
+            try:
+                return await handle(read)
+            except RequestValidationError as error:
+                raise _explained(error.errors(), read.value) from error
+
+        return handle_as_json
+
+
+class _ReadRequest(Request):
+    def __init__(self, request: Request, data: bytes) -> None:
+        MutableHeaders(scope=request.scope)["content-type"] = "application/json"
+        super().__init__(request.scope, request.receive)
+        self.value = _parsed(data) if data.strip() else {}
+
+    async def body(self) -> bytes:
+        return b"{}"  # FastAPI asks only whether there is one
+
+    async def json(self) -> Any:
+        return self.value
+
+
+async def _within_limit(request: Request) -> bytes:
+    data = bytearray()
+    async for block in request.stream():
+        data += block
+        if len(data) > BODY_LIMIT:
+            message = f"The request is larger than {BODY_LIMIT // 2**20} MiB."
+            raise LoadstoneError(message, "request_too_large")
+    return bytes(data)
+
+
+def _parsed(data: bytes) -> Any:
+    def refuse(word: str) -> None:
+        raise ValueError(f"{word} is not a number")
+
+    try:
+        value = _mended(json.loads(data, parse_constant=refuse))
+    except (ValueError, RecursionError) as error:
+        raise LoadstoneError(f"The body is not valid JSON: {error}.", "invalid_request") from error
+    if not isinstance(value, dict):
+        raise LoadstoneError("The body must be a JSON object.", "invalid_request")
+    return value
+
+
+def _mended(value: Any, depth: int = 0) -> Any:
+    if depth > DEPTH_LIMIT:
+        raise ValueError(f"it is nested more than {DEPTH_LIMIT} deep")
+    if isinstance(value, dict):
+        return {well_formed(key): _mended(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_mended(item, depth + 1) for item in value]
+    return well_formed(value) if isinstance(value, str) else value
+
+
+def _explained(faults: Sequence[Mapping[str, Any]], body: Any) -> LoadstoneError:
+    """Of a union's members, the one that got furthest is the one that was meant."""
+    fault = max(faults, key=lambda fault: len(_steps(fault, body)))
+    steps = _steps(fault, body)
+    param = reduce(lambda a, b: f"{a}[{b}]" if isinstance(b, int) else f"{a}.{b}", steps, "")[1:]
+    if fault["type"] == "missing":
+        return invalid(param, "is required.")
+    if fault["type"] == "extra_forbidden":
+        return invalid(param, "is not a field of this request.")
+    # Pydantic names our classes, which mean nothing to a client.
+    is_class = fault["type"] in ("model_type", "model_attributes_type")
+    problem = "Input should be an object" if is_class else fault["msg"]
+    return invalid(param or "The body", f"is not valid. {problem.removeprefix('Value error, ')}.")
+
+
+def _steps(fault: Mapping[str, Any], value: Any) -> list[str | int]:
+    """The way to the fault, without the names that pydantic gives to a union's members."""
+    source, *location = fault["loc"]
+    if source != "body":
+        return location
+    steps = []
+    for number, step in enumerate(location, 1):
+        if (isinstance(value, dict) and step in value) or (
+            isinstance(value, list) and isinstance(step, int)
+        ):
+            steps.append(step)
+            value = value[step]
+        elif fault["type"] == "missing" and number == len(location):
+            steps.append(step)
+    return steps

@@ -1,0 +1,60 @@
+"""The fields that Loadstone adds to every protocol's request for a reply."""
+
+from typing import Any
+
+from pydantic import ConfigDict
+
+from loaders.sampling import Sampling
+from loaders.settings import Setting, declared
+from modules.api.bodies import Body
+from modules.chat.chats import Setup
+
+_SCHEMAS: dict[type, dict[str, Any]] = {
+    bool: {"type": "boolean"},
+    int: {"type": "integer"},
+    float: {"type": "number"},
+    str: {"type": "string"},
+    tuple: {"type": ["array", "string"], "items": {"type": "string"}},
+    list: {"type": "array", "items": {"type": "number"}},
+    set: {"type": "array", "items": {"type": "integer", "minimum": 0}},
+    dict: {"type": "object", "additionalProperties": {"type": "number"}},
+}
+
+
+def described(setting: Setting) -> dict[str, Any]:
+    """As a JSON schema. It has no default, since the preset gives that."""
+    schema = {"type": ["object", "string"]} if setting.syntax == "json" else _SCHEMAS[setting.kind]
+    limits: dict[str, Any] = {"enum": list(setting.choices) or None}
+    if setting.kind in (int, float):
+        limits = {"minimum": setting.minimum, "maximum": setting.maximum}
+    stated = {name: limit for name, limit in limits.items() if limit is not None}
+    return {**schema, **stated, "description": setting.help}
+
+
+def _add_samplers(schema: dict[str, Any]) -> None:
+    for name, setting in declared(Sampling).items():
+        schema["properties"].setdefault(name, described(setting))
+
+
+class ReplyBody(Body):
+    """Samplers are checked by their own declarations, so here they are undeclared extras."""
+
+    model_config = ConfigDict(extra="allow", json_schema_extra=_add_samplers)
+
+    model: str = ""
+    """A library name loads that model. Any other name goes to the loaded one."""
+    stream: bool = False
+    """Send the reply as server-sent events while it is written."""
+    preset: str | None = None
+    """The preset that other fields change. Unset, the character's, or else the default."""
+    character: str | None = None
+    """The name or id of the character who answers."""
+    persona: str | None = None
+    """The name or id of the persona who asks."""
+
+    def setup(self, thinking: str | None = None) -> Setup:
+        return Setup(self.character, self.persona, self.preset, thinking=thinking)
+
+    def sampler_values(self) -> dict[str, Any]:
+        """For `Ask.values`."""
+        return dict(self.model_extra or {})
