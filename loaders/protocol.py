@@ -229,6 +229,7 @@ class Capabilities:
     thinking: tuple[str, ...] = ()
     # What it cannot honour: the names of samplers, of `Generate`'s fields, and of worker hooks.
     lacks: tuple[str, ...] = ()
+    slots: int = 1  # how many replies it can write at once
 
 
 @dataclass(frozen=True)

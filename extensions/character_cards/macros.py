@@ -97,7 +97,7 @@ class Macros:
         return "{{" + self._expand(body, inner) + "}}"
 
     def _dice(self, name: str) -> Random:
-        has_next_turn = self._scene.turn.source != "run"
+        has_next_turn = self._scene.turn.source not in ("run", "batch")
         if name != "pick" and not (self._is_lasting and has_next_turn):
             return self._scene.dice
         self._drawn[name] += 1

@@ -42,7 +42,9 @@ class Service:
         self._formats = functools.lru_cache(maxsize=4)(functools.partial(PromptFormat, engine))
         info = engine.info
         thinking = tuple(thinking_modes(info.vocabulary.template or ""))
-        return protocol.Capabilities(info.context, info.can_batch, info.cache_type, thinking)
+        return protocol.Capabilities(
+            info.context, info.can_batch, info.cache_type, thinking, slots=info.slots
+        )
 
     def handle(self, request_id: int, request: Request) -> None:
         emit = functools.partial(self._emit, request_id)

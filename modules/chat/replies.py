@@ -35,8 +35,18 @@ USER_TURN_TOKENS = 160
 
 
 @dataclass(frozen=True)
+class Settled:
+    """What a setup and sampler settings come to, once their files have been read."""
+
+    cast: Cast
+    preset: str  # the name of the one that is used
+    sampling: Sampling
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Ask:
-    source: str  # chat, notebook, api or run
+    source: str  # chat, notebook, api, run or batch
     messages: tuple[Message, ...]
     setup: Setup = field(default_factory=Setup)
     values: Mapping[str, Any] = field(default_factory=dict)  # sampler settings, over the preset's
@@ -50,6 +60,7 @@ class Ask:
     beside: str | None = None  # a library model to ask instead of the loaded one, which stays
     toolbox: Toolbox | None = None
     odds: int | None = None  # as in `Generate`
+    settled: Settled | None = None  # in place of reading the preset and the cards again
 
 
 @dataclass(frozen=True)
@@ -113,11 +124,17 @@ class Replies:
 
     def check(self, ask: Ask) -> Cast:
         """Raises what is wrong with it, before a model is loaded for nothing."""
+        if ask.settled:
+            return ask.settled.cast
         if ask.setup.preset and ask.source != "chat":  # a chat outlives its preset
             self.presets.values(ask.setup.preset, None)
         if unheard := self.extensions.unheard(self.extensions.sampling(Sampling(), ask.values)):
             raise LoadstoneError(unheard[0], "invalid_request")
         return self.gallery.cast(ask.setup.character, ask.setup.persona)
+
+    def settle(self, ask: Ask, model: Model) -> Settled:
+        """For a series of replies, which a file that is edited meanwhile then does not change."""
+        return self._settle(ask, self.check(ask), model)
 
     def _named(self, name: str) -> Model:
         if not (model := self.library().named(name)):
@@ -128,15 +145,17 @@ class Replies:
     def _begin(self, ask: Ask, cast: Cast, loaded: Loaded) -> tuple[TurnHooks, str]:
         """The turn with its sampling settled, and the name of its preset."""
         backend = loaded.backend
-        preset, sampling, warnings = self._sampling(ask, cast, loaded.model)
+        settled = ask.settled or self._settle(ask, cast, loaded.model)
+        # The seed is drawn here, so that hooks can follow it.
+        sampling = replace(settled.sampling, seed=seed_for(settled.sampling))
         about_model = loaded.model.name, backend.capabilities.context, backend.count_tokens
         turn = Turn(ask.source, cast, sampling, ask.chat_id, ask.messages, *about_model)
         hooks = TurnHooks(self.extensions, turn)
-        hooks.warnings += warnings
+        hooks.warnings += settled.warnings
         if cast.character and not hooks.any_has("greetings"):
             hooks.warnings.append("The character was not used: turn on character_cards.")
         hooks.change_sampling()
-        return hooks, preset
+        return hooks, settled.preset
 
     def _prepare(self, ask: Ask, cast: Cast, loaded: Loaded, *, prefills: bool = True) -> Prepared:
         hooks, preset = self._begin(ask, cast, loaded)
@@ -162,8 +181,7 @@ class Replies:
             request = replace(request, prefill=ask.prefill, thought=ask.thought, resumes=True)
         return Prepared(request, hooks, preset, new_input)
 
-    def _sampling(self, ask: Ask, cast: Cast, model: Model) -> tuple[str, Sampling, list[str]]:
-        """With the name of the preset, and warnings."""
+    def _settle(self, ask: Ask, cast: Cast, model: Model) -> Settled:
         name = ask.setup.preset or (cast.character.preset if cast.character else None)
         warnings = []
         if name and not self.presets.current_name(name):  # deleted, or on a card from elsewhere
@@ -171,9 +189,8 @@ class Replies:
         warnings += self.presets.warnings(name)
         preset = self.extensions.sampling(Sampling(), self.presets.values(name, model))
         sampling = self.extensions.sampling(preset, ask.values)
-        sampling = replace(sampling, seed=seed_for(sampling))  # here, so that hooks can follow it
         used = self.presets.current_name(name or self.presets.default) or ""
-        return used, sampling, warnings + self.extensions.unheard(sampling)
+        return Settled(cast, used, sampling, (*warnings, *self.extensions.unheard(sampling)))
 
 
 def _as_user(request: Generate, draft: str) -> Generate:

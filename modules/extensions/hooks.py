@@ -40,7 +40,7 @@ Settings = Mapping[str, Any]
 class Turn:
     """One reply, from its input to its output. No other request shares it."""
 
-    source: str  # chat, api or run
+    source: str  # chat, notebook, api, run or batch
     cast: Cast
     sampling: Sampling = field(default_factory=Sampling)
     chat_id: str = ""
