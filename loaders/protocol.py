@@ -95,7 +95,10 @@ class Check:
 
 @dataclass(frozen=True)
 class Generate:
-    """Ends in `Done`, after any number of `Delta`, `ToolCall`, `Odds` and `Note`."""
+    """Ends in `Done`, after any number of `Delta`, `ToolCall`, `Odds` and `Note`.
+
+    A token's `Odds` come before its text. With a `max_tokens` of 0, the prompt is only read.
+    """
 
     messages: tuple[Message, ...]
     sampling: Sampling = field(default_factory=Sampling)
@@ -113,6 +116,11 @@ class Generate:
     toolbox: Toolbox | None = None
     odds: int | None = None  # send `Odds` for each token of the reply, with this many rivals
     prompt_odds: bool = False  # and before those, for each token of the prompt
+    is_alternative: bool = False  # it has the prompt of the request before, and may wait for that
+
+    @property
+    def is_raw(self) -> bool:
+        return self.text is not None or self.tokens is not None
 
 
 @dataclass(frozen=True)

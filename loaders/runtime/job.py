@@ -10,6 +10,7 @@ from loaders.hooks import Tokenizer
 from loaders.protocol import Delta, Done, Event, Generate
 from loaders.runtime.engine import Engine, Logits
 from loaders.runtime.extensions import RequestHooks
+from loaders.runtime.odds import OddsTeller
 from loaders.runtime.prompt import Prompt
 from loaders.runtime.reply import ReplyText
 from loaders.runtime.sampling.sampler import Sampler, fitted
@@ -35,7 +36,10 @@ class Job:
         self.tokens = prompt.tokens  # the prompt, then the reply
         self.cached_tokens: int | None = None
         self._prompt_length = len(prompt.tokens)
-        self.limit = min(context, self._prompt_length + (sampling.max_tokens or context))
+        allowance = context if sampling.max_tokens is None else sampling.max_tokens
+        self.limit = min(context, self._prompt_length + allowance)
+        self.prompt_hash, self.is_alternative = hash(tuple(prompt.tokens)), request.is_alternative
+        self._odds = OddsTeller(request, engine, prompt.tokens, emit)
         self._seed = seed_for(sampling)
         self._constraint = _constraint(request, hooks.tokenizer, prompt)
         hooks.start(prompt.tokens, self._seed, prompt.end_tokens)
@@ -52,12 +56,24 @@ class Job:
         # Few models were trained to write the user's turns, and many would leave one empty.
         self._too_soon = prompt.end_tokens if request.role == "user" else frozenset()
 
-    def advance(self, logits: Logits) -> str | None:
-        """Adds one token, and returns the reason to finish if there is one."""
+    @property
+    def wanted_from(self) -> int:
+        """The first of its tokens whose logits it needs. Those before may come from a cache."""
+        place = self._odds.wanted_from
+        return len(self.tokens) - 1 if place is None else place
+
+    def advance(self, rows: Logits) -> str | None:
+        """Takes logits from `wanted_from` on, and returns the reason to finish if there is one."""
+        if not len(rows := self._odds.tell_prompt(rows)):
+            return None
         if len(self.tokens) == self._prompt_length:
             self._first_token_at = time.perf_counter()
+        return self._add_token(rows[-1]) if len(self.tokens) < self.limit else "length"
+
+    def _add_token(self, logits: Logits) -> str | None:
         logits = fitted(logits, self._size)
         self.tokens.append(self._pick(logits))
+        self._odds.tell_reply(self.tokens[-1], logits)
         self._send(delta := self._text.add(self.tokens[-1]))
         if delta.text.strip():
             self._too_soon = frozenset()

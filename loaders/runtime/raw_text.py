@@ -1,4 +1,4 @@
-"""Makes a prompt of a text as it stands, with no chat template."""
+"""Makes a prompt of a text or of tokens as they stand, with no chat template."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,8 +10,10 @@ from loaders.runtime.prompt import Prompt, with_bos, without_last_space
 
 
 def raw_prompt(engine: Engine, request: Generate) -> Prompt:
-    """A special token that the text spells is recognised."""
+    """A special token that the text spells is recognised. Only a text is given a BOS."""
     whole, vocabulary = well_formed(request.text or ""), engine.info.vocabulary
+    if (given := request.tokens) is not None:
+        return Prompt(spell(engine, given), list(given), vocabulary.end_tokens, is_answering=True)
     text = without_last_space(whole, request)
     tokens = with_bos(engine, engine.encode(text))
     if not tokens:  # a model without BOS learnt that a new text follows the end of the last

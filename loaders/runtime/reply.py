@@ -14,7 +14,7 @@ class ReplyText:
         self._engine, self._prompt = engine, prompt
         self._stops = (*request.sampling.stop, *prompt.stop_strings)
         self._controls = {id_: text for text, id_ in engine.info.vocabulary.control_tokens.items()}
-        self._shows_controls = request.text is not None  # where the user may write them too
+        self._shows_controls = request.is_raw  # where the user may write them too
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
         self._splitter = ReasoningSplitter(prompt.style, prompt.text)
         self.begin_answer = self._splitter.begin_answer

@@ -20,6 +20,9 @@ EFFICIENT_CHUNK = 64
 EFFICIENT_CHUNK_SECONDS = 2.0
 SMALLEST_CHUNK = 8
 HEADROOM = 64  # tokens that each reply should be able to grow by before another joins
+MOST_LOGITS = 2**24  # of prompts in one step, which is 64 MiB
+# Writing a token takes about as long as reading this many, and few replies are longer than this.
+READ_PER_WRITTEN, USUAL_REPLY = 4, 256
 
 
 class Scheduler:
@@ -57,12 +60,23 @@ class Scheduler:
             newest = next(reversed(self._running))
             self._release(newest)
             self._waiting.appendleft(newest)
-        while self._waiting and self._has_room_for(self._waiting[0]):
-            job = self._waiting.popleft()
-            self._running[job] = slot = self._slots.take(job.tokens, job.hooks)
+        while (job := self._next_in_line()) and self._has_room_for(job):
+            self._waiting.remove(job)
+            self._running[job] = slot = self._slots.take(job.tokens, job.hooks, job.wanted_from)
             if job.cached_tokens is None:
                 job.cached_tokens = len(slot.tokens)
                 job.hooks.cache_used(job.cached_tokens)
+
+    def _next_in_line(self) -> Job | None:
+        return next((job for job in self._waiting if not self._awaits_cache(job)), None)
+
+    def _awaits_cache(self, job: Job) -> bool:
+        """Replies to one prompt take turns in one slot, unless reading it again is quicker."""
+        if not (job.is_alternative and self._info.can_rewind):
+            return False
+        writing = READ_PER_WRITTEN * min(job.limit - len(job.tokens), USUAL_REPLY)
+        is_worth_it = job.wanted_from > writing or not self._info.can_batch
+        return is_worth_it and any(each.prompt_hash == job.prompt_hash for each in self._running)
 
     def _has_room_for(self, job: Job) -> bool:
         jobs = [*self._running, job]
@@ -77,11 +91,14 @@ class Scheduler:
             if len(tokens) == 1
         }
         room = min(self._chunk, self._info.batch_limit - len(work))
+        rows_left = max(1, MOST_LOGITS // self._info.vocabulary.size)
         for job, tokens in unread.items():
-            if job not in work and room > 0:
-                rows = int(len(tokens) <= room)
-                work[job] = Run(self._running[job].index, tokens[:room], rows)
-                room -= len(tokens)
+            if job not in work and room > 0 and rows_left > 0:
+                slot = self._running[job]
+                unwanted = job.wanted_from - len(slot.tokens)
+                chunk = tokens[: min(room, unwanted + rows_left)]
+                work[job] = Run(slot.index, chunk, rows=max(0, len(chunk) - unwanted))
+                room, rows_left = room - len(chunk), rows_left - work[job].rows
         return work
 
     def _run(self, batch: dict[Job, Run]) -> None:
@@ -95,11 +112,11 @@ class Scheduler:
         self._tune_chunk(sum(len(run.tokens) for run in batch.values()), began)
         for job, rows in zip(batch, results, strict=True):
             if len(rows):
-                self._advance(job, rows[-1])
+                self._advance(job, rows)
 
-    def _advance(self, job: Job, logits: Logits) -> None:
+    def _advance(self, job: Job, rows: Logits) -> None:
         try:
-            reason = job.advance(logits)
+            reason = job.advance(rows)
         except Exception as error:
             self._fail(job, error)
             return

@@ -85,7 +85,7 @@ class Service:
             emit(as_failure(error))
 
     def _render(self, request: Generate, emit: Callable[[Event], None]) -> Prompt:
-        if request.text is not None:
+        if request.is_raw:
             return raw_prompt(self._engine, request)
         if not request.trim:
             return self._format(request).build(request.messages, request)
@@ -96,13 +96,14 @@ class Service:
         began, engine = time.perf_counter(), self._engine
         hooks, context = RequestHooks(request, self._tokenizer, emit), engine.info.context
         messages = tokens = 0  # that are left out
-        if request.text is None:
+        if not request.is_raw:
             prompt, messages = fit_prompt(request, self._format(request), context, hooks)
         else:
             prompt = raw_prompt(engine, request)
             if request.trim:
                 prompt, tokens = with_room(prompt, engine, request.sampling.max_tokens)
-        check_fit(prompt, request, context)
+        if (len(prompt.tokens), request.sampling.max_tokens) != (context, 0):  # it needs no more
+            check_fit(prompt, request, context)
         job = Job(request, engine, prompt, hooks, emit, began)
         emit(protocol.Accepted(len(prompt.tokens), messages, prompt.text, tokens))
         if request.prefill and not request.resumes:

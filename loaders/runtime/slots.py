@@ -29,17 +29,16 @@ class Slots:
         self._slots = [Slot(index) for index in range(engine.info.slots)]
         self._clock = itertools.count(1)
 
-    def take(self, tokens: Sequence[int], hooks: RequestHooks) -> Slot:
-        """An idle slot, rewound to the start that it shares with `tokens`."""
+    def take(self, tokens: Sequence[int], hooks: RequestHooks, most: int) -> Slot:
+        """An idle slot, rewound to the start that it shares with `tokens`, or to `most` of it."""
         idle = [slot for slot in self._slots if not slot.busy]
-        shared = {slot.index: _shared_length(slot.tokens, tokens) for slot in idle}
+        shared = {slot.index: _shared_length(slot.tokens, tokens[: most + 1]) for slot in idle}
         if worthwhile := [slot for slot in idle if _is_worth_reusing(slot, shared[slot.index])]:
             slot = max(worthwhile, key=lambda slot: shared[slot.index])
         else:
             empty = [slot for slot in idle if not slot.tokens]
             slot = min(empty, key=lambda slot: slot.last_used) if empty else self._victim(hooks)
-        # The last token is always run again, for its logits.
-        self._rewind(slot, min(shared[slot.index], len(tokens) - 1))
+        self._rewind(slot, min(shared[slot.index], most))
         slot.busy, slot.prompt_length, slot.pinned = True, len(tokens), hooks.pinned
         return slot
 

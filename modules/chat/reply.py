@@ -42,7 +42,7 @@ class Reply:
         self.preset = prepared.preset  # the name of the one that was used
         self._request, self._hooks = request, hooks
         self._pieces = [request.prefill if request.resumes else ""]
-        is_answer = request.role == "assistant" and request.text is None
+        is_answer = request.role == "assistant" and not request.is_raw
         self._changes_output = (
             is_answer and hooks.any_has("change_output") and not constraint_of(request.sampling)
         )

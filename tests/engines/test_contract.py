@@ -142,3 +142,14 @@ def test_the_loop_gives_the_same_reply_cold_and_warm(engine):
     assert cold.text
     assert warm.text == cold.text
     assert bool(warm.end.cached_tokens) == engine.info.can_rewind
+
+
+def test_a_prompts_odds_are_those_of_a_fresh_run_whatever_is_cached(engine, tokens):
+    rows = fresh(engine, tokens)[:-1, : engine.info.vocabulary.size].astype(float)
+    expected = rows[range(len(rows)), tokens[1:]] - np.logaddexp.reduce(rows, axis=1)
+    engine.rewind(engine.info.slots - 1, 0)
+    bench = Bench(engine)
+    bench.ask(tokens=tuple(tokens[:20]), max_tokens=0)
+    _, first, *odds, _ = bench.ask(tokens=tuple(tokens), max_tokens=0, prompt_odds=True).events
+    assert [each.token for each in (first, *odds)] == tokens
+    assert np.abs([each.logprob for each in odds] - expected).mean() < 0.1 * expected.std()

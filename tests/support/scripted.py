@@ -75,8 +75,10 @@ class ScriptedEngine:
         if run.rows and self.script is not None:
             logits[-1, self.script.pop(0) if self.script else 257] = 0
         elif run.rows:
-            random = np.random.default_rng(zlib.crc32(repr(self.caches[run.slot]).encode()))
-            logits[-1, ord("a") : ord("z") + 1] = random.normal(size=26)
+            cache = self.caches[run.slot]
+            for length, row in enumerate(logits, len(cache) - run.rows + 1):
+                random = np.random.default_rng(zlib.crc32(repr(cache[:length]).encode()))
+                row[ord("a") : ord("z") + 1] = random.normal(size=26)
         return logits
 
 
