@@ -22,6 +22,7 @@ from modules.cli import (
     run,
     serve,
 )
+from modules.cli.access import KEY_VARIABLE
 from modules.cli.flags import add_common_flags
 from modules.paths import data_folder
 from modules.services import Services
@@ -48,6 +49,8 @@ def main(argv: list[str]) -> int:
     shared = argparse.ArgumentParser(prog="loadstone", add_help=False, allow_abbrev=False)
     add_common_flags(shared)  # they may stand before the command or after it
     arguments, rest = shared.parse_known_args(argv)
+    # Taken out, so that no worker or other child process inherits it.
+    arguments.key_from_environment = os.environ.pop(KEY_VARIABLE, None)
     logging.basicConfig(level=logging.ERROR, handlers=[_log_handler(arguments.verbose)])
     if arguments.verbose:
         logging.getLogger("loadstone").setLevel(logging.DEBUG)

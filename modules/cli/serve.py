@@ -1,7 +1,6 @@
 """Chat with local language models. With no command, start the page and the API on one port."""
 
 import argparse
-import errno
 import os
 import signal
 import socket
@@ -12,15 +11,14 @@ import webbrowser
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from loaders.errors import LoadstoneError
+from loaders.settings import listed
 from modules.chat.archive import UNDO_SECONDS
+from modules.cli.access import Access, add_access_flags, addresses, claim_port, read_access
 from modules.cli.flags import add_load_flags, load_options
 from modules.cli.prepare import describe, prepare
 from modules.planning.options import Options
 from modules.progress import Cancelled, TerminalProgress
 from modules.services import Services
-
-HOST = "127.0.0.1"
 
 
 def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
@@ -32,19 +30,21 @@ def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
     )
     parser.add_argument("--no-browser", action="store_true", help="Do not open the page.")
     parser.add_argument("--no-ui", action="store_true", help="Serve the API alone.")
+    add_access_flags(parser)
     add_load_flags(parser, services)
 
 
 def execute(arguments: argparse.Namespace, services: Services) -> None:
     options = load_options(arguments, services.specs)
-    with _claim_port(arguments.port) as listener:
+    access = read_access(arguments, services.data)
+    with claim_port(arguments) as listener:
         services.archive.purge(UNDO_SECONDS)  # a database that cannot be used stops us here
         conversations, manager = services.conversations, services.manager
         manager.on_loaded = services.remember_model
         # An adapter is made for one model.
         manager.start_up_options = {k: v for k, v in options.items() if k != "lora"}
         try:
-            _serve(listener, arguments, options, services)
+            _serve(listener, access, arguments, options, services)
         finally:
             services.installations.installs.close()
             conversations.close()
@@ -53,7 +53,11 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
 
 
 def _serve(
-    listener: socket.socket, arguments: argparse.Namespace, options: Options, services: Services
+    listener: socket.socket,
+    access: Access,
+    arguments: argparse.Namespace,
+    options: Options,
+    services: Services,
 ) -> None:
     with (
         TerminalProgress() as progress,
@@ -75,16 +79,21 @@ def _serve(
         from modules.cli.webserver import WebServer  # takes seconds, while the model loads
 
         ready = threading.Event()
-        server = WebServer(listener, services, ready.is_set, None if arguments.no_ui else scratch)
+        page_folder = None if arguments.no_ui else scratch
+        server = WebServer(listener, services, access, ready.is_set, page_folder)
         if interrupted.is_set():  # some imports swallow any exception
             raise KeyboardInterrupt
         with server:
-            address = f"http://{HOST}:{listener.getsockname()[1]}"
+            address, *others = addresses(*listener.getsockname()[:2])
+            if access.key_file:
+                progress.say(f"The key is {access.key} (kept in {access.key_file}).")
+            if others:
+                progress.say(f"From other machines, use {listed(others, 'or')}")
             # The loading may take minutes, with an install or a repack.
             if loading and not loading.done() and not arguments.no_ui:
                 progress.say(f"The page is at {address}, and shows the loading.")
             if not (arguments.no_browser or arguments.no_ui):
-                _open_browser(address)
+                _open_browser(address + server.entrance())
             with suppress(Cancelled):  # on the Models tab
                 if loading:
                     progress.say(describe(loading.result()))
@@ -103,19 +112,6 @@ def _note_interrupts() -> threading.Event:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, interrupt)
     return interrupted
-
-
-def _claim_port(port: int) -> socket.socket:
-    """Taken before anything slow, so that a clash shows at once."""
-    try:
-        return socket.create_server((HOST, port))
-    except OSError as error:
-        cause = (
-            "is already in use"
-            if error.errno == errno.EADDRINUSE
-            else f"cannot be used ({error.strerror})"
-        )
-        raise LoadstoneError(f"Port {port} {cause}. Choose another with --port.") from error
 
 
 def _open_browser(address: str) -> None:

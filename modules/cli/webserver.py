@@ -5,11 +5,27 @@ import threading
 from collections.abc import Callable
 
 import uvicorn
+from fastapi import FastAPI
 
 from loaders.errors import LoadstoneError
+from modules.api import sign_in
 from modules.api.guard import Guard
+from modules.api.lock import Lock
 from modules.api.routes import NO_TELEMETRY, create_api
+from modules.api.site import Site
+from modules.cli.access import Access
 from modules.services import Services
+from modules.storage.records import Records
+
+
+def create_app(services: Services, is_ready: Callable[[], bool], scratch: str | None) -> FastAPI:
+    """With no `scratch` folder for the page, it is the API alone."""
+    app = create_api(services, is_ready)  # first, since the page takes every other path
+    if scratch:
+        from modules.ui.page import mount_page  # and with it Gradio
+
+        mount_page(app, services, scratch, telemetry=NO_TELEMETRY)
+    return app
 
 
 class WebServer:
@@ -17,18 +33,21 @@ class WebServer:
         self,
         listener: socket.socket,
         services: Services,
+        access: Access,
         is_ready: Callable[[], bool],
         scratch: str | None,
     ) -> None:
-        app = create_api(services, is_ready)  # first, since the page takes every other path
-        if scratch:
-            from modules.ui.page import mount_page  # and with it Gradio
-
-            mount_page(app, services, scratch, telemetry=NO_TELEMETRY)
-        config = uvicorn.Config(Guard(app), log_config=None, access_log=False, ws="none")
+        self._lock = Lock(access.key, Records(services.database, "sign_in")) if access.key else None
+        site = Site(access.hosts, access.origins, takes_numbers=bool(access.key))
+        app = Guard(create_app(services, is_ready, scratch), site, self._lock, is_ready)
+        config = uvicorn.Config(app, log_config=None, access_log=False, ws="none")
         config.timeout_keep_alive = 120  # clients reuse an idle connection for uvicorn's whole 5 s
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
+
+    def entrance(self) -> str:
+        """A path that opens the page without asking for the key, once."""
+        return f"{sign_in.PATH}?ticket={self._lock.issue_ticket()}" if self._lock else ""
 
     def __enter__(self) -> "WebServer":
         self._thread.start()

@@ -8,6 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from modules.ui.panel import FOLDER
 
 ICON_SIZES = (192, 512)
+MANIFEST_LINK = b'<link rel="manifest"'
 MANIFEST = {
     "id": "/",
     "name": "Loadstone",
@@ -51,6 +52,10 @@ class EarlyHead:
             if message["type"] == "http.response.start":
                 del MutableHeaders(scope=message)["content-length"]
             elif body := message.get("body"):
+                # Unless told to, a browser asks for the manifest without its sign-in cookie.
+                body = body.replace(
+                    MANIFEST_LINK, MANIFEST_LINK + b' crossorigin="use-credentials"'
+                )
                 message["body"] = body.replace(b"</head>", self._head + b"</head>", 1)
             await send(message)
 

@@ -6,7 +6,7 @@ window.loadstoneActions = (() => {
 
   async function copy(button, text) {
     try {
-      await navigator.clipboard.writeText(text);
+      await loadstoneClipboard.write(text);
     } catch {
       return loadstoneComposer.refuse("The browser did not allow copying. Select the text instead.");
     }

@@ -92,7 +92,8 @@ window.loadstoneConversation = (() => {
       showUnread("");
       if (visit.replying) pause = 0;
     } catch (error) {
-      if (!signal.aborted && error instanceof loadstoneWire.Refusal) showUnread(error.message); // the frame tells of silence
+      const isTold = error.message === loadstoneSignIn.LAPSED || !(error instanceof loadstoneWire.Refusal); // by the frame
+      if (!signal.aborted && !isTold) showUnread(error.message);
     }
     onFrame();
     if (!signal.aborted) idling = setTimeout(() => document.hidden || look(), pause);

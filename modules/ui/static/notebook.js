@@ -23,6 +23,7 @@ window.loadstoneNotebook = (() => {
   async function post(route, body) {
     const headers = { "Content-Type": "application/json" };
     const response = await fetch(`/notebook/${route}`, { method: "POST", headers, body: JSON.stringify(body) });
+    if (loadstoneSignIn.hasLapsed(response)) return { unsaved: loadstoneSignIn.LAPSED };
     if (!response.ok) throw new Error(response.statusText);
     return response.json();
   }

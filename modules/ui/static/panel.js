@@ -46,7 +46,7 @@ window.loadstone = (() => {
     if (action === "tab") {
       openTab(subject);
     } else if (action === "copy") {
-      navigator.clipboard.writeText(subject);
+      loadstoneClipboard.write(subject);
     } else if (!question || confirm(question)) {
       clearTimeout(typing);
       send(action, subject, button.closest("form"));

@@ -8,6 +8,7 @@ window.loadstoneWire = (() => {
     const headers = { "Content-Type": isFile ? "application/octet-stream" : "application/json" };
     const request = { method: "POST", headers, signal, body: isFile ? body : JSON.stringify(body) };
     const response = await fetch(`conversation/${route}`, request);
+    if (loadstoneSignIn.hasLapsed(response)) throw new Refusal(loadstoneSignIn.LAPSED);
     if (!response.ok) throw new Refusal(`Loadstone failed (${response.status}). Its terminal says why.`);
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let unended = "";

@@ -73,6 +73,7 @@ window.loadstoneFrame = (() => {
       install: () => installPrompt.prompt().finally(() => (installPrompt = null)),
     });
     loadstoneShortcuts.mount();
+    loadstoneSignIn.mount();
     mountMenu();
     document.addEventListener("click", onClick, true);
     document.addEventListener("loadstone:chat", loadstoneRegions.refresh);

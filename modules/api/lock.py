@@ -1,0 +1,49 @@
+"""Knows the key, and which browsers have shown it.
+
+A browser sends its cookies to every port of a host, so the cookie is a random pass that says
+nothing of the key. Passes are stored signed with the key: the database lets nobody in, and a new
+key signs every browser out.
+"""
+
+import hmac
+import secrets
+import time
+
+from modules.storage.records import Records
+
+PASS_SECONDS = 30 * 24 * 3600
+TICKET_SECONDS = 120
+MOST_PASSES = 100
+
+
+class Lock:
+    def __init__(self, key: str, records: Records) -> None:
+        self._key, self._records = key.encode(), records
+        self._passes: dict[str, float] = records.get("passes") or {}  # and when each lapses
+        self._tickets: dict[str, float] = {}
+
+    def is_key(self, text: str) -> bool:
+        """Compares digests, so that the time taken tells neither its letters nor its length."""
+        return hmac.compare_digest(self._signed(text.strip()), self._signed(self._key.decode()))
+
+    def issue_pass(self) -> str:
+        token, now = secrets.token_urlsafe(32), time.time()
+        current = [(name, end) for name, end in self._passes.items() if end > now]
+        self._passes = dict([*current, (self._signed(token), now + PASS_SECONDS)][-MOST_PASSES:])
+        self._records.set("passes", self._passes)
+        return token
+
+    def is_pass(self, token: str) -> bool:
+        return self._passes.get(self._signed(token), 0) > time.time()
+
+    def issue_ticket(self) -> str:
+        """For an address that signs a browser in once. Its history keeps nothing of use."""
+        ticket = secrets.token_urlsafe(32)
+        self._tickets[self._signed(ticket)] = time.time() + TICKET_SECONDS
+        return ticket
+
+    def take_ticket(self, ticket: str) -> bool:
+        return self._tickets.pop(self._signed(ticket), 0) > time.time()
+
+    def _signed(self, text: str) -> str:
+        return hmac.new(self._key, text.encode(errors="replace"), "sha256").hexdigest()
