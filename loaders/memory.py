@@ -9,6 +9,7 @@ from loaders.facts import DTYPE_BYTES, Layer, ModelFacts, Shape, Weights
 MIB = 2**20
 SLOTS = 8  # caches that an engine keeps, and so replies that run at once
 BATCH_LIMIT = 512  # tokens in one forward
+EMBEDDING_BATCH = 1024  # the same for an embedding model, unless one input is longer
 
 # For each number. The quantised types add a 16-bit scale to every block.
 CACHE_BLOCK = 32

@@ -86,6 +86,7 @@ class Load:
     settings: dict[str, Any] = field(default_factory=dict)  # the loader's own
     codec: WorkerExtension | None = None  # that supplies the cache type, if the engine does not
     home: WorkerExtension | None = None  # in whose folder `engine` is, if it is not ours
+    embeds: bool = False  # then the module has `open_embedder` instead
 
 
 @dataclass(frozen=True)
@@ -156,6 +157,7 @@ class Embed:
     """Ends in `Embedded`."""
 
     inputs: tuple[str | list[int], ...]  # texts, or their tokens
+    dimensions: int | None = None  # keep only the first ones
 
 
 @dataclass(frozen=True)

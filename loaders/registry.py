@@ -128,6 +128,7 @@ class LoaderSpec:
     aliases: tuple[str, ...] = ()
     takes_codecs: bool = False  # its engine lets an extension pack the cache's tensors
     at_address: bool = False  # its models run elsewhere, so it needs no engine and no memory
+    embedder: "LoaderSpec | None" = None  # how it runs an embedding model, if it can
     # The app fills these in. Every spec gets all of the types, whether it takes them or not.
     coded_types: Mapping[str, CodedType] = field(default_factory=dict)
     home: WorkerExtension | None = None  # the extension that it comes from

@@ -22,12 +22,17 @@ def main() -> None:
         events.write(protocol.encode(request_id, event))
         events.flush()
 
-    from loaders.runtime.service import Service  # imports numpy, so only once the pipes are safe
+    # These import numpy, so only once the pipes are safe.
+    from loaders.runtime.embedding import EmbeddingService
+    from loaders.runtime.service import Service
 
-    service = Service(send)
+    service: Service | EmbeddingService = Service(send)
     while True:
         while not (service.busy and inbox.empty()):
-            service.handle(*inbox.get())
+            request_id, request = inbox.get()
+            if isinstance(request, protocol.Load) and request.embeds:
+                service = EmbeddingService(send)
+            service.handle(request_id, request)
         service.step()
 
 

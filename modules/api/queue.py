@@ -92,16 +92,19 @@ class Place:
 
     async def replies(self, model_name: str, start: Work[Sequence[Reply]]) -> Running:
         """Returns once all are accepted, so that a refusal still has a status to go with."""
-        loop = asyncio.get_running_loop()
 
         def start_and_watch(model: Model | None, is_abandoned: Callable[[], bool]) -> Running:
             running = Running(start(model, is_abandoned), self._path, self._queue.on_done)
-            loop.call_soon_threadsafe(self._gone.add_done_callback, lambda _: running.cancel())
+            self.on_leaving(running.cancel)
             return running
 
         self._running = await self.run(model_name, start_and_watch)
         await self._running.wait_until_accepted()
         return self._running
+
+    def on_leaving(self, cancel: Callable[[], None]) -> None:
+        """Any thread may ask, even once the client has left."""
+        self._gone.get_loop().call_soon_threadsafe(self._gone.add_done_callback, lambda _: cancel())
 
     def leave(self) -> None:
         self._gone.cancel()  # which stops any reply that is unfinished

@@ -8,6 +8,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
 
 from loaders.errors import LoadstoneError
+from modules.api.embeddings import embeddings_router
 from modules.api.errors import error_response
 from modules.api.extension_routes import add_extension_routes
 from modules.api.openai.routes import openai_router
@@ -44,6 +45,7 @@ def create_api(
         return JSONResponse(body, 200 if is_ready() else 503)
 
     app.include_router(openai_router(services, queue))
+    app.include_router(embeddings_router(services, queue))
     add_extension_routes(app, services.extensions)
 
     methods = ["GET", "POST", "PUT", "PATCH", "DELETE"]

@@ -39,7 +39,8 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
 def _summary(entry: Model | Broken) -> str:
     if isinstance(entry, Broken):
         return f"unusable: {entry.problem}"
-    return f"{entry.facts.format:<12} {entry.facts.architecture:<10} {format_size(entry.size):>9}"
+    facts, kind = entry.facts, "  for embeddings" if entry.facts.embeds else ""
+    return f"{facts.format:<12} {facts.architecture:<10} {format_size(entry.size):>9}{kind}"
 
 
 def _as_json(entry: Model | Broken) -> dict[str, Any]:
@@ -48,6 +49,7 @@ def _as_json(entry: Model | Broken) -> dict[str, Any]:
         return known | {"problem": entry.problem}
     facts = entry.facts
     return known | {
+        "kind": "embedding" if facts.embeds else "chat",
         "format": facts.format,
         "architecture": facts.architecture,
         "size_bytes": entry.size,

@@ -43,12 +43,15 @@ class Library:
         return dict(sorted(found.items(), key=lambda item: item[0].lower()))
 
     def scan(self) -> list[Model | Broken]:
-        """Leaves out what is not meant for chat, such as projectors, adapters and encoders."""
+        """Leaves out what neither chats nor embeds: projectors, adapters and plain encoders."""
         entries = (_entry(name, path) for name, path in self.paths().items())
         return [entry for entry in entries if entry]
 
+    def chat_models(self) -> list[Model]:
+        return [each for each in self.scan() if isinstance(each, Model) and not each.facts.embeds]
+
     def offers(self) -> list[OfferedFolder]:
-        """Other apps' folders that have chat models, and are not read yet."""
+        """Other apps' folders that have models, and are not read yet."""
         return [
             OfferedFolder(app, path, count)
             for path, app in other_apps_folders().items()

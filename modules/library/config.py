@@ -3,11 +3,11 @@
 from typing import Any
 
 SYNONYMS = {
-    "hidden_size": ("n_embd", "d_model", "n_embed"),
+    "hidden_size": ("n_embd", "d_model", "n_embed", "dim"),
     "num_hidden_layers": ("n_layer", "n_layers", "num_layers"),
     "num_attention_heads": ("n_head", "n_heads"),
     "num_key_value_heads": ("num_kv_heads", "n_head_kv", "multi_query_group_num"),
-    "intermediate_size": ("n_inner", "ffn_dim", "ffn_hidden_size"),
+    "intermediate_size": ("n_inner", "ffn_dim", "ffn_hidden_size", "hidden_dim"),
     "max_position_embeddings": ("n_positions", "max_seq_len", "context_length", "seq_length"),
     "num_experts": ("num_local_experts", "n_routed_experts"),
     "state_size": ("mamba_d_state", "ssm_state_size"),

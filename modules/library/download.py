@@ -5,6 +5,7 @@ the remaining range itself.
 """
 
 import hashlib
+import os
 import shutil
 import time
 from collections import deque
@@ -60,7 +61,8 @@ def download_model(address: Address, library: Path, report: Report, hub: Hub) ->
             if not is_gguf:
                 _set_aside_others(first.parent, files, needed)
             # The library recognises a folder by its config.json, so that goes last.
-            for file in sorted(parts, key=lambda file: Path(file.name).name == "config.json"):
+            config = Path(files[0].name).with_name("config.json")
+            for file in sorted(parts, key=lambda file: Path(file.name) == config):
                 inside(folder, file.name).parent.mkdir(parents=True, exist_ok=True)
                 parts[file].replace(inside(folder, file.name))
             shutil.rmtree(staging, ignore_errors=True)
@@ -79,7 +81,8 @@ def _reject(file: RemoteFile, part: Path) -> None:
 
 def _set_aside_others(folder: Path, files: list[RemoteFile], needed: list[RemoteFile]) -> None:
     """Keeps what the user may have edited, and weights that would be read instead of the new."""
-    wanted, changed = ({Path(file.name).name for file in each} for each in (files, needed))
+    top = Path(files[0].name).parent
+    wanted, changed = ({os.path.relpath(f.name, top) for f in each} for each in (files, needed))
     for path in list(folder.glob("*")):
         is_superseded = path.name.endswith((*WEIGHTS, ".index.json")) and path.name not in wanted
         if is_superseded or (path.name.endswith(DESCRIPTIONS) and path.name in changed):

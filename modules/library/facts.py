@@ -6,11 +6,16 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.facts import DTYPE_BYTES, ModelFacts, Weights
+from loaders.pipeline import Pipeline
 from modules.library.config import Config
 from modules.library.formats import Tensors, read_format
 from modules.library.gguf_header import GgufHeader
 from modules.library.shape import count_parameters, read_shape
 
+GGUF_EMBEDDER = (
+    "It is an embedding model in GGUF, which Loadstone cannot run. "
+    "Download the original, in the sentence-transformers format."
+)
 _EMBEDDING = re.compile(r"(embed_tokens|token_embd|wte|embed_in|embeddings)(\w*)\.weight$")
 _OUTPUT = re.compile(r"(^|\.)(lm_head|embed_out)\.|^output\.")
 _STORED_TYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
@@ -58,6 +63,7 @@ def folder_facts(
     size: int = 0,
     *,
     is_pickled: bool = False,
+    pipeline: Pipeline | None = None,
 ) -> ModelFacts:
     """Given no `size`, the `tensors` are all there are. Given neither, the config must do."""
     if any(".lora_" in name for name in tensors):
@@ -76,7 +82,10 @@ def folder_facts(
         or not model_class
         or "AutoModelForCausalLM" in config.section("auto_map")
     )
-    if values.get("is_encoder_decoder") or not is_causal:
+    if pipeline and "AutoModel" in config.section("auto_map"):  # it may differ from the built-in
+        message = "It is an embedding model with code of its own, which is never run."
+        raise LoadstoneError(message, "model_unsupported")
+    if not pipeline and (values.get("is_encoder_decoder") or not is_causal):
         raise not_for_chat(f"a {model_class or config.model_type}")
     shape, dtype = read_shape(config), _dtype(config, tensors)
     if tensors and not size:
@@ -87,10 +96,11 @@ def folder_facts(
         counts = count_parameters(config, shape)
         weights = _totalling(counts.scaled(tables=DTYPE_BYTES[dtype], layers=bits / 8), size)
     rope = config.section("rope_scaling") or config.section("rope_parameters")
+    limits = config.size("max_position_embeddings"), pipeline and pipeline.limit
     return ModelFacts(
         format="pytorch" if is_pickled and not scheme else format_,
         architecture=str(values.get("model_type", "unknown")),
-        trained_context=config.size("max_position_embeddings") or None,
+        trained_context=min(filter(None, limits), default=None),
         shape=shape,
         weights=weights,
         dtype=dtype,
@@ -98,6 +108,7 @@ def folder_facts(
         has_biases=bool(config.get("attention_bias") or config.get("mlp_bias")),
         has_rope_scaling=rope.get("rope_type", rope.get("type", "default")) != "default",
         is_pickled=is_pickled,
+        embeds=bool(pipeline),
     )
 
 
@@ -109,8 +120,9 @@ def gguf_facts(header: GgufHeader, size: int) -> ModelFacts:
         raise not_for_chat("a vision projector")
     if "adapter.type" in metadata:
         raise not_for_chat("a LoRA adapter")
-    if metadata.get(f"{architecture}.attention.causal") is False:
-        raise not_for_chat("an embedding model")
+    is_pooled = metadata.get(f"{architecture}.pooling_type")
+    if is_pooled or metadata.get(f"{architecture}.attention.causal") is False:
+        raise LoadstoneError(GGUF_EMBEDDER, "not_a_chat_model")
     if architecture in _GGUF_OTHER_KINDS:
         raise not_for_chat(f"a {architecture} model")
     values = {name: metadata.get(f"{architecture}.{key}") for key, name in _GGUF_NAMES.items()}

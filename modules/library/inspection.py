@@ -9,6 +9,7 @@ from pathlib import Path
 from loaders.errors import LoadstoneError
 from loaders.facts import ModelFacts
 from loaders.model_folder import SIDE_FILES, damaged, read_json, read_tensor_table, weight_files
+from loaders.pipeline import pipeline_in
 from modules.library import pickles
 from modules.library.facts import folder_facts, gguf_facts, not_for_chat
 from modules.library.formats import Tensors
@@ -102,14 +103,15 @@ def _inspect_folder(name: str, folder: Path, weights_needed: bool) -> Model:
     side_files = {each: read_json(folder / each) for each in SIDE_FILES}
     size = sum(file.stat().st_size for file in files)
     tensors: Tensors = {}
+    pipeline = pipeline_in(folder)
     if files and files[0].suffix != ".safetensors":
         for index in map(pickles.read_index, files):
             tensors = pickles.tensors_in(index) | tensors
             if "W_q" in tensors:
                 side_files.setdefault("pickle", pickles.hqq_settings(index))
-        facts = folder_facts(config, side_files, tensors, size, is_pickled=True)
+        facts = folder_facts(config, side_files, tensors, size, is_pickled=True, pipeline=pipeline)
     else:
         for file in files:
             tensors |= read_tensor_table(file)[0]
-        facts = folder_facts(config, side_files, tensors)
+        facts = folder_facts(config, side_files, tensors, pipeline=pipeline)
     return Model(name, folder, facts, files, size)

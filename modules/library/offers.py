@@ -10,6 +10,7 @@ from typing import Any
 from loaders.errors import LoadstoneError
 from loaders.facts import ModelFacts
 from loaders.model_folder import HEADER_LIMIT, SIDE_FILES, json_object
+from loaders.pipeline import INDEX, STEP_FOLDER, read_pipeline
 from modules.library.address import Address
 from modules.library.catalog import preferred_gguf
 from modules.library.facts import folder_facts, gguf_facts
@@ -46,7 +47,8 @@ def choose_files(names: list[str], address: Address) -> list[str]:
     if ggufs and not (weights and weights[0].endswith(".safetensors")):
         return _whole_gguf(preferred_gguf(ggufs), names, address)
     if weights:
-        return [name for name in here if name.endswith(DESCRIPTIONS)] + weights
+        described = [name for name in here if name.endswith(DESCRIPTIONS)]
+        return described + weights + _step_files(names, prefix)
     if any("ggml" in name.lower() and name.endswith(".bin") for name in names):
         message = f"{address.repo} is in the old GGML format. Get a GGUF version of the model."
         raise LoadstoneError(message, "model_unsupported")
@@ -55,6 +57,21 @@ def choose_files(names: list[str], address: Address) -> list[str]:
         "config.json with weights. If it has other branches, name one as owner/name:branch.",
         "model_unsupported",
     )
+
+
+def _step_files(names: list[str], prefix: str) -> list[str]:
+    """An embedding model keeps its pooling and its last layers in numbered folders."""
+    chosen = []
+    for folder in sorted({name.rpartition("/")[0] for name in names}):
+        if _is_step(folder, names) and folder == prefix + Path(folder).name:
+            inside = [name for name in names if name.rpartition("/")[0] == folder]
+            chosen += [name for name in inside if name.endswith(".json")] + _weights(inside, "")
+    return chosen
+
+
+def _is_step(folder: str, names: list[str]) -> bool:
+    above, slash, name = folder.rpartition("/")
+    return bool(STEP_FOLDER.fullmatch(name)) and above + slash + INDEX in names
 
 
 def _folder_of(address: Address, names: list[str]) -> str:
@@ -113,6 +130,7 @@ def _models_in(address: Address, names: list[str]) -> list[Address]:
     prefix = _folder_of(address, names)
     configs = (name for name in sorted(names) if Path(name).name == "config.json")
     folders = [name.rpartition("/")[0] for name in configs if name.startswith(prefix)]
+    folders = [folder for folder in folders if not _is_step(folder, names)]
     found = (
         [address] if address.path.endswith(WEIGHTS) else [replace(address, path=p) for p in folders]
     )
@@ -144,16 +162,25 @@ def _offer(hub: Hub, address: Address, files: dict[str, RemoteFile]) -> Offer:
 
 
 def _folder_facts(hub: Hub, files: list[RemoteFile]) -> ModelFacts:
-    wanted = (file for file in files if Path(file.name).name in ("config.json", *SIDE_FILES))
+    prefix = "".join(files[0].name.rpartition("/")[:2])
+    by_name = {file.name.removeprefix(prefix): file for file in files}
+
+    def read(name: str) -> bytes | None:
+        return hub.read_start(by_name[name], HEADER_LIMIT) if name in by_name else None
+
     texts = {
-        Path(f.name).name: json_object(hub.read_start(f, HEADER_LIMIT), Path(f.name))
-        for f in wanted
+        name: json_object(data, Path(prefix + name))
+        for name in ("config.json", *SIDE_FILES)
+        if (data := read(name)) is not None
     }
-    weights = [file for file in files if not file.name.endswith(DESCRIPTIONS)]
+    weights = [
+        f for name, f in by_name.items() if not name.endswith(DESCRIPTIONS) and "/" not in name
+    ]
     is_pickled = not weights[0].name.endswith(".safetensors")
     tensors = {} if is_pickled else _tensor_table(hub, weights[len(weights) // 2])
     size = sum(file.size for file in weights)
-    return folder_facts(texts.pop("config.json"), texts, tensors, size, is_pickled=is_pickled)
+    config, pipeline = texts.pop("config.json"), read_pipeline(read)
+    return folder_facts(config, texts, tensors, size, is_pickled=is_pickled, pipeline=pipeline)
 
 
 def _tensor_table(hub: Hub, file: RemoteFile) -> dict[str, Any]:

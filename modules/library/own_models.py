@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from loaders.errors import LoadstoneError
+from loaders.pipeline import INDEX, STEP_FOLDER
 from modules.library.address import Address
 from modules.library.inspection import gguf_shards
 from modules.library.layouts import DESCRIPTIONS, WEIGHTS, is_gguf
@@ -91,7 +92,11 @@ def staging_folder(library: Path, address: Address) -> Path:
 
 
 def _delete_folder(folder: Path) -> None:
-    """Takes only the model's own files. Notes, GGUF files and folders within it stay."""
+    """Takes only the model's own files. Notes, GGUF files and other folders within it stay."""
+    if (folder / INDEX).is_file():
+        for path in folder.iterdir():
+            if STEP_FOLDER.fullmatch(path.name) and path.is_dir() and not path.is_symlink():
+                _delete_folder(path)
     endings = (*WEIGHTS, *DESCRIPTIONS, SET_ASIDE)
     for path in folder.iterdir():
         if path.name.endswith(endings) and not path.is_dir() and not is_gguf(path):

@@ -17,6 +17,7 @@ from modules.progress import format_size
 
 SMALLEST_SECOND_GPU_MIB = 3072  # below it, one that only drives a screen
 ONLY_PLANNED = "This version can plan for it, but not run it."
+NO_EMBEDDINGS = "Loadstone does not run embedding models on it."
 NOT_RUN_ON_GPU = "This loader has not yet been run on a GPU by Loadstone's tests."
 
 
@@ -63,7 +64,12 @@ def rank_plans(
     scored, rejected = [], {}
     for spec in specs:
         if options.get("loader", spec.id) == spec.id:
-            fitter = Fitter(spec, model, hardware, options, choose)
+            if model.embeds and not spec.embedder:
+                rejected[spec.id] = Misfit(NO_EMBEDDINGS, is_about_format=True)
+                continue
+            fitter = Fitter(
+                (model.embeds and spec.embedder) or spec, model, hardware, options, choose
+            )
             here = installed[spec.id] if installed else None
             try:
                 result = _plan(fitter, () if spec.at_address else gpus, here, repack_budget)

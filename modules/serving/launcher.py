@@ -221,10 +221,12 @@ class Launcher:
         worker = launch.hold(WorkerBackend(environment, variables, on_crash))
         repacks = self.advisor.repacks
         path = repacks.gguf_for(model, plan, worker.repack, report) if plan.repack else model.path
-        worker.load(plan.load_request(path), report)
+        worker.load(replace(plan.load_request(path), embeds=model.facts.embeds), report)
         return worker
 
     def _check(self, model: Model, plan: Plan, worker: WorkerBackend, report: Report) -> str:
+        if model.facts.embeds:
+            return "sound"  # it writes no text to judge
         if (verdict := self.advisor.verdicts.get(model, plan)) != "sound":
             report(Progress("Checking its output"))
             self.advisor.verdicts.set(model, plan, verdict := worker.check())

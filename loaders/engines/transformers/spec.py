@@ -1,10 +1,11 @@
 """What Transformers runs, and which torch it needs on each machine."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from loaders import rules
-from loaders.engines.transformers import kernels, rope
+from loaders.engines.transformers import embedder_spec, kernels, rope
 from loaders.engines.transformers.architectures import ARCHITECTURES
 from loaders.engines.transformers.memory import EXPANDED_FORMATS, own_footprint
 from loaders.facts import DTYPE_BYTES, UNQUANTISED, ModelFacts
@@ -131,24 +132,26 @@ def _best_dtype(model: ModelFacts, hardware: Hardware) -> str:
     return "float16" if model.quantisation and model.dtype == "float32" else model.dtype
 
 
+DTYPE = Setting(str, "The type that it computes in.", choices=tuple(DTYPE_BYTES))
+ENGINE = EngineSpec(
+    module="loaders.engines.transformers.engine",
+    packages=("torch", "transformers"),
+    builds=lambda hardware: torch_builds(hardware, size_mib=1200),
+    smoke_test=SMOKE_TEST,
+    gpu_test=GPU_TEST,
+    extra=Extra(
+        ("gptqmodel", "pypcre", "defuser"),
+        "GPTQModel needs a C compiler, and either git or PCRE2's headers.",
+    ),
+    installs_itself=True,
+)
 SPEC = LoaderSpec(
     id="transformers",
     assess=assess,
     footprint=own_footprint,
-    engine=EngineSpec(
-        module="loaders.engines.transformers.engine",
-        packages=("torch", "transformers"),
-        builds=lambda hardware: torch_builds(hardware, size_mib=1200),
-        smoke_test=SMOKE_TEST,
-        gpu_test=GPU_TEST,
-        extra=Extra(
-            ("gptqmodel", "pypcre", "defuser"),
-            "GPTQModel needs a C compiler, and either git or PCRE2's headers.",
-        ),
-        installs_itself=True,
-    ),
+    engine=ENGINE,
     settings={
-        "dtype": Setting(str, "The type that it computes in.", choices=tuple(DTYPE_BYTES)),
+        "dtype": DTYPE,
         "kernel": kernels.SETTING,
         "quantise": rules.QUANTISE,
         "flash_attention": rules.FLASH_ATTENTION,
@@ -158,4 +161,11 @@ SPEC = LoaderSpec(
     offload_worth=0.2,  # layers in RAM are copied to the GPU for every token, or stay if packed
     aliases=("huggingface", "hf"),
     takes_codecs=True,
+    embedder=LoaderSpec(
+        id="transformers",
+        assess=embedder_spec.assess,
+        footprint=embedder_spec.footprint,
+        engine=replace(ENGINE, module=embedder_spec.MODULE),
+        settings={"dtype": DTYPE},
+    ),
 )

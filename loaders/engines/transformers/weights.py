@@ -48,11 +48,7 @@ def load_model(request: Load, report: Report) -> Any:
             output_loading_info=True,
             **packing.options(),
         )
-        # Transformers fills in what it does not find with random numbers.
-        if found["missing_keys"]:
-            raise damaged(folder, f"lacks the tensor {min(found['missing_keys'])}")
-        if found["mismatched_keys"]:
-            raise damaged(folder, f"has the wrong shape for {min(found['mismatched_keys'])[0]}")
+        check_complete(folder, found)
         unused = {name: checkpoint.tensors.get(name) for name in found["unexpected_keys"]}
         check_leftovers(folder, model, unused)
         packing.fill(model, places, report)
@@ -63,11 +59,19 @@ def load_model(request: Load, report: Report) -> Any:
     return model.eval()
 
 
+def check_complete(folder: Path, found: dict[str, Any]) -> None:
+    """Transformers fills in what it does not find with random numbers."""
+    if found["missing_keys"]:
+        raise damaged(folder, f"lacks the tensor {min(found['missing_keys'])}")
+    if found["mismatched_keys"]:
+        raise damaged(folder, f"has the wrong shape for {min(found['mismatched_keys'])[0]}")
+
+
 def _model_class(config: Any) -> Any:
     return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
 
 
-def read_config(folder: Path) -> Any:
+def parse_config(folder: Path) -> Any:
     values = json.loads(json.dumps(read_model_config(folder)), object_hook=_untagged)
     for section in (values, values.get("text_config") or {}):
         section.pop("quantization_config", None)  # `Packing` and `expand` see to it
@@ -76,11 +80,17 @@ def read_config(folder: Path) -> Any:
         own_code = " It needs code of its own, which is never run." if "auto_map" in values else ""
         message = f"Transformers {transformers.__version__} has no {kind} architecture.{own_code}"
         raise LoadstoneError(message, "model_unsupported")
-    config = transformers.CONFIG_MAPPING[kind].from_dict(values)
+    return transformers.CONFIG_MAPPING[kind].from_dict(values)
+
+
+def read_config(folder: Path) -> Any:
+    config = parse_config(folder)
     masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
     encoder = config.is_encoder_decoder or (masked and not getattr(config, "is_decoder", False))
     if encoder or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        message = f"This {kind} model is not a causal language model, so it cannot chat."
+        message = (
+            f"This {config.model_type} model is not a causal language model, so it cannot chat."
+        )
         raise LoadstoneError(message, "model_unsupported")
     is_text_only = _model_class(config).config_class is config.sub_configs.get("text_config")
     return config.get_text_config() if is_text_only else config

@@ -1,7 +1,6 @@
 """The top bar: the model and its switcher, and the open chat's context meter and setup."""
 
 from modules.chat.archive import TEMPORARY
-from modules.library.inspection import Model
 from modules.services import Services
 from modules.ui.frame.drawer import Drawer
 from modules.ui.frame.meter import usage_of
@@ -28,7 +27,7 @@ class TopBar:
         return status.state, status.model and status.model.path
 
     def draw_models(self, _: View) -> list[str]:
-        models = [each for each in self._services.library.scan() if isinstance(each, Model)]
+        models = self._services.library.chat_models()
         status = self._services.manager.status
         models.sort(key=lambda each: not (status.model and each.path == status.model.path))
         return [macros("top_bar").models(models, status)]
