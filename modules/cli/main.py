@@ -10,6 +10,7 @@ from types import ModuleType
 
 from loaders.errors import LoadstoneError
 from modules.cli import (
+    batch,
     doctor,
     download,
     exporting,
@@ -29,6 +30,7 @@ from modules.services import Services
 
 COMMANDS: dict[str, ModuleType] = {
     "run": run,
+    "batch": batch,
     "download": download,
     "list": listing,
     "plan": plan,

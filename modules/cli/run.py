@@ -1,22 +1,16 @@
 """Print one reply from a model."""
 
 import argparse
-import itertools
 import json
 import sys
 import uuid
-from contextlib import suppress
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
-from loaders.errors import LoadstoneError
 from loaders.protocol import Delta, Done, Message
-from loaders.sampling import Sampling
-from loaders.settings import declared
-from modules.chat.chats import Setup
-from modules.chat.replies import Ask
 from modules.chat.reply import Reply
-from modules.cli.flags import add_load_flags, add_setting_flags, load_options
+from modules.cli.flags import load_options
+from modules.cli.generation import add_generation_flags, ask_from, decode
 from modules.cli.prepare import describe, prepare
 from modules.progress import TerminalProgress
 from modules.services import Services
@@ -25,29 +19,15 @@ from modules.services import Services
 def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
     parser.add_argument("model", metavar="MODEL", help="A path, a library name or a hub id.")
     parser.add_argument("text", metavar="TEXT", help="The message, or - to read it from stdin.")
-    parser.add_argument("--preset", metavar="NAME", help="The sampler preset to start from.")
-    parser.add_argument("--character", metavar="NAME", help="Who answers: a name or an id.")
-    parser.add_argument("--persona", metavar="NAME", help="Who asks.")
-    parser.add_argument(
-        "--chat-template", metavar="FILE", type=Path, help="A Jinja template to use instead."
-    )
     parser.add_argument("--show-prompt", action="store_true", help="Print the prompt and stop.")
     parser.add_argument("--json", action="store_true", help="Print JSON, with usage and a receipt.")
-    add_setting_flags(parser, "sampling", declared(Sampling))
-    add_load_flags(parser, services)
-    for sampler, group in itertools.groupby(
-        services.extensions.sampler_settings.items(), key=lambda pair: pair[1].group
-    ):
-        with suppress(argparse.ArgumentError):  # a flag of ours has that name
-            add_setting_flags(parser, f"the sampler {sampler}", dict(group))
+    add_generation_flags(parser, services)
 
 
 def execute(arguments: argparse.Namespace, services: Services) -> None:
-    options = load_options(arguments, services.specs)
-    template = _read_template(arguments.chat_template) if arguments.chat_template else None
-    text = _decode(sys.stdin.buffer.read(), "stdin") if arguments.text == "-" else arguments.text
-    setup = Setup(arguments.character, arguments.persona, arguments.preset)
-    ask = Ask("run", (Message("user", text),), setup, vars(arguments), template)
+    options, ask = load_options(arguments, services.specs), ask_from(arguments, "run")
+    text = decode(sys.stdin.buffer.read(), "stdin") if arguments.text == "-" else arguments.text
+    ask = replace(ask, messages=(Message("user", text),))
     services.replies.check(ask)
     try:
         with TerminalProgress() as progress:
@@ -99,20 +79,3 @@ def _report(reply: Reply) -> dict[str, Any]:
             "seed": done.seed,
         },
     }
-
-
-def _read_template(path: Path) -> str:
-    try:
-        template = _decode(path.read_bytes(), str(path))
-    except OSError as error:
-        raise LoadstoneError(f"The template {path} cannot be read: {error.strerror}.") from error
-    if not template.strip():
-        raise LoadstoneError(f"The template {path} is empty.")
-    return template
-
-
-def _decode(data: bytes, source: str) -> str:
-    try:
-        return data.decode(json.detect_encoding(data))  # UTF-8 or UTF-16, with or without a BOM
-    except UnicodeDecodeError as error:
-        raise LoadstoneError(f"{source} is not Unicode text. Save it as UTF-8.") from error

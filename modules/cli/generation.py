@@ -1,0 +1,66 @@
+"""The flags that say how replies are made, which `run` and `batch` share."""
+
+import argparse
+import itertools
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from loaders.errors import LoadstoneError
+from loaders.sampling import Sampling
+from loaders.settings import declared
+from modules.chat.chats import Setup
+from modules.chat.replies import Ask
+from modules.cli.flags import add_load_flags, add_setting_flags
+from modules.services import Services
+
+
+def add_generation_flags(parser: argparse.ArgumentParser, services: Services) -> None:
+    """Add a command's own flags first, or an extension's sampler could take their names."""
+    parser.add_argument("--preset", metavar="NAME", help="The sampler preset to start from.")
+    parser.add_argument("--character", metavar="NAME", help="Who answers: a name or an id.")
+    parser.add_argument("--persona", metavar="NAME", help="Who asks.")
+    parser.add_argument(
+        "--chat-template", metavar="FILE", type=Path, help="A Jinja template to use instead."
+    )
+    add_setting_flags(parser, "sampling", declared(Sampling)).add_argument(
+        "--json-schema-file", metavar="FILE", type=Path, help="Read --json-schema from a file."
+    )
+    add_load_flags(parser, services)
+    for sampler, group in itertools.groupby(
+        services.extensions.sampler_settings.items(), key=lambda pair: pair[1].group
+    ):
+        with suppress(argparse.ArgumentError):  # a flag of ours has that name
+            add_setting_flags(parser, f"the sampler {sampler}", dict(group))
+
+
+def ask_from(arguments: argparse.Namespace, source: str) -> Ask:
+    """With no messages yet."""
+    values, template = dict(vars(arguments)), None
+    if path := arguments.chat_template:
+        template = read_text(path, "template")
+    if path := arguments.json_schema_file:
+        if arguments.json_schema is not None:
+            message = "Give --json-schema or --json-schema-file, not both."
+            raise LoadstoneError(message, "invalid_request")
+        schema = read_text(path, "schema").replace("\r\n", "\n").strip()
+        values["json_schema"] = declared(Sampling)["json_schema"].parse(str(path), schema)
+    setup = Setup(arguments.character, arguments.persona, arguments.preset)
+    return Ask(source, (), setup, values, template)
+
+
+def read_text(path: Path, what: str) -> str:
+    try:
+        text = decode(path.read_bytes(), str(path))
+    except OSError as error:
+        raise LoadstoneError(f"The {what} {path} cannot be read: {error.strerror}.") from error
+    if not text.strip():
+        raise LoadstoneError(f"The {what} {path} is empty.")
+    return text
+
+
+def decode(data: bytes, source: str) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))  # UTF-8 or UTF-16, with or without a BOM
+    except UnicodeDecodeError as error:
+        raise LoadstoneError(f"{source} is not Unicode text. Save it as UTF-8.") from error

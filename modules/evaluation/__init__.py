@@ -1,0 +1,1 @@
+"""Work that asks a model many questions: batch jobs and measurements."""
