@@ -43,7 +43,6 @@ class Loaded:
 class Launch:
     """One request to load a model, which another thread may cancel."""
 
-    is_visit: bool = False  # for one answer, after which the user's own model comes back
     cancelled: bool = False
     backend: Backend | None = None
     failures: dict[str, str] = field(default_factory=dict)

@@ -1,113 +1,158 @@
-"""Owns the loaded model: loads, switches, cancels, unloads, and reloads after a crash."""
+"""Gets a model for whoever asks, from one pool, and knows which is the user's own.
 
-import logging
+The page and requests that name no model go to the user's own. A model that is evicted, times out
+or crashes comes back the same way when it is next wanted.
+"""
+
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
 from loaders.hardware import Hardware
-from loaders.protocol import Progress
 from modules.library.inspection import Model
 from modules.planning.options import Options, without_loader
 from modules.progress import Cancelled, Report
-from modules.serving import room
-from modules.serving.backend import Backend
-from modules.serving.guests import Guests
-from modules.serving.launcher import Launch, Launcher, Loaded
+from modules.serving.admission import Admission
+from modules.serving.launcher import Launcher, Loaded
+from modules.serving.pool import Pool
+from modules.serving.resident import POLL_SECONDS, Resident, Status
+from modules.serving.roster import Roster
+from modules.serving.survey import Survey
 
 NO_MODEL = "No model is loaded. Load one on the Models tab. An API request may name one instead."
+TIDY_SECONDS = 10  # for a cancelled load to remove its unfinished files
 
 
-@dataclass(frozen=True)
-class Status:
-    state: str = "empty"  # or loading, ready, failed, crashed
-    model: Model | None = None
-    progress: Progress | None = None
-    problem: str = ""
-    loaded: Loaded | None = None  # kept after a crash, to load it again the same way
+def _never() -> bool:
+    return False
 
 
 class ModelManager:
-    """`status` is replaced whole, so any thread may read it."""
-
     def __init__(self, launcher: Launcher) -> None:
-        self.status = Status()
-        self.on_loaded: Callable[[Loaded], None] = lambda _: None
+        self.launcher = launcher
+        self.on_loaded: Callable[[Loaded], None] = lambda _: None  # a new own model
         self.start_up_options: Options = {}
         self.idle_seconds: float | None = None  # after which a model is unloaded until wanted
-        self.launcher = launcher
-        self.guests = Guests(launcher, lambda: self.status.loaded)
-        self._displaced: Loaded | None = None  # by a visitor, or a model that then failed to load
-        self._turn = threading.RLock()  # held while the model changes, and to start a reply
-        self._users: list[Loaded] = []  # an entry for each reply that is being prepared
-        self._launches: list[Launch] = []  # running, or waiting for their turn
+        self._roster = Roster()
+        self._pool = Pool(lambda: self.idle_seconds, lambda: self._roster.own)
+        self._admission = Admission(self._pool, launcher)
 
     @property
-    def own(self) -> Loaded | None:
-        """The user's own model, though another may have taken its place for now."""
-        return self._displaced or self.status.loaded
-
-    def load(self, model: Model, options: Options, report: Report | None = None) -> Loaded:
-        """Replaces the loaded model, and any load in progress."""
-        return self._load(self._announce(model, options), model, options, report)
+    def status(self) -> Status:
+        """Of the user's own model."""
+        return self._roster.status
 
     @property
     def statuses(self) -> list[Status]:
         """Every model that is loaded ("ready") or "loading", the user's own first."""
-        others = [Status("ready", each.model, loaded=each) for each in self.guests.loaded]
-        return [each for each in (self.status, *others) if each.state in ("ready", "loading")]
+        own = self._roster.own
+        statuses = (r.status for r in sorted(self._pool.residents, key=lambda r: r is not own))
+        return [each for each in statuses if each.state in ("ready", "loading")]
 
-    def load_beside(
-        self, model: Model, options: Options, is_abandoned: Callable[[], bool] = lambda: False
-    ) -> Loaded:
-        """Loads it with these options, which later requests that name it get too."""
-        with self.turn(is_abandoned):
-            return self._switch(model, options, is_abandoned)
+    @property
+    def own(self) -> Loaded | None:
+        """The user's own model as it was last loaded, though it may be out of memory for now."""
+        return own.last_loaded if (own := self._roster.own) else None
+
+    def status_of(self, path: Path) -> Status:
+        return latest.status if (latest := self._roster.latest(path)) else Status()
+
+    def load(self, model: Model, options: Options, report: Report | None = None) -> Loaded:
+        """Replaces the user's own model, whose running replies may finish, or its load."""
+        return self._finish_load(self._begin_load(model, options, report))
 
     def load_in_background(self, model: Model, options: Options) -> None:
-        launch = self._announce(model, options)
+        resident = self._begin_load(model, options, None)
 
-        def run() -> None:
-            try:
-                self._load(launch, model, options, None)
-            except LoadstoneError:
-                pass  # it is in the status
-            except Exception:
-                logging.exception("Loading failed")
+        def finish() -> None:
+            with suppress(Exception):  # it is in the status
+                self._finish_load(resident)
 
-        threading.Thread(target=run, daemon=True).start()
+        threading.Thread(target=finish, daemon=True).start()
+
+    def load_beside(
+        self, model: Model, options: Options, is_abandoned: Callable[[], bool] = _never
+    ) -> Loaded:
+        """Loads it afresh with these options, which later requests that name it get too."""
+        self._admission.check(model, options)
+        with self._pool.lock:
+            resident = Resident(model, options, self.status_of(model.path).loaded)
+            self._admission.begin(self._roster.enter(resident))
+        with self._holding(resident, is_abandoned):
+            return resident.result()
+
+    @contextmanager
+    def using(
+        self,
+        model: Model | None = None,
+        is_abandoned: Callable[[], bool] = _never,
+        *,
+        stops_load: bool = False,
+    ) -> Iterator[Loaded]:
+        """That model or the user's own, loaded if need be. It is not evicted during the block.
+
+        Ask for no other model in the block: it might have to wait for this one's room.
+        With `stops_load`, abandoning it also ends a load that has begun, if nobody else waits.
+        """
+        while True:
+            resident = self._hold(model, is_abandoned)
+            with self._holding(resident, is_abandoned, stops_load=stops_load):
+                was_replaced = resident.is_retired or not (model or resident.earlier)
+                if resident.loaded or not was_replaced:
+                    self._pool.share_cores()
+                    yield resident.result()
+                    return
+
+    @contextmanager
+    def private(
+        self,
+        model: Model,
+        options: Options,
+        report: Report | None = None,
+        is_abandoned: Callable[[], bool] = _never,
+    ) -> Iterator[Loaded]:
+        """A fresh worker that no request finds and nothing evicts. It ends with the block."""
+        resident = self._admission.begin(Resident(model, options, is_private=True), report)
+        try:
+            with self._holding(resident, is_abandoned):
+                yield resident.result()
+        finally:
+            self._dismiss([resident])
+
+    def keep_own(self) -> None:
+        """The own model stays so, though it was not chosen and another is used after it."""
+        with self._pool.lock:
+            self._roster.keep_own()
 
     def cancel_load(self) -> None:
-        for launch in list(self._launches):
-            launch.cancel()
-
-    def unload(self) -> None:
-        self._displaced = None
-        self.cancel_load()
-        with self._turn:
-            self._displaced = None  # a visit may have begun meanwhile
-            self._replace(Status())
+        """Of the user's own model."""
+        if (own := self._roster.own) and not own.loaded:
+            self._pool.dismiss([own])
 
     def release(self, path: Path) -> None:
-        """Unloads that model, wherever it is loaded."""
-        self.guests.dismiss(path)
-        models = self.status.model, self.own.model if self.own else None
-        if any(model and model.path == path for model in models):
-            self.unload()
+        """Unloads that model, or cancels its load. Its unfinished replies fail."""
+        with self._pool.lock:
+            self._roster.forget(path)
+            residents = [each for each in self._pool.residents if each.model.path == path]
+        self._dismiss(residents)
+
+    def unload(self) -> None:
+        """Releases every model."""
+        with self._pool.lock:
+            self._roster.clear()
+            residents = list(self._pool.residents)
+        self._dismiss(residents)
 
     def hardware_for_next_load(self) -> Hardware:
-        """The machine, with the memory of the models that would be replaced counted as free."""
-        status = self.status
-        main = [status.loaded] if status.state == "ready" and status.loaded else []
-        return room.without(self.launcher.probe(), [*main, *self.guests.loaded])
+        """The machine, with the memory of every loaded model counted as free."""
+        return Survey.of(self._pool, self.launcher.probe).alone
 
     def report_failure(self, problem: str) -> None:
         """Shows why a model that was expected is not there."""
-        self.status = Status("failed", problem=problem)
+        self._roster.problem = problem
 
     def usual_options(self, model: Model) -> Options:
         """The start-up flags, but for a loader that would not take this model."""
@@ -116,154 +161,63 @@ class ModelManager:
             return options
         return without_loader(options)
 
-    @contextmanager
-    def using(
-        self, model: Model | None = None, is_abandoned: Callable[[], bool] = lambda: False
-    ) -> Iterator[Loaded]:
-        """The model, once any load has ended. Another `model` is loaded when replies end.
+    def _begin_load(self, model: Model, options: Options, report: Report | None) -> Resident:
+        model.check_chats()
+        self._admission.check(model, options)  # one that cannot load leaves the own model alone
+        with self._pool.lock:
+            return self._admission.begin(self._roster.choose(Resident(model, options)), report)
 
-        No request for another model takes it away during the block.
-        """
-        with ExitStack() as stack:
-            with self.turn(is_abandoned):
-                loaded = stack.enter_context(self.serving(model, is_abandoned))
-            yield loaded
-
-    @contextmanager
-    def turn(self, is_abandoned: Callable[[], bool]) -> Iterator[None]:
-        """Nobody else changes the model during the block. Enter `serving` and `visiting` in it."""
-        wait_while(lambda: self._launches, is_abandoned)
-        wait_while(lambda: not self._turn.acquire(blocking=False), is_abandoned)
+    def _finish_load(self, resident: Resident) -> Loaded:
         try:
+            with self._holding(resident, _never):
+                loaded = resident.result()
+        except KeyboardInterrupt:
+            self._dismiss([resident])
+            raise
+        self.on_loaded(loaded)
+        return loaded
+
+    def _hold(self, model: Model | None, is_abandoned: Callable[[], bool]) -> Resident:
+        """The stay that a request joins, or begins."""
+        usual: Options | None = None
+        while True:
+            with self._pool.lock:
+                latest = self._roster.latest(model.path) if model else self._roster.own
+                is_open = bool(latest and latest.is_open)
+                if latest and is_open and not latest.is_draining:
+                    return self._pool.hold(latest)
+                if is_abandoned():
+                    raise Cancelled("The request")
+                if not is_open and (resident := self._next_stay(model, latest, usual)):
+                    return self._admission.begin(self._roster.enter(resident))
+            if model and not is_open:
+                usual = self.usual_options(model)  # too slow for the lock
+            else:
+                time.sleep(POLL_SECONDS)
+
+    def _next_stay(
+        self, model: Model | None, latest: Resident | None, usual: Options | None
+    ) -> Resident | None:
+        if latest and (earlier := latest.last_loaded):
+            return Resident(model or earlier.model, earlier.options, earlier)
+        if not model:
+            raise LoadstoneError(self.status.problem or NO_MODEL, "no_model")
+        return None if usual is None else Resident(model, usual)
+
+    @contextmanager
+    def _holding(
+        self, resident: Resident, is_abandoned: Callable[[], bool], *, stops_load: bool = False
+    ) -> Iterator[None]:
+        """Waits until its load has ended, and lets go of it after the block."""
+        try:
+            while not resident.settled.wait(POLL_SECONDS):
+                if is_abandoned():
+                    raise Cancelled("The request")
             yield
         finally:
-            self._turn.release()
+            self._pool.let_go(resident, stops_load=stops_load)
 
-    def serving(
-        self, model: Model | None, is_abandoned: Callable[[], bool]
-    ) -> AbstractContextManager[Loaded]:
-        own = self.own
-        if model and not (own and own.model.path == model.path):
-            return self._held(self._switch(model, self.usual_options(model), is_abandoned))
-        if own is None:
-            raise LoadstoneError(self.status.problem or NO_MODEL, "no_model")
-        if own is not self.status.loaded or self.status.state != "ready":
-            own = self._switch(own.model, own.options, is_abandoned)
-        return self._held(own)
-
-    @contextmanager
-    def visiting(self, model: Model, is_abandoned: Callable[[], bool]) -> Iterator[Loaded]:
-        """It takes the place of the user's own model, which comes back once it has replied."""
-
-        def bring_back() -> None:
-            with suppress(LoadstoneError), self.using():  # a failure is in the status
-                pass
-
-        try:
-            options = self.usual_options(model)
-            with self._held(self._switch(model, options, is_abandoned, is_visit=True)) as loaded:
-                yield loaded
-        finally:
-            threading.Thread(target=bring_back, daemon=True).start()
-
-    @contextmanager
-    def _held(self, loaded: Loaded) -> Iterator[Loaded]:
-        self._users.append(loaded)
-        try:
-            yield loaded
-        finally:
-            self._users.pop()
-
-    def _switch(
-        self,
-        model: Model,
-        options: Options,
-        is_abandoned: Callable[[], bool],
-        is_visit: bool = False,
-    ) -> Loaded:
-        own, old = self.own, self.status.loaded
-        self._launches.append(launch := Launch(is_visit=is_visit))
-
-        def is_in_use() -> bool:
-            return bool(self._users or self.guests.busy or (old and old.backend.busy))
-
-        def cancel_if_abandoned() -> None:
-            with suppress(Cancelled):
-                wait_while(lambda: launch in self._launches, is_abandoned)
-            if launch in self._launches:
-                launch.cancel()
-
-        try:
-            wait_while(lambda: is_in_use() and not launch.cancelled, is_abandoned)
-        except Cancelled:
-            self._launches.remove(launch)
-            raise
-        if is_visit:  # any other model is worth having, though its question has been stopped
-            self._displaced = own
-            threading.Thread(target=cancel_if_abandoned, daemon=True).start()
-        try:
-            return self._load(launch, model, options, None)
-        except LoadstoneError:
-            if self.status.state == "failed":
-                self._displaced = own
-            raise
-
-    def _announce(self, model: Model, options: Options) -> Launch:
-        if not self._launches:  # or the memory of a load in progress would count as taken
-            self._check_loadable(model, options)
-        self.cancel_load()
-        self._launches.append(launch := Launch())
-        return launch
-
-    def _check_loadable(self, model: Model, options: Options) -> None:
-        """A model that no loader takes, or that does not fit, leaves the loaded one alone."""
-        self.launcher.advisor.advise(model, options, self.hardware_for_next_load()).loadable()
-
-    def _load(
-        self, launch: Launch, model: Model, options: Options, report: Report | None
-    ) -> Loaded:
-        def track(progress: Progress) -> None:
-            launch.check()
-            self.status = Status("loading", model, progress)
-            if report:
-                report(progress)
-
-        with self._turn:
-            try:
-                launch.check()
-                self._check_loadable(model, options)
-                self._displaced = self._displaced if launch.is_visit else None
-                self._replace(Status("loading", model, Progress("Starting")))
-                loaded = self.launcher.start(model, options, launch, track, self._crashed)
-                self._launches.remove(launch)
-                launch.check()  # too late to interrupt the load, but the worker is gone
-            except BaseException as error:
-                launch.cancel()
-                if launch in self._launches:
-                    self._launches.remove(launch)
-                if self.status.state == "loading":
-                    failed = Status("failed", model, problem=str(error))
-                    self.status = Status() if isinstance(error, Cancelled) else failed
-                raise
-            self.status = Status("ready", model, loaded=loaded)
-            if not launch.is_visit:
-                self.on_loaded(loaded)
-            return loaded
-
-    def _replace(self, status: Status) -> None:
-        previous, self.status = self.status.loaded, status
-        self.guests.dismiss()
-        if previous:
-            previous.backend.close()
-
-    def _crashed(self, backend: Backend, problem: str) -> None:
-        loaded = self.status.loaded
-        if loaded and loaded.backend is backend:
-            self.status = Status("crashed", loaded.model, problem=problem, loaded=loaded)
-
-
-def wait_while(condition: Callable[[], object], is_abandoned: Callable[[], bool]) -> None:
-    while condition():
-        if is_abandoned():
-            raise Cancelled("The request")
-        time.sleep(0.02)
+    def _dismiss(self, residents: list[Resident]) -> None:
+        self._pool.dismiss(residents)
+        for resident in residents:
+            resident.settled.wait(TIDY_SECONDS)

@@ -1,40 +1,77 @@
-"""Says how much of the machine is left for one more model, and whether that is enough."""
+"""Says how much of the machine is left for one more model, and which others must go. Pure."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from loaders.hardware import Hardware
 from loaders.memory import MIB
 from modules.planning.plan import Plan
 from modules.serving.launcher import Loaded
 
+T = TypeVar("T")
 
-def without(hardware: Hardware, leaving: Sequence[Loaded]) -> Hardware:
-    """The machine, with those models' memory counted as free."""
-    for loaded in leaving:
-        held = loaded.plan.placement.mib_by_gpu
+
+@dataclass(frozen=True)
+class Claim:
+    """What a loaded model has of the machine, in MiB."""
+
+    by_gpu: Mapping[str, int]
+    ram: int  # that the system counts as taken
+    unseen_ram: int  # mapped weights and untouched cache: counted as free, though it needs them
+
+    @staticmethod
+    def of(loaded: Loaded) -> "Claim":
+        placement, ram = loaded.plan.placement, loaded.backend.own_ram // MIB
+        return Claim(placement.mib_by_gpu, ram, max(0, placement.ram.total - ram))
+
+
+def left(hardware: Hardware, leaving: Iterable[Claim], staying: Iterable[Claim] = ()) -> Hardware:
+    """The machine as a new model would find it."""
+    gpus, ram = hardware.gpus, hardware.free_ram_mib
+    for claim in leaving:
         gpus = tuple(
-            replace(gpu, free_mib=min(gpu.vram_mib, gpu.free_mib + held.get(gpu.id, 0)))
-            for gpu in hardware.gpus
+            replace(gpu, free_mib=min(gpu.vram_mib, gpu.free_mib + claim.by_gpu.get(gpu.id, 0)))
+            for gpu in gpus
         )
-        ram = min(hardware.ram_mib, hardware.free_ram_mib + loaded.backend.own_ram // MIB)
-        hardware = replace(hardware, gpus=gpus, free_ram_mib=ram)
-    return hardware
+        ram = min(hardware.ram_mib, ram + claim.ram)
+    ram -= sum(claim.unseen_ram for claim in staying)
+    return replace(hardware, gpus=gpus, free_ram_mib=max(0, ram))
 
 
-def beside(hardware: Hardware, staying: Sequence[Loaded]) -> Hardware:
-    """The system counts mapped weights and untouched cache as free, but those models need them."""
-    unseen = (each.plan.placement.ram.total - each.backend.own_ram // MIB for each in staying)
-    free = hardware.free_ram_mib - sum(max(0, size) for size in unseen)
-    return replace(hardware, free_ram_mib=max(0, free))
+def emptied(hardware: Hardware) -> Hardware:
+    """With no other program on it."""
+    gpus = tuple(replace(gpu, free_mib=gpu.vram_mib) for gpu in hardware.gpus)
+    return replace(hardware, gpus=gpus, free_ram_mib=hardware.ram_mib)
 
 
-def is_nearly_as_good(shared: Plan, alone: Plan) -> bool:
-    """A smaller cache type or half the context will do. Other weights or the CPU's speed won't."""
-    return (
-        shared.fits
-        and (shared.loader.id, shared.repack) == (alone.loader.id, alone.repack)
-        and shared.placement.ram.layers <= alone.placement.ram.layers
-        and shared.placement.cpu_experts <= alone.placement.cpu_experts
-        and 2 * shared.ctx_size >= alone.ctx_size
+def takes_memory(plan: Plan | None) -> bool:
+    return bool(plan and any(use.total for use in (*plan.placement.gpus, plan.placement.ram)))
+
+
+def takes_cores(plan: Plan | None) -> bool:
+    return bool(
+        plan and takes_memory(plan) and (plan.placement.uses_cpu or not plan.placement.gpus)
     )
+
+
+def answer_alike(one: Plan, other: Plan) -> bool:
+    """Whether they do the same arithmetic. A GPU's twin will do in its place."""
+
+    def essence(plan: Plan) -> tuple[object, ...]:
+        layers = [(use.name, use.layers) for use in (*plan.placement.gpus, plan.placement.ram)]
+        return plan.loader.id, plan.repack, plan.ctx_size, plan.cache_type, plan.settings, layers
+
+    return essence(one) == essence(other)
+
+
+def fewest(candidates: Sequence[T], suffice: Callable[[Sequence[T]], bool]) -> Sequence[T] | None:
+    """Those that must go, sparing the later ones first. None if even all would not suffice."""
+    if suffice([]):
+        return []
+    if not suffice(leaving := candidates):
+        return None
+    for spared in reversed(candidates):
+        if (others := [each for each in leaving if each is not spared]) and suffice(others):
+            leaving = others
+    return leaving

@@ -1,5 +1,6 @@
 """The Models tab: what is loaded and why, the library and its folders, and the load settings."""
 
+from pathlib import Path
 from typing import Any
 
 import gradio as gr
@@ -29,7 +30,10 @@ class ModelsTab:
         settings.click(self._settings.act, None, settings, **QUIET)
 
     def _draw_current(self, _: View) -> list[str]:
-        return [macros("models").current(self._services.manager.status)]
+        manager, draw = self._services.manager, macros("models")
+        own, statuses = manager.status, manager.statuses
+        others = [s for s in statuses if s.model is not own.model or s.loaded is not own.loaded]
+        return [draw.current(own), draw.others(others)]
 
     def _open(self) -> tuple[Content, Any]:
         settings = gr.skip()
@@ -65,7 +69,7 @@ class ModelsTab:
             if event.action == "cancel":
                 manager.cancel_load()
             elif event.action == "unload":
-                manager.unload()
+                manager.release(Path(event.subject))
             elif loaded := manager.status.loaded:
                 manager.load_in_background(loaded.model, loaded.options)
 

@@ -9,7 +9,7 @@ STARTER = Address("HuggingFaceTB/SmolLM2-360M-Instruct")
 
 def draw_notice(services: Services) -> str:
     status = services.manager.status
-    if status.state == "ready":
+    if status.state in ("ready", "idle"):
         return ""
     starter = next((each for each in services.downloads.all() if each.address == STARTER), None)
     has_models = status.state != "empty" or bool(services.library.paths())

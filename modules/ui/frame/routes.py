@@ -90,7 +90,8 @@ def frame_routes(services: Services, tabs_regions: Regions) -> APIRouter:
             case "cancel-load":
                 manager.cancel_load()
             case "unload":
-                manager.unload()
+                if model := manager.status.model:
+                    manager.release(model.path)
         return {}
 
     add_transfer_routes(router, services)

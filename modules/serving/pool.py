@@ -1,0 +1,130 @@
+"""Owns the residents: counts their users, shares the cores among them, and frees those that go.
+
+A resident is listed until its memory is free. Nothing slow happens under the lock, so a request
+for one model never waits for what another is doing.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from modules.planning.probe import measure_ram
+from modules.serving import room
+from modules.serving.resident import Resident
+
+LEAST_FREE_MIB = 256
+WATCH_SECONDS = 0.1
+CALM_WATCH_SECONDS = 0.5
+
+
+class Pool:
+    def __init__(
+        self, idle_seconds: Callable[[], float | None], own: Callable[[], Resident | None]
+    ) -> None:
+        self.lock = threading.RLock()
+        self.residents: tuple[Resident, ...] = ()  # replaced whole, so any thread may read it
+        self.cores = 1
+        self._idle_seconds, self._own = idle_seconds, own
+        self._is_watched = False
+        self._sharing = threading.Lock()
+
+    @property
+    def in_memory(self) -> list[Resident]:
+        return [each for each in self.residents if each.loaded and room.takes_memory(each.plan)]
+
+    def add(self, resident: Resident) -> None:
+        with self.lock:
+            self.residents += (resident,)
+            if not self._is_watched:
+                self._is_watched = True
+                threading.Thread(target=self._watch, daemon=True).start()
+
+    def hold(self, resident: Resident) -> Resident:
+        """It is not evicted until `let_go`."""
+        with self.lock:
+            resident.holders, resident.used_at = resident.holders + 1, time.monotonic()
+        return resident
+
+    def let_go(self, resident: Resident, *, stops_load: bool = False) -> None:
+        """A load that has begun goes on, or a client with a short timeout would never get it."""
+        with self.lock:
+            resident.holders, resident.used_at = resident.holders - 1, time.monotonic()
+            if resident.holders or resident.loaded or (resident.plan and not stops_load):
+                return
+            resident.end()
+        self._free(resident)
+
+    def dismiss(self, residents: Sequence[Resident]) -> None:
+        """At once: their unfinished replies fail."""
+        with self.lock:
+            for resident in residents:
+                resident.end()
+        for resident in residents:
+            self._free(resident)
+
+    def evict(self, residents: Sequence[Resident]) -> bool:
+        """All of them, or none if one is busy. Either way they take no new request."""
+        with self.lock:
+            for resident in residents:
+                resident.is_draining = True
+            if any(resident.busy for resident in residents):
+                return False
+        self.dismiss(residents)
+        return True
+
+    def end_draining(self) -> None:
+        with self.lock:
+            for resident in self.residents:
+                resident.is_draining = False
+
+    def sweep(self) -> None:
+        """Frees those that have ended, and the retired ones whose replies have."""
+        with self.lock:
+            spent = [r for r in self.residents if r.has_ended or (r.is_retired and not r.busy)]
+        self.dismiss(spent)
+
+    def threads_for(self, resident: Resident) -> int:
+        """Threads that outnumber the cores crawl. An idle model has what it would get if busy."""
+        assert resident.plan
+        others = (each for each in self.residents if each is not resident)
+        working = sum(room.takes_cores(each.plan) and each.busy for each in others)
+        if working and room.takes_cores(resident.plan):
+            return min(resident.plan.threads, max(1, self.cores // (working + 1)))
+        return resident.plan.threads
+
+    def share_cores(self) -> None:
+        with self._sharing:
+            for resident in self.in_memory:
+                if resident.loaded:
+                    resident.loaded.backend.use_threads(self.threads_for(resident))
+
+    def _free(self, resident: Resident) -> None:
+        resident.launch.cancel()  # which closes its backend
+        with self.lock:
+            self.residents = tuple(each for each in self.residents if each is not resident)
+
+    def _watch(self) -> None:
+        while True:
+            self._end_unwanted()
+            self.sweep()
+            self.share_cores()
+            with self.lock:
+                if not self.residents:
+                    self._is_watched = False
+                    return
+            is_busy = any(each.busy for each in self.residents)
+            time.sleep(WATCH_SECONDS if is_busy else CALM_WATCH_SECONDS)
+
+    def _end_unwanted(self) -> None:
+        """Those past the idle timeout, and one more if other programs have left too little RAM."""
+        is_short = len(self.in_memory) > 1 and measure_ram()[1] < LEAST_FREE_MIB
+        now, limit = time.monotonic(), self._idle_seconds()
+        with self.lock:
+            for resident in sorted(self.in_memory, key=lambda each: each.used_at):
+                if resident.busy:
+                    resident.used_at = now
+                elif limit is not None and now - resident.used_at > limit:
+                    resident.end()
+                elif is_short and resident is not self._own():
+                    resident.end()
+                    is_short = False
