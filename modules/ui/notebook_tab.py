@@ -121,7 +121,7 @@ def _state(services: Services, name: str, known_version: str) -> dict[str, Any]:
         "name": name,
         "names": names,
         "presets": services.presets.names(),
-        "model": status.loaded.model.name if status.state == "ready" and status.loaded else "",
+        "model": status.model.name if status.state in ("ready", "idle") and status.model else "",
         "version": version,
         "text": None if version == known_version else notebook.text,
         "added": last.added if last else "",

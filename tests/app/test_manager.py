@@ -1,6 +1,5 @@
 """Real worker processes, on tiny models."""
 
-import threading
 from contextlib import suppress
 
 import psutil
@@ -114,21 +113,6 @@ def test_a_crash_shows_the_log_and_the_next_reply_reloads(services, load, small_
     assert text_of(start(services)) == expected
 
 
-def test_a_request_for_another_model_lets_running_replies_finish(
-    services, load, folder, tiny_llama
-):
-    load(tiny_llama)
-    workers()[0].suspend()
-    running = start(services)
-    switch = threading.Thread(target=start, args=(services, 5, services.library.at(folder)))
-    switch.start()
-    switch.join(0.5)
-    workers()[0].resume()
-    assert list(running)[-1].finish_reason == "length"
-    switch.join()
-    assert services.manager.status.model.path == folder
-
-
 def test_memory_returns_after_five_loads_one_of_them_failed(services, load, small_model, tmp_path):
     def held():
         return sum(process.memory_info().rss for process in [psutil.Process(), *workers()])
@@ -147,26 +131,6 @@ def test_memory_returns_after_five_loads_one_of_them_failed(services, load, smal
         services.manager.unload()
     wait_until(lambda: not workers())
     assert held() < before + 5 * 2**20
-
-
-def test_a_switch_whose_client_has_left_does_not_happen(services, load, folder, tiny_llama):
-    load(tiny_llama)
-    workers()[0].suspend()
-    running, other = start(services), services.library.at(folder)
-    with pytest.raises(Cancelled), services.manager.using(other, is_abandoned=lambda: True):
-        pass
-    workers()[0].resume()
-    assert text_of(start(services)) == text_of(running)
-    assert services.manager.status.model.path == tiny_llama
-
-
-def test_a_failed_switch_does_not_take_the_working_model_away(services, load, tiny_llama, tmp_path):
-    broken = repacked(tiny_llama, tmp_path)
-    broken.write_bytes(broken.read_bytes().replace(b"llama", b"novel", 1))
-    load(tiny_llama)
-    with pytest.raises(LoadstoneError, match="novel"):
-        start(services, model=services.library.at(broken))
-    assert text_of(start(services))
 
 
 def test_the_start_up_flags_hold_for_later_loads_that_can_take_them(services, tiny_llama, tmp_path):

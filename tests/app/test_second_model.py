@@ -1,20 +1,16 @@
 """A second model beside the user's own, or in turn with it. Real workers, on tiny models."""
 
 import shutil
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Message, Threads
 from modules.chat.replies import Ask
-from modules.planning.probe import probe_hardware
 from modules.progress import Cancelled
 from modules.services import Services
-from modules.serving import guests, room
-from modules.serving.worker import WorkerBackend
+from modules.serving import pool, room
 from tests.app.test_manager import text_of, workers
 from tests.support.engines import open_engine, repacked
 from tests.support.product import wait_until
@@ -38,7 +34,8 @@ def shared(tiny_llama, tmp_path_factory):
 
 @pytest.fixture
 def app(shared, monkeypatch):
-    shared.manager.guests.dismiss()
+    for name in ("rival", "third"):
+        shared.manager.release(shared.library.named(name).path)
     if not shared.manager.own:
         shared.manager.load(shared.library.named("own"), OPTIONS)
     monkeypatch.setattr(shared.manager, "on_loaded", (remembered := []).append)
@@ -49,7 +46,7 @@ def app(shared, monkeypatch):
 @pytest.fixture
 def crowded(app, monkeypatch):
     """The loaded model leaves no memory for another."""
-    monkeypatch.setattr(room, "beside", lambda hardware, _: replace(hardware, free_ram_mib=1))
+    monkeypatch.setattr(room.Claim, "of", lambda _: room.Claim({}, 0, 2**30))
     return app
 
 
@@ -64,7 +61,7 @@ def has_come_back(app):
     return status.state == "ready" and status.model.name == "own"
 
 
-def test_one_that_fits_answers_at_once_and_stays_until_another_is_wanted(app, monkeypatch):
+def test_one_that_fits_answers_at_once_and_stays(app):
     assert ask(app, "own").loaded is app.manager.own
     (own,) = workers()
     own.suspend()
@@ -76,44 +73,18 @@ def test_one_that_fits_answers_at_once_and_stays_until_another_is_wanted(app, mo
     assert again.loaded.backend is second.loaded.backend
 
     assert text_of(third := ask(app, "third")) == text
-    assert (third.loaded.model.name, len(workers()), has_come_back(app)) == ("third", 2, True)
-    monkeypatch.setattr(guests, "IDLE_SECONDS", 0)
-    wait_until(lambda: workers() == [own])
+    assert (third.loaded.model.name, len(workers()), has_come_back(app)) == ("third", 3, True)
 
 
-def test_a_guests_crash_is_reported_and_it_leaves_when_memory_is_needed(app, monkeypatch):
+def test_its_crash_is_reported_and_it_leaves_when_memory_is_needed(app, monkeypatch):
     (own,) = workers()
     text_of(ask(app, "rival"))
     (guest,) = set(workers()) - {own}
     guest.kill()
-    wait_until(lambda: not app.manager.guests.loaded)
+    wait_until(lambda: len(app.manager.statuses) == 1)
     assert "stopped unexpectedly" in ask(app, "rival").loaded.warnings[-1]
-    monkeypatch.setattr(guests, "measure_ram", lambda: (8000, 10))
+    monkeypatch.setattr(pool, "measure_ram", lambda: (8000, 10))
     wait_until(lambda: workers() == [own])
-
-
-def test_two_busy_models_share_the_cores_and_unloading_ends_both(app, monkeypatch):
-    manager, threads, use_threads = app.manager, {}, WorkerBackend.use_threads
-
-    def note(backend, count):
-        threads[backend] = count
-        use_threads(backend, count)
-
-    monkeypatch.setattr(WorkerBackend, "use_threads", note)
-    machine = replace(probe_hardware(), cpu_cores=2)
-    monkeypatch.setattr(manager, "launcher", replace(manager.launcher, probe=lambda: machine))
-    monkeypatch.setattr(manager, "start_up_options", {})
-    own = replace(manager.own, plan=replace(manager.own.plan, threads=2))
-    manager.status = replace(manager.status, loaded=own)
-    (process,) = workers()
-    process.suspend()
-    first, second = ask(app), ask(app, "rival")
-    assert threads == {own.backend: 1, second.loaded.backend: 1}
-    process.resume()
-    assert text_of(first) == text_of(second)
-    wait_until(lambda: list(threads.values()) == [2, 2])
-    manager.unload()
-    assert workers() == []
 
 
 def test_a_new_count_of_threads_reaches_either_kind_of_engine(shared):
@@ -131,9 +102,9 @@ def test_a_new_count_of_threads_reaches_either_kind_of_engine(shared):
 def test_one_that_does_not_fit_answers_in_turn_and_the_users_own_comes_back(crowded):
     (own,) = workers()
     own.suspend()
-    first, waiting = ask(crowded), threading.Event()
-    second = ThreadPoolExecutor(1).submit(ask, crowded, "rival", waiting.set)
-    waiting.wait()
+    first = ask(crowded)
+    second = ThreadPoolExecutor(1).submit(ask, crowded, "rival")
+    wait_until(lambda: "Waiting for own" in str([s.progress for s in crowded.manager.statuses]))
     own.resume()
     assert text_of(first) == text_of(second.result())
     assert second.result().loaded.model.name == "rival"
