@@ -314,6 +314,13 @@ def count_opening_system(messages: Sequence[Message]) -> int:
     return next(others, len(messages))
 
 
+def before_results(messages: Sequence[Message], index: int) -> int:
+    """The place itself, or the call's if it is among that call's results."""
+    while 0 < index < len(messages) and messages[index].role == "tool":
+        index -= 1
+    return index
+
+
 def encode(request_id: int, body: Request | Event) -> bytes:
     return json.dumps([request_id, body], default=_tagged).encode("ascii") + b"\n"
 

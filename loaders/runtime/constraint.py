@@ -1,6 +1,7 @@
 """Holds a reply's answer to a grammar, and leaves the reasoning before it free."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,19 +14,28 @@ from loaders.runtime.sampling.candidates import Mask
 
 
 class Constraint:
-    """Before the answer, the model may write each marker of its reasoning style once."""
+    """The answer meets one of the grammars.
+
+    Before it, the model may write each marker of its reasoning style once.
+    """
 
     def __init__(
-        self, grammar: Grammar, tokenizer: Tokenizer, prompt: Prompt, prefill: str
+        self,
+        grammars: Sequence[Grammar],
+        tokenizer: Tokenizer,
+        prompt: Prompt,
+        prefill: str,
+        warnings: Sequence[str] = (),
     ) -> None:
-        self._grammar, self._tokenizer, self._style = grammar, tokenizer, prompt.style
+        self._grammars = grammars  # those that the answer so far fits
+        self._tokenizer, self._style, self._warnings = tokenizer, prompt.style, warnings
         self._ends = [token for token in prompt.end_tokens if token < len(tokenizer.pieces)]
         self._markers = dict(_markers(tokenizer, self._style))  # those not yet written
         self._written: tuple[int, ...] = ()  # of a marker
         self._thought: bytes | None = None  # the end of it, while the model reasons
         self.is_answering = prompt.is_answering
         if prefill:
-            grammar.begin_with(well_formed(prefill))
+            grammars[0].begin_with(well_formed(prefill))
         elif not prompt.is_answering and (
             prompt.thought or prompt.text.rstrip().endswith(self._style.opener)
         ):
@@ -34,28 +44,30 @@ class Constraint:
 
     @property
     def is_met(self) -> bool:
-        return self._thought is None and self._grammar.is_met
+        return self._thought is None and any(each.is_met for each in self._grammars)
 
     @property
     def is_finished(self) -> bool:
-        return self.is_answering and self._grammar.is_finished
+        return self.is_answering and all(each.is_finished for each in self._grammars)
 
     @property
     def warnings(self) -> list[str]:
-        unmet = f"The reply ended before it met {self._grammar.name}."
-        return self._grammar.warnings + ([] if self.is_met else [unmet])
+        grammar = self._grammars[0]
+        unmet = [] if self.is_met else [f"The reply ended before it met {grammar.name}."]
+        return [*dict.fromkeys([*self._warnings, *grammar.warnings]), *unmet]
 
     def allowed(self) -> Mask:
         if self._thought is not None:
             return self._allowed_in_thought(self._thought)
-        if self._written:
-            allowed: Mask = np.zeros(len(self._tokenizer.pieces), np.bool_)
-        else:
-            allowed = self._grammar.allowed()
-            allowed[self._ends] = self.is_met
+        # What began as a marker may yet turn out to be the start of a call.
+        grammars = self._after(self._written) if self._written else self._grammars
+        masks = [each.allowed() for each in grammars]
+        masks = masks or [np.zeros(len(self._tokenizer.pieces), np.bool_)]
+        allowed: Mask = functools.reduce(np.logical_or, masks)
+        allowed[self._ends] = self.is_met and not self._written
         allowed[self._next_in_markers()] = True
         if not allowed.any():
-            raise self._grammar.refusal("None of this model's tokens can continue the answer.")
+            raise self._grammars[0].refusal("None of this model's tokens can continue the answer.")
         return allowed
 
     def add(self, token: int) -> None:
@@ -67,7 +79,13 @@ class Constraint:
                 self._written, self._thought = (), b"" if marker == self._style.opener else None
         elif token not in self._ends:
             self.is_answering = True
-            self._grammar.add(token)
+            if self._written or len(self._grammars) > 1:
+                self._grammars, self._written = self._after((*self._written, token)), ()
+            else:
+                self._grammars[0].add(token)
+
+    def _after(self, tokens: Sequence[int]) -> list[Grammar]:
+        return [*filter(None, (each.after(tokens) for each in self._grammars))]
 
     def _next_in_markers(self) -> list[int]:
         written = len(self._written)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Generate, Message, count_opening_system
+from loaders.protocol import Generate, Message, before_results, count_opening_system
 from loaders.runtime.extensions import RequestHooks
 from loaders.runtime.prompt import Prompt, PromptFormat
 
@@ -64,7 +64,8 @@ def _trimmed(
     budget = context - _allowance(request, context // 4)
 
     def size_of(message: Message) -> int:
-        return form.measure(message.content) + TURN_OVERHEAD
+        calls = sum(form.measure(call.name + call.arguments) for call in message.calls)
+        return form.measure(message.content) + calls + TURN_OVERHEAD
 
     if sum(map(size_of, request.messages)) <= 2 * context:
         prompt = form.build(request.messages, request)
@@ -74,7 +75,7 @@ def _trimmed(
     opening, sizes = count_opening_system(messages), [*map(size_of, messages)]
     cuts = _cuts(messages, sizes, opening, step=context // 4)
     if sum(sizes) > budget and (chosen := hooks.cut_chat(messages, sizes, budget)) is not None:
-        chosen = max(chosen, opening)
+        chosen = max(before_results(messages, chosen), opening)
         cuts = [chosen, *(cut for cut in cuts if cut > chosen)]  # ours, if that is not enough
     remaining, counted = sum(sizes), opening
     for cut in cuts:
@@ -97,9 +98,14 @@ def _cuts(messages: Sequence[Message], sizes: list[int], opening: int, step: int
     They are counted from the chat's start, so they stay put as it grows. A cut then holds for
     many replies, each of which reuses the cache, and nothing has to remember it.
     """
-    cuts, questions, since_cut = [opening], [], 0
+    cuts, questions, since_cut, unanswered = [opening], [], 0, 0
     for index in range(opening, len(messages)):
-        if messages[index].role == "user":
+        message = messages[index]
+        if message.role == "assistant":
+            unanswered = len(message.calls)
+        elif message.role == "tool":
+            unanswered -= 1
+        elif message.role == "user" and unanswered <= 0:  # a call stays with its results
             questions.append(index)
             if since_cut >= step:
                 cuts.append(index)

@@ -6,6 +6,7 @@ the text of every message reaches the prompt.
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Message, count_opening_system
@@ -93,8 +94,9 @@ def _as_user(message: Message) -> Message:
 def _merge_repeats(messages: Sequence[Message]) -> list[Message]:
     merged: list[Message] = []
     for message in messages:
-        if merged and merged[-1].role == message.role:
-            merged[-1] = Message(message.role, f"{merged[-1].content}\n\n{message.content}")
+        if merged and merged[-1].role == message.role != "tool":
+            gap = "" if message.calls and not message.content else "\n\n"
+            merged[-1] = replace(message, content=merged[-1].content + gap + message.content)
         else:
             merged.append(message)
     return merged

@@ -3,8 +3,10 @@
 Only a request with a constraint imports this.
 """
 
+import copy
 import functools
 import re
+from collections.abc import Sequence
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
@@ -24,13 +26,15 @@ _LISTING = re.compile(r"^(at )?\d+\(\d+\): |\n *\d+ \|.*", re.DOTALL)
 
 
 class Grammar:
-    """Follows one answer. `name` is the setting that holds `source`."""
+    """Follows one answer. `name` is the setting that holds `source`, unless that is our own."""
 
-    def __init__(self, name: str, source: str, tokenizer: Tokenizer) -> None:
+    def __init__(
+        self, name: str, source: str, tokenizer: Tokenizer, *, is_lark: bool = False
+    ) -> None:
         self.name = name
         self._tokenizer = _tokenizer_for(tokenizer)
         try:
-            compiled = _compile(name, source)
+            compiled = LLMatcher.grammar_from_lark(source) if is_lark else _compile(name, source)
         except Exception as error:  # the GBNF converter raises plain ones
             raise self.refusal(str(error)) from error
         limits = LLParserLimits(verbose_errors=False)
@@ -51,7 +55,7 @@ class Grammar:
         return [f"{self.name}: {each}" for each in self._matcher.get_grammar_warnings()]
 
     def allowed(self) -> Mask:
-        """Which tokens may come next. No control token is among them."""
+        """Which tokens may come next. No control token is, unless the grammar names it."""
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         self._check()
         size = self._tokenizer.eos_token
@@ -60,6 +64,15 @@ class Grammar:
     def add(self, token: int) -> None:
         self._matcher.consume_token(token)
         self._check()
+
+    def after(self, tokens: Sequence[int]) -> "Grammar | None":
+        """A copy that has gone on by these tokens, if it allows them."""
+        other = copy.copy(self)
+        other._matcher = self._matcher.deep_copy()
+        return other if other._matcher.try_consume_tokens([*tokens]) == len(tokens) else None
+
+    def after_text(self, text: str) -> "Grammar | None":
+        return self.after(self._tokenizer.greedy_tokenize(text))
 
     def begin_with(self, text: str) -> None:
         if not self._matcher.consume_tokens(self._tokenizer.greedy_tokenize(text)):

@@ -14,10 +14,12 @@ from loaders.runtime.odds import OddsTeller
 from loaders.runtime.prompt import Prompt
 from loaders.runtime.reply import ReplyText
 from loaders.runtime.sampling.sampler import Sampler, fitted
+from loaders.runtime.tools.reader import CallReader
 from loaders.sampling import constraint_of, seed_for
 
 if TYPE_CHECKING:
     from loaders.runtime.constraint import Constraint
+    from loaders.runtime.tools.constraints import OpenedCalls
 
 
 class Job:
@@ -41,7 +43,8 @@ class Job:
         self.prompt_hash, self.is_alternative = hash(tuple(prompt.tokens)), request.is_alternative
         self._odds = OddsTeller(request, engine, prompt.tokens, emit)
         self._seed = seed_for(sampling)
-        self._constraint = _constraint(request, hooks.tokenizer, prompt)
+        self._text = ReplyText(engine, prompt, request, self._seed)
+        self._constraint = _constraint(request, hooks.tokenizer, prompt, self._text.reader)
         hooks.start(prompt.tokens, self._seed, prompt.end_tokens)
         self._size = hooks.tokenizer.size
         about_reply = (
@@ -51,8 +54,7 @@ class Job:
             prompt.end_tokens,
         )
         self._sampler = Sampler(sampling, *about_reply, hooks.processors, hooks.samplers)
-        self._text = ReplyText(engine, prompt, request)
-        self._warnings = prompt.warnings
+        self._warnings, self._has_called = prompt.warnings, False
         # Few models were trained to write the user's turns, and many would leave one empty.
         self._too_soon = prompt.end_tokens if request.role == "user" else frozenset()
 
@@ -86,6 +88,8 @@ class Job:
 
     def finish(self, reason: str) -> None:
         self._send(self._text.flush())
+        if reason == "stop" and self._has_called:
+            reason = "tool_calls"
         written = len(self.tokens) - self._prompt_length
         seconds = time.perf_counter() - self._first_token_at
         unmet = self._constraint.warnings if self._constraint else []
@@ -99,6 +103,8 @@ class Job:
                 first_token_seconds=self._first_token_at - self._began,
                 tokens_per_second=(written - 1) / seconds if written > 1 else 0.0,
                 warnings=(*self._warnings, *self._sampler.warnings, *unmet),
+                stopped_at=self._text.stopped_at,
+                reasoning_tokens=self._text.reasoning_tokens,
             )
         )
 
@@ -122,13 +128,21 @@ class Job:
     def _send(self, delta: Delta) -> None:
         if delta.text or delta.reasoning:
             self.emit(delta)
+        while self._text.calls:
+            self._has_called = True
+            self.emit(self._text.calls.pop(0))
 
 
-def _constraint(request: Generate, tokenizer: Tokenizer, prompt: Prompt) -> "Constraint | None":
-    if not (name := constraint_of(request.sampling)):
+def _constraint(
+    request: Generate, tokenizer: Tokenizer, prompt: Prompt, reader: CallReader | None
+) -> "Constraint | OpenedCalls | None":
+    if not (name := constraint_of(request.sampling)) and not reader:
         return None
     from loaders.runtime.constraint import Constraint  # these import llguidance
     from loaders.runtime.grammar import Grammar
+    from loaders.runtime.tools.constraints import constraint_with_tools
 
-    grammar = Grammar(name, getattr(request.sampling, name), tokenizer)
-    return Constraint(grammar, tokenizer, prompt, request.prefill)
+    grammars = [Grammar(name, getattr(request.sampling, name), tokenizer)] if name else []
+    if reader:
+        return constraint_with_tools(request, tokenizer, prompt, reader, grammars)
+    return Constraint(grammars, tokenizer, prompt, request.prefill)

@@ -5,12 +5,16 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from loaders.protocol import Generate, Message, well_formed
+from loaders.protocol import Generate, Message, Toolbox, well_formed
 from loaders.runtime import reasoning
 from loaders.runtime.dialect import Dialect
 from loaders.runtime.engine import Engine
 from loaders.runtime.template import ChatTemplate
 from loaders.runtime.thinking import thinking_modes
+from loaders.runtime.tools.checking import callable_schemas, guarded_message, guarded_tool
+from loaders.runtime.tools.format import ToolFormat
+from loaders.runtime.tools.reader import Calling
+from loaders.runtime.tools.turns import as_plain_text, paired
 from loaders.sampling import constraint_of
 
 # For base models, which come with no template.
@@ -43,6 +47,7 @@ class Prompt:
     written: int = 0  # how many of its last tokens are the reply so far
     owes_space: bool = False  # one was taken off its end, which the model will most likely write
     warnings: tuple[str, ...] = ()
+    calling: Calling | None = None  # if the reply may call tools
 
 
 class PromptFormat:
@@ -76,16 +81,16 @@ class PromptFormat:
     def build(self, messages: Sequence[Message], request: Generate | None = None) -> Prompt:
         """`request` says whose turn comes next, and how much of it is written already."""
         request = request or Generate(())
-        guarded = [Message(each.role, self._guard(each.content)) for each in messages]
+        guarded = [guarded_message(each, self._guard) for each in messages]
         answer, thought = self._guard(request.prefill), self._guard(request.thought)
         if request.role == "user":
-            opening, prompt = self._dialect.open_user_turn(guarded), self._users_turn()
-            text = opening + answer
+            opening = self._dialect.open_user_turn(as_plain_text(paired(guarded)))
+            text, prompt = opening + answer, self._users_turn()
         else:
-            opening = self._template.render(self._dialect.adapt(guarded))
+            opening, prompt = self._assistants_turn(guarded, request.toolbox or Toolbox(()))
             text = self._style.resumed(opening, thought, answer, self._dialect.gap)
             unfinished = "" if answer else well_formed(request.thought)
-            prompt = replace(self._blank, is_answering=bool(answer), thought=unfinished)
+            prompt = replace(prompt, is_answering=bool(answer), thought=unfinished)
         kept = without_last_space(text, request)
         tokens = with_bos(self._engine, self._encode(kept))
         before = with_bos(self._engine, self._encode(opening)) if answer or thought else tokens
@@ -96,6 +101,24 @@ class PromptFormat:
             written=max(0, len(tokens) - len(before)),
             owes_space=kept != text,
         )
+
+    @functools.cached_property
+    def _tools(self) -> ToolFormat:
+        controls = self._vocabulary.control_tokens
+        return ToolFormat(self._template, self._dialect, self._style, controls)
+
+    def _assistants_turn(self, messages: list[Message], toolbox: Toolbox) -> tuple[str, Prompt]:
+        """A model that may call no tool is not told of any."""
+        if not (schemas := callable_schemas(toolbox)):
+            if any(each.calls or each.role == "tool" for each in messages):
+                return self._tools.render(messages, ()), self._blank
+            return self._template.render(self._dialect.adapt(messages)), self._blank
+        tools = [guarded_tool(tool, self._guard) for tool in toolbox.tools]
+        syntax, controls = self._tools.syntax, self._vocabulary.control_tokens
+        ends = self._blank.end_tokens | ({controls[syntax.end]} if syntax.end else set())
+        calling = Calling(syntax, schemas, toolbox.parallel)
+        prompt = replace(self._blank, end_tokens=ends, calling=calling)
+        return self._tools.render(messages, tools), prompt
 
     def _users_turn(self) -> Prompt:
         """It also ends where the model starts to reason, which only the assistant does."""
@@ -109,9 +132,13 @@ class PromptFormat:
     def _measure(self, text: str) -> int:
         return len(encode_plain(self._engine, text))
 
-    def _guard(self, content: str) -> str:
-        """Keeps a message from ending its own turn by spelling a control token."""
-        return self._controls.sub(lambda found: _BREAK.join(found[0]), well_formed(content))
+    def _guard(self, content: str, *, is_name: bool = False) -> str:
+        """Keeps a message from ending its own turn by spelling a control token.
+
+        A template may close a name with a bracket, which must not complete one either.
+        """
+        text = self._controls.sub(lambda found: _BREAK.join(found[0]), well_formed(content))
+        return text + _BREAK if is_name and re.search(r"[<\[]", text) else text
 
     def _encode(self, text: str) -> list[int]:
         """Encodes as much as possible in one piece, so that the tokenizer's own rules hold."""

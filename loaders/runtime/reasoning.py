@@ -73,6 +73,10 @@ class ReasoningSplitter:
     def answering(self) -> bool:
         return self._part is _Part.ANSWER
 
+    @property
+    def reasoning(self) -> bool:
+        return self._part is _Part.REASONING
+
     def begin_answer(self) -> None:
         """What follows is the answer, exactly as it comes."""
         self._part = _Part.ANSWER

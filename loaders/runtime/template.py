@@ -49,15 +49,28 @@ class ChatTemplate:
         self, messages: Sequence[Message], *, open_reply: bool = True, **variables: Any
     ) -> str:
         """The prompt. With `open_reply` it ends where the assistant's next turn begins."""
-        room = ADDED_TEXT_LIMIT + 2 * sum(len(message.content) for message in messages)
+        turns = [{"role": each.role, "content": each.content} for each in messages]
+        return self.render_turns(turns, None, open_reply=open_reply, **variables)
+
+    def render_turns(
+        self,
+        turns: list[dict[str, Any]],
+        tools: list[dict[str, Any]] | None,
+        *,
+        open_reply: bool = True,
+        **variables: Any,
+    ) -> str:
+        """The same, of messages and tools in the shape that templates read."""
+        given = sum(len(str(value)) for turn in turns for value in turn.values())
+        room = ADDED_TEXT_LIMIT + 2 * given + 8 * len(str(tools))  # tools may be indented
         self._sandbox.size_limit = room
         pieces = []
         try:
             with _time_limit():
                 for piece in self._template.generate(
-                    messages=[{"role": each.role, "content": each.content} for each in messages],
+                    messages=turns,
                     add_generation_prompt=open_reply,
-                    tools=None,
+                    tools=tools,
                     documents=None,
                     **variables,
                 ):

@@ -17,9 +17,9 @@ class StopFilter:
     """Passes text on up to the first stop string, and never any part of one."""
 
     def __init__(self, stops: Sequence[str]) -> None:
-        self._stops = stops
+        self._stops = [*filter(None, stops)]
         self._held = ""
-        self.stopped = False
+        self.stopped_at = ""
 
     def hold(self, text: str) -> None:
         """Begins after what may be the start of a stop string."""
@@ -30,8 +30,9 @@ class StopFilter:
         found = [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]
         if found:
             # The one that ends first wins, so that the result does not depend on the pieces.
-            self.stopped, self._held = True, ""
-            return text[: min(found)[1]]
+            end, start = min(found)
+            self.stopped_at, self._held = text[start:end], ""
+            return text[:start]
         ready, self._held = split_unfinished(text, self._stops)
         return ready
 
