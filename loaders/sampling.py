@@ -1,5 +1,6 @@
 """The settings that say how a reply is drawn. Standard library only."""
 
+import hashlib
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -192,6 +193,11 @@ def check_sampling(settings: Sampling, extension_samplers: Iterable[str] = ()) -
 def seed_for(settings: Sampling) -> int:
     """The one that is set, or else a new one."""
     return secrets.randbits(32) if settings.seed is None or settings.seed < 0 else settings.seed
+
+
+def derived_seed(seed: int, number: int) -> int:
+    """For one of several replies. Not a sum, or neighbouring seeds would share their replies."""
+    return int.from_bytes(hashlib.sha256(f"{seed} {number}".encode()).digest()[:4], "big")
 
 
 def constraint_of(settings: Sampling) -> str | None:

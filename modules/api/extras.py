@@ -1,13 +1,15 @@
 """The fields that Loadstone adds to every protocol's request for a reply."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import ConfigDict
 
 from loaders.sampling import Sampling
-from loaders.settings import Setting, declared
+from loaders.settings import Setting, declared, listed
 from modules.api.bodies import Body
 from modules.chat.chats import Setup
+from modules.extensions.host import Extensions
 
 _SCHEMAS: dict[type, dict[str, Any]] = {
     bool: {"type": "boolean"},
@@ -29,6 +31,20 @@ def described(setting: Setting) -> dict[str, Any]:
         limits = {"minimum": setting.minimum, "maximum": setting.maximum}
     stated = {name: limit for name, limit in limits.items() if limit is not None}
     return {**schema, **stated, "description": setting.help}
+
+
+def extensions_fields(extensions: Extensions) -> dict[str, Any]:
+    """For a route's `openapi_extra`: the sampler settings of the extensions that are here now."""
+    fields = {name: described(each) for name, each in extensions.sampler_settings.items()}
+    return {"requestBody": {"content": {"application/json": {"schema": {"properties": fields}}}}}
+
+
+def unknown_fields(values: Mapping[str, Any], extensions: Extensions) -> list[str]:
+    """A warning, if there are any. Clients send other servers' fields, so it is no error."""
+    settings = declared(Sampling) | extensions.sampler_settings
+    known = {word for name, setting in settings.items() for word in (name, *setting.aliases)}
+    unknown = [name for name in values if name not in known]
+    return [f"These fields are unknown, and had no effect: {listed(unknown)}."] if unknown else []
 
 
 def _add_samplers(schema: dict[str, Any]) -> None:

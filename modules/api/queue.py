@@ -6,12 +6,14 @@ All of this runs on the event loop, but for the work that `Place.run` is given.
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 from fastapi import Request
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Done
+from loaders.protocol import Done, Generate
+from modules.api.extras import unknown_fields
 from modules.api.running import Running
 from modules.chat.replies import Ask
 from modules.chat.reply import Reply
@@ -60,10 +62,13 @@ class Queue:
 
     def model_named(self, name: str) -> Model | None:
         """None stands for the loaded model. The library's folders are read only for another."""
-        loaded = self.services.manager.status.loaded
-        if loaded and name == loaded.model.name:
-            return loaded.model
-        return self.services.library.named(name) if name else None
+        known = {model.name: model for model in self.loaded_models()}
+        return known.get(name) or (self.services.library.named(name) if name else None)
+
+    def loaded_models(self) -> list[Model]:
+        """The user's own comes first, even while it has given way to another."""
+        manager = self.services.manager
+        return [each.model for each in (manager.own, *manager.statuses) if each and each.model]
 
 
 class Place:
@@ -86,11 +91,17 @@ class Place:
             raise Cancelled("The request")
         return future.result()
 
-    async def reply(self, model_name: str, ask: Ask) -> Running:
-        start = self._queue.services.replies.start
-        return await self.replies(model_name, lambda *wanted: [start(ask, *wanted)])
+    async def reply(self, model_name: str, ask: Ask, count: int = 1) -> Running:
+        start = partial(self._queue.services.replies.start_several, ask, count)
+        return await self._start(model_name, ask, start)
 
-    async def replies(self, model_name: str, start: Work[Sequence[Reply]]) -> Running:
+    async def complete(
+        self, model_name: str, ask: Ask, prompts: Sequence[Generate], count: int
+    ) -> Running:
+        start = partial(self._queue.services.replies.complete_several, ask, prompts, count)
+        return await self._start(model_name, ask, start)
+
+    async def _start(self, model_name: str, ask: Ask, start: Work[Sequence[Reply]]) -> Running:
         """Returns once all are accepted, so that a refusal still has a status to go with."""
 
         def start_and_watch(model: Model | None, is_abandoned: Callable[[], bool]) -> Running:
@@ -99,6 +110,7 @@ class Place:
             return running
 
         self._running = await self.run(model_name, start_and_watch)
+        self._running.warnings += unknown_fields(ask.values, self._queue.services.extensions)
         await self._running.wait_until_accepted()
         return self._running
 

@@ -17,6 +17,11 @@ from modules.api.errors import error_body, is_anthropic
 from modules.chat.reply import Reply
 from modules.progress import Cancelled
 
+# For a route's `responses`.
+WHOLE_OR_STREAMED: dict[int | str, dict[str, Any]] = {
+    200: {"description": "The reply, whole or streamed.", "content": {"text/event-stream": {}}}
+}
+
 
 @dataclass(frozen=True)
 class Whole:
@@ -42,6 +47,7 @@ class Running:
         self.model = replies[0].loaded.model.name
         self.accepted: list[Accepted] = []
         self.finished: dict[int, Done] = {}
+        self.warnings: list[str] = []  # about the request itself
         self.has_begun = False
         self._id, self.created = uuid.uuid4().hex, int(time.time())
         self._arrivals: asyncio.Queue[tuple[int, Event | Exception]] = asyncio.Queue()
@@ -53,7 +59,7 @@ class Running:
 
     def tail(self) -> dict[str, Any]:
         """What every protocol's response, or the event that ends it, gains once it is known."""
-        warnings = [text for done in self.finished.values() for text in done.warnings]
+        warnings = self.warnings + [w for done in self.finished.values() for w in done.warnings]
         return {"warnings": list(dict.fromkeys(warnings))} if warnings else {}
 
     def cancel(self) -> None:

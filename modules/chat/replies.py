@@ -16,10 +16,12 @@ from loaders.protocol import (
     Toolbox,
     count_opening_system,
 )
-from loaders.sampling import CONSTRAINTS, Sampling, seed_for
+from loaders.sampling import CONSTRAINTS, Sampling, derived_seed, seed_for
+from loaders.settings import declared, parsed
 from modules.characters.card import Cast
 from modules.characters.gallery import Gallery
 from modules.chat.chats import Attachment, Setup, with_attachments
+from modules.chat.lacking import thinking_for, within_means
 from modules.chat.presets import Presets
 from modules.chat.reply import Prepared, Reply
 from modules.chat.turns import TurnHooks
@@ -60,6 +62,11 @@ class Ask:
     beside: str | None = None  # a library model to ask instead of the loaded one, which stays
     toolbox: Toolbox | None = None
     odds: int | None = None  # as in `Generate`
+    prompt_odds: bool = False
+    only_reads: bool = False  # the prompt, and writes nothing
+    effort: str | None = None  # one of `EFFORTS`, for which the model's nearest choice stands
+    # Its protocol's words for settings and for `Generate`'s fields, where they are not ours.
+    words: Mapping[str, str] = field(default_factory=dict)
     settled: Settled | None = None  # in place of reading the preset and the cards again
 
 
@@ -77,13 +84,19 @@ class Replies:
         model: Model | None = None,
         is_abandoned: Callable[[], bool] = lambda: False,
     ) -> Reply:
-        cast = self.check(ask)
+        return self.start_several(ask, 1, model, is_abandoned)[0]
+
+    def start_several(
+        self, ask: Ask, count: int, model: Model | None, is_abandoned: Callable[[], bool]
+    ) -> list[Reply]:
+        """Alternative replies to one prompt."""
+        cast = self.check(ask, model)
         with (
             second_model(self.manager, self._named(ask.beside), is_abandoned)
             if ask.beside
             else self.manager.using(model, is_abandoned)
         ) as loaded:
-            return Reply(loaded, self._prepare(ask, cast, loaded))
+            return _started(loaded, self._prepare(ask, cast, loaded), count)
 
     def impersonate(
         self, ask: Ask, draft: str, is_abandoned: Callable[[], bool] = lambda: False
@@ -92,18 +105,30 @@ class Replies:
         ask = replace(ask, is_new=False, prefill="", thought="")
         cast = self.check(ask)
         with self.manager.using(None, is_abandoned) as loaded:
-            prepared = self._prepare(ask, cast, loaded, prefills=False)
-            return Reply(loaded, replace(prepared, request=_as_user(prepared.request, draft)))
+            return Reply(loaded, self._prepare(ask, cast, loaded, draft))
 
     def complete(self, ask: Ask, text: str, is_abandoned: Callable[[], bool]) -> Reply:
         """The model goes on from a text as it stands: no template, and no hooks but samplers'."""
-        cast = self.check(ask)
-        with self.manager.using(None, is_abandoned) as loaded:
-            hooks, preset = self._begin(ask, cast, loaded)
-            request = Generate((), hooks.turn.sampling, trim=True, resumes=True, text=text)
-            return Reply(
-                loaded, Prepared(replace(request, extensions=hooks.workers()), hooks, preset)
-            )
+        request = Generate((), trim=True, resumes=True, text=text)
+        return self.complete_several(ask, [request], 1, None, is_abandoned)[0]
+
+    def complete_several(
+        self,
+        ask: Ask,
+        prompts: Sequence[Generate],
+        count: int,
+        model: Model | None,
+        is_abandoned: Callable[[], bool],
+    ) -> list[Reply]:
+        """`count` replies to each of those that has a text or tokens, in order."""
+        cast, replies = self.check(ask, model), []
+        with self.manager.using(model, is_abandoned) as loaded:
+            hooks, settled = self._begin(ask, cast, loaded)
+            for prompt in prompts:
+                request = replace(prompt, sampling=hooks.turn.sampling, extensions=hooks.workers())
+                request = self._finished(request, ask, settled, loaded, hooks)
+                replies += _started(loaded, Prepared(request, hooks, settled.preset), count)
+        return replies
 
     def render(
         self,
@@ -111,7 +136,7 @@ class Replies:
         model: Model | None = None,
         is_abandoned: Callable[[], bool] = lambda: False,
     ) -> Rendered:
-        cast = self.check(ask)
+        cast = self.check(ask, model)
         with self.manager.using(model, is_abandoned) as loaded:
             return loaded.backend.render(Render(self._prepare(ask, cast, loaded).request))
 
@@ -122,8 +147,10 @@ class Replies:
         name = cast.character.name if cast.character else ""
         return name, [(text, hooks.change_output(text)) for text in hooks.greetings()]
 
-    def check(self, ask: Ask) -> Cast:
+    def check(self, ask: Ask, model: Model | None = None) -> Cast:
         """Raises what is wrong with it, before a model is loaded for nothing."""
+        if model:
+            model.check_chats()
         if ask.settled:
             return ask.settled.cast
         if ask.setup.preset and ask.source != "chat":  # a chat outlives its preset
@@ -142,8 +169,7 @@ class Replies:
             raise LoadstoneError(message, "model_not_found")
         return model
 
-    def _begin(self, ask: Ask, cast: Cast, loaded: Loaded) -> tuple[TurnHooks, str]:
-        """The turn with its sampling settled, and the name of its preset."""
+    def _begin(self, ask: Ask, cast: Cast, loaded: Loaded) -> tuple[TurnHooks, Settled]:
         backend = loaded.backend
         settled = ask.settled or self._settle(ask, cast, loaded.model)
         # The seed is drawn here, so that hooks can follow it.
@@ -155,31 +181,58 @@ class Replies:
         if cast.character and not hooks.any_has("greetings"):
             hooks.warnings.append("The character was not used: turn on character_cards.")
         hooks.change_sampling()
-        return hooks, settled.preset
+        return hooks, settled
 
-    def _prepare(self, ask: Ask, cast: Cast, loaded: Loaded, *, prefills: bool = True) -> Prepared:
-        hooks, preset = self._begin(ask, cast, loaded)
+    def _prepare(self, ask: Ask, cast: Cast, loaded: Loaded, draft: str | None = None) -> Prepared:
+        """With a `draft`, the turn is the user's."""
+        hooks, settled = self._begin(ask, cast, loaded)
         resumes = bool(ask.prefill or ask.thought)
         messages, new_input = list(ask.messages), None
         if ask.is_new and not resumes and messages and messages[-1].role == "user":
             new_input = hooks.change_input(messages[-1].content)
-            messages[-1] = Message("user", new_input.text)
+            messages[-1] = replace(messages[-1], content=new_input.text)
         if ask.attachments:
             role, text = messages[-1].role, messages[-1].content
             messages[-1] = Message(role, with_attachments(text, ask.attachments))
         if cast.character and ask.source != "chat":
             messages = _greeted(messages, hooks.greetings())
         request = replace(
-            hooks.request(messages, prefills=prefills and not resumes),
+            hooks.request(messages, prefills=draft is None and not resumes),
             template=ask.template,
             trim=ask.source == "chat",
             thinking=ask.setup.thinking,
             toolbox=ask.toolbox,
-            odds=ask.odds,
         )
         if resumes:
             request = replace(request, prefill=ask.prefill, thought=ask.thought, resumes=True)
-        return Prepared(request, hooks, preset, new_input)
+        if draft is not None:
+            request = _as_user(request, draft)
+        request = self._finished(request, ask, settled, loaded, hooks)
+        return Prepared(request, hooks, settled.preset, new_input)
+
+    def _finished(
+        self, request: Generate, ask: Ask, settled: Settled, loaded: Loaded, hooks: TurnHooks
+    ) -> Generate:
+        """With what depends on the backend's capabilities."""
+        stated, sampling = self._stated(ask), request.sampling
+        if ask.effort:
+            thinking, warnings = thinking_for(ask.effort, loaded, stated["thinking"])
+            request, hooks.warnings = replace(request, thinking=thinking), hooks.warnings + warnings
+        # Nobody misses a seed that was only drawn.
+        unseeded = replace(sampling, seed=settled.sampling.seed)
+        request = replace(request, sampling=unseeded, odds=ask.odds, prompt_odds=ask.prompt_odds)
+        request, warnings = within_means(request, loaded, self.extensions, stated)
+        hooks.warnings += warnings
+        sampling = replace(sampling, max_tokens=0) if ask.only_reads else sampling
+        return replace(request, sampling=sampling)
+
+    def _stated(self, ask: Ask) -> dict[str, str]:
+        """Its own word for each setting that it sets, and for each field that only it can set."""
+        names = [*parsed(declared(Sampling) | self.extensions.sampler_settings, ask.values)]
+        names += ["role", "template", "text", "tokens", "toolbox", "odds", "prompt_odds"]
+        names += ["prefill", "thought"] if ask.prefill or ask.thought else []
+        names += [] if ask.source == "chat" else ["thinking"]  # a chat outlives its model
+        return {name: ask.words.get(name, name) for name in names}
 
     def _settle(self, ask: Ask, cast: Cast, model: Model) -> Settled:
         name = ask.setup.preset or (cast.character.preset if cast.character else None)
@@ -191,6 +244,15 @@ class Replies:
         sampling = self.extensions.sampling(preset, ask.values)
         used = self.presets.current_name(name or self.presets.default) or ""
         return Settled(cast, used, sampling, (*warnings, *self.extensions.unheard(sampling)))
+
+
+def _started(loaded: Loaded, prepared: Prepared, count: int) -> list[Reply]:
+    first, replies = prepared.request, [Reply(loaded, prepared)]
+    for number in range(1, count):
+        sampling = replace(first.sampling, seed=derived_seed(seed_for(first.sampling), number))
+        request = replace(first, sampling=sampling, is_alternative=True)
+        replies.append(Reply(loaded, replace(prepared, request=request)))
+    return replies
 
 
 def _as_user(request: Generate, draft: str) -> Generate:

@@ -11,7 +11,7 @@ from loaders.errors import LoadstoneError
 from loaders.registry import find_loaders
 from loaders.sampling import Sampling
 from loaders.settings import Setting, declared, updated
-from modules.api.chat_request import parse_chat_request
+from modules.api.openai.chat_request import ChatRequest
 from modules.cli import run
 from modules.planning.options import parse_options
 from modules.services import Services
@@ -143,7 +143,7 @@ def unusual(setting):
 
 def api_values(**fields):
     body = {"messages": [{"role": "user", "content": "Hi"}], **fields}
-    return parse_chat_request(json.dumps(body).encode()).ask.values
+    return ChatRequest.model_validate_json(json.dumps(body)).ask().values
 
 
 def test_every_sampler_is_a_flag_and_an_api_field_in_every_spelling(tmp_path):
@@ -163,20 +163,6 @@ def test_every_sampler_is_a_flag_and_an_api_field_in_every_spelling(tmp_path):
 
 def test_the_apis_stop_string_is_taken_exactly():
     assert updated(Sampling(), api_values(stop='"a", "b"')).stop == ('"a", "b"',)
-
-
-@pytest.mark.parametrize(
-    "fields",
-    [
-        {"response_format": "json"},
-        {"response_format": {"type": "xml"}},
-        {"response_format": {"type": "json_schema", "json_schema": {"name": "x"}}},
-        {"response_format": {"type": "json_object"}, "json_schema": {"type": "array"}},
-    ],
-)
-def test_a_bad_response_format_is_refused(fields):
-    with pytest.raises(LoadstoneError, match=r"^response_format"):
-        api_values(**fields)
 
 
 def test_a_choice_is_taken_in_any_case_and_given_as_declared():

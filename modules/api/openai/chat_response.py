@@ -1,46 +1,117 @@
 """Words replies as an OpenAI chat completion, whole or streamed."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
-from loaders.protocol import Delta, Done
-from modules.api.running import Running, sse
+from loaders.protocol import Delta, Done, Event, Odds, ToolCall
+from modules.api.openai.chat_request import ChatRequest
+from modules.api.openai.common import Chunks, bytes_of, head, logprob_of, usage
+from modules.api.running import Running
 
 
-async def whole_chat(running: Running) -> dict[str, Any]:
-    (reply,) = await running.whole()
-    message = {"role": "assistant", "content": reply.text, **_fields(Delta("", reply.reasoning))}
-    choice = {"index": 0, "message": message, "finish_reason": reply.done.finish_reason}
-    head = running.head("chatcmpl-") | {"object": "chat.completion", "created": running.created}
-    return {**head, "choices": [choice], "usage": _usage(reply.done), **running.tail()}
+class _Choice:
+    """Words one reply's events as the choices of a stream's chunks, and sums them up."""
+
+    def __init__(self, index: int, request: ChatRequest) -> None:
+        self._index, self._request = index, request
+        self._text, self._reasoning, self._finish = "", "", ""
+        self._calls: list[ToolCall] = []
+        self._odds: list[Odds] = []  # of the content
+        self._unplaced: list[Odds] = []  # until it shows what their tokens are part of
+
+    def opening(self) -> dict[str, Any]:
+        return self._step({"role": "assistant", "content": ""})
+
+    def add(self, event: Event) -> dict[str, Any] | None:
+        match event:
+            case Odds():
+                self._unplaced.append(event)
+            case Delta(text, reasoning):
+                odds = self._odds_of(text)
+                self._text, self._reasoning = self._text + text, self._reasoning + reasoning
+                return self._step(_stated(content=text, reasoning_content=reasoning), odds)
+            case ToolCall():
+                self._unplaced.clear()
+                self._calls.append(event)
+                return self._step(self._worded_calls([event], index=len(self._calls) - 1))
+            case Done(reason):
+                is_legacy = reason == "tool_calls" and self._request.functions
+                self._finish = "function_call" if is_legacy else reason
+                return self._step({})
+        return None
+
+    def whole(self) -> dict[str, Any]:
+        message = {
+            "role": "assistant",
+            "content": self._text or (None if self._calls else ""),
+            "refusal": None,
+            **_stated(reasoning_content=self._reasoning),
+            **(self._worded_calls(self._calls) if self._calls else {}),
+        }
+        logprobs = _logprobs(self._odds) if self._request.logprobs else None
+        about = {"logprobs": logprobs, "finish_reason": self._finish}
+        return {"index": self._index, "message": message, **about}
+
+    def _step(self, delta: dict[str, Any], odds: Sequence[Odds] = ()) -> dict[str, Any]:
+        about = {
+            "logprobs": _logprobs(odds) if odds else None,
+            "finish_reason": self._finish or None,
+        }
+        return {"index": self._index, "delta": delta, **about}
+
+    def _odds_of(self, text: str) -> list[Odds]:
+        """Those of reasoning, of markers and of what ends the reply belong to no content."""
+        odds, self._unplaced = self._unplaced if text else [], []
+        while odds and not self._text and text.encode() in b"".join(map(bytes_of, odds[1:])):
+            del odds[0]
+        self._odds += odds
+        return odds
+
+    def _worded_calls(self, calls: Sequence[ToolCall], **place: int) -> dict[str, Any]:
+        if self._request.functions:
+            return {"function_call": _function(calls[0])}
+        worded = [
+            {"id": c.id, "type": "function", "function": _function(c), **place} for c in calls
+        ]
+        return {"tool_calls": worded}
 
 
-async def chat_chunks(running: Running, with_usage: bool) -> AsyncIterator[str]:
-    head = running.head("chatcmpl-")
-    head |= {"object": "chat.completion.chunk", "created": running.created}
-
-    def chunk(delta: dict[str, str], finish: str | None = None) -> str:
-        return sse({**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
-
-    yield chunk({"role": "assistant", "content": ""})
-    async for _, event in running:
-        if isinstance(event, Delta):
-            yield chunk(_fields(event))
-        elif isinstance(event, Done):
-            yield chunk({}, event.finish_reason)
-            if with_usage:
-                yield sse({**head, "choices": [], "usage": _usage(event)})
-
-
-def _fields(delta: Delta) -> dict[str, str]:
-    fields = {"content": delta.text, "reasoning_content": delta.reasoning}
-    return {name: text for name, text in fields.items() if text}
-
-
-def _usage(done: Done) -> dict[str, Any]:
+async def whole_chat(running: Running, request: ChatRequest) -> dict[str, Any]:
+    choices = [_Choice(index, request) for index in range(request.n)]
+    async for index, event in running:
+        choices[index].add(event)
     return {
-        "prompt_tokens": done.prompt_tokens,
-        "completion_tokens": done.completion_tokens,
-        "total_tokens": done.prompt_tokens + done.completion_tokens,
-        "prompt_tokens_details": {"cached_tokens": done.cached_tokens},
+        **head(running, "chatcmpl-", "chat.completion"),
+        "choices": [choice.whole() for choice in choices],
+        "usage": usage(running, request.n),
+        **running.tail(),
     }
+
+
+async def chat_chunks(running: Running, request: ChatRequest) -> AsyncIterator[str]:
+    chunks = Chunks(running, head(running, "chatcmpl-", "chat.completion.chunk"), request)
+    choices = [_Choice(index, request) for index in range(request.n)]
+    for choice in choices:
+        yield chunks.of(choice.opening())
+    async for index, event in running:
+        if step := choices[index].add(event):
+            yield chunks.of(step)
+
+
+def _stated(**texts: str) -> dict[str, str]:
+    return {name: text for name, text in texts.items() if text}
+
+
+def _function(call: ToolCall) -> dict[str, str]:
+    return {"name": call.name, "arguments": call.arguments}
+
+
+def _logprobs(odds: Sequence[Odds]) -> dict[str, Any]:
+    content = [{**_token(each), "top_logprobs": [*map(_token, each.rivals)]} for each in odds]
+    return {"content": content, "refusal": None}
+
+
+def _token(odds: Odds) -> dict[str, Any]:
+    data = bytes_of(odds)
+    text = data.decode(errors="backslashreplace")
+    return {"token": text, "logprob": logprob_of(odds), "bytes": list(data)}

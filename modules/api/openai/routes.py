@@ -6,38 +6,56 @@ from fastapi import APIRouter, Depends
 from starlette.responses import JSONResponse, Response
 
 from modules.api.bodies import api_router
-from modules.api.chat_request import parse_chat_request
-from modules.api.extras import ReplyBody
+from modules.api.extras import extensions_fields
+from modules.api.openai.chat_request import ChatRequest
 from modules.api.openai.chat_response import chat_chunks, whole_chat
+from modules.api.openai.common import ENDING
+from modules.api.openai.completion_request import CompletionRequest
+from modules.api.openai.completion_response import completion_chunks, whole_completion
 from modules.api.queue import Place, Queue
+from modules.api.running import WHOLE_OR_STREAMED
 from modules.library.inspection import Model
 from modules.services import Services
 
-ENDING = "data: [DONE]\n\n"
-
 
 def openai_router(services: Services, queue: Queue) -> APIRouter:
-    router = api_router("OpenAI")
+    router, fields = api_router("OpenAI"), extensions_fields(services.extensions)
 
-    @router.post("/v1/chat/completions")
-    async def chat(body: ReplyBody, place: Annotated[Place, Depends(queue.place)]) -> Response:
-        request = parse_chat_request(body.model_dump_json().encode())
-        running = await place.reply(body.model, request.ask)
+    @router.post("/v1/chat/completions", responses=WHOLE_OR_STREAMED, openapi_extra=fields)
+    async def chat(body: ChatRequest, place: Annotated[Place, Depends(queue.place)]) -> Response:
+        """Answer a conversation."""
+        running = await place.reply(body.model, body.ask(), body.n)
         if body.stream:
-            return running.stream(chat_chunks(running, request.stream_usage), ENDING)
-        return JSONResponse(await whole_chat(running))
+            return running.stream(chat_chunks(running, body), ENDING)
+        return JSONResponse(await whole_chat(running, body))
+
+    @router.post("/v1/completions", responses=WHOLE_OR_STREAMED, openapi_extra=fields)
+    async def complete(
+        body: CompletionRequest, place: Annotated[Place, Depends(queue.place)]
+    ) -> Response:
+        """Go on from a text as it stands, with no chat template."""
+        running = await place.complete(body.model, body.ask(), body.prompts(), body.candidates)
+        if body.stream:
+            return running.stream(completion_chunks(running, body), ENDING)
+        return JSONResponse(await whole_completion(running, body))
 
     @router.get("/v1/models")
-    def models() -> dict[str, Any]:
-        loaded = services.manager.status.loaded
+    def list_models() -> dict[str, Any]:
+        """The library. Many clients take the first model, so the loaded ones come first."""
         usable = [entry for entry in services.library.scan() if isinstance(entry, Model)]
-        # Many clients take the first model, so that is the loaded one.
-        by_name = {model.name: model for model in ([loaded.model] if loaded else []) + usable}
-        return {"object": "list", "data": [_describe(model) for model in by_name.values()]}
+        by_name = {model.name: model for model in queue.loaded_models() + usable}
+        return {"object": "list", "data": [_described(model) for model in by_name.values()]}
+
+    @router.get("/v1/models/{name:path}")
+    def get_model(name: str) -> dict[str, Any]:
+        """One model, which this does not load."""
+        if not (model := queue.model_named(name)):
+            raise services.library.not_found(name)
+        return _described(model)
 
     return router
 
 
-def _describe(model: Model) -> dict[str, Any]:
+def _described(model: Model) -> dict[str, Any]:
     created = int(model.path.stat().st_mtime) if model.path.exists() else 0
     return {"id": model.name, "object": "model", "created": created, "owned_by": "local"}
