@@ -16,7 +16,7 @@ from loaders.settings import Setting, declared, listed
 from modules.extensions.host import Extensions
 from modules.serving.launcher import Loaded
 
-EFFORTS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
+_EFFORTS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 _FOR_PEOPLE = {"prefill": "a reply that is already begun", "role": "a turn written for the user"}
 
 
@@ -40,21 +40,26 @@ def within_means(
     return replace(request, **fields), warnings
 
 
-def thinking_for(effort: str, loaded: Loaded, param: str) -> tuple[str | None, list[str]]:
-    """The model's nearest choice to one of `EFFORTS`, with a warning unless it is the same."""
+def nearest_thinking(
+    wanted: str | None, loaded: Loaded, param: str, *, insists: bool
+) -> tuple[str | None, list[str]]:
+    """The model's choice that is most like on, off or a level, with a warning if it is another."""
     choices, name = loaded.backend.capabilities.thinking, loaded.model.name
-    if effort in choices:
-        return effort, []
+    if wanted is None or wanted in choices:
+        return wanted, []
     if not choices:
+        if wanted == "off":  # there is nothing to turn off
+            return None, []
         problem = f"The template of {name} has no choice of reasoning, so {param}"
-        if effort == "off":  # which most such models do anyway
-            return None, [f"{problem} had no effect."]
-        raise LoadstoneError(
-            f"{problem} cannot be set. Leave it out.", "unsupported_parameter", param
-        )
-    levels, wanted = [each for each in EFFORTS[1:] if each in choices], EFFORTS.index(effort)
-    nearest = min(levels, key=lambda level: abs(EFFORTS.index(level) - wanted), default="on")
-    return nearest, [f"For {param}, {name} has only {listed(choices)}. It was set to {nearest}."]
+        if insists:
+            message = f"{problem} cannot be set. Leave it out."
+            raise LoadstoneError(message, "unsupported_parameter", param)
+        return None, [f"{problem} had no effect."]
+    place = _EFFORTS.index("medium" if wanted == "on" else wanted)
+    levels = [each for each in _EFFORTS[1:] if each in choices]
+    nearest = min(levels, key=lambda level: abs(_EFFORTS.index(level) - place), default="on")
+    warning = f"For {param}, {name} has only {listed(choices)}. It was set to {nearest}."
+    return nearest, [] if wanted == "on" else [warning]
 
 
 def _is_set(setting: Setting, value: Any) -> bool:

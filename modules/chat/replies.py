@@ -21,7 +21,7 @@ from loaders.settings import declared, parsed
 from modules.characters.card import Cast
 from modules.characters.gallery import Gallery
 from modules.chat.chats import Attachment, Setup, with_attachments
-from modules.chat.lacking import thinking_for, within_means
+from modules.chat.lacking import nearest_thinking, within_means
 from modules.chat.presets import Presets
 from modules.chat.reply import Prepared, Reply
 from modules.chat.turns import TurnHooks
@@ -64,7 +64,7 @@ class Ask:
     odds: int | None = None  # as in `Generate`
     prompt_odds: bool = False
     only_reads: bool = False  # the prompt, and writes nothing
-    effort: str | None = None  # one of `EFFORTS`, for which the model's nearest choice stands
+    needs_thinking: bool = False  # refuse the setup's, if the model has no such choice at all
     # Its protocol's words for settings and for `Generate`'s fields, where they are not ours.
     words: Mapping[str, str] = field(default_factory=dict)
     settled: Settled | None = None  # in place of reading the preset and the cards again
@@ -215,9 +215,12 @@ class Replies:
     ) -> Generate:
         """With what depends on the backend's capabilities."""
         stated, sampling = self._stated(ask), request.sampling
-        if ask.effort:
-            thinking, warnings = thinking_for(ask.effort, loaded, stated["thinking"])
-            request, hooks.warnings = replace(request, thinking=thinking), hooks.warnings + warnings
+        if ask.source == "api":  # its clients do not know the model's choices
+            thinking, warnings = nearest_thinking(
+                request.thinking, loaded, stated["thinking"], insists=ask.needs_thinking
+            )
+            request = replace(request, thinking=thinking)
+            hooks.warnings += warnings
         # Nobody misses a seed that was only drawn.
         unseeded = replace(sampling, seed=settled.sampling.seed)
         request = replace(request, sampling=unseeded, odds=ask.odds, prompt_odds=ask.prompt_odds)

@@ -36,6 +36,7 @@ LABELS = (
     *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
 )
 _WORDS = {"odds": "logprobs", "toolbox": "tools", "thinking": "reasoning_effort"}
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class JsonSchema(Body):
@@ -66,9 +67,7 @@ class ChatRequest(OpenAIBody):
     """Give each token of the content with its log-probability, before any sampler."""
     top_logprobs: int = Field(0, ge=0, le=MOST_RIVALS)
     """And this many of the likeliest tokens at its place."""
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
-        None
-    )
+    reasoning_effort: Effort | None = None
     """The nearest choice that the model's template has is taken."""
     response_format: ResponseFormat = ResponseFormat(type="text")
     tools: list[ToolDefinition] = Field([])
@@ -93,12 +92,12 @@ class ChatRequest(OpenAIBody):
         return Ask(
             "api",
             conversation(self.messages),
-            self.setup(),
+            self.setup("off" if self.reasoning_effort == "none" else self.reasoning_effort),
             {name: value for name, value in values.items() if name not in LABELS},
             toolbox=self._toolbox(),
             odds=self.top_logprobs if self.logprobs else None,
             only_reads=self.only_reads,
-            effort="off" if self.reasoning_effort == "none" else self.reasoning_effort,
+            needs_thinking=True,
             words=words,
         )
 
