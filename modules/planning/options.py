@@ -62,3 +62,9 @@ def find_loader(specs: Sequence[LoaderSpec], name: str) -> LoaderSpec:
             return spec
     known = ", ".join(spec.id for spec in specs)
     raise LoadstoneError(f"There is no loader {name!r}. Choose from {known}.", "invalid_request")
+
+
+def for_embedding(options: Options) -> Options:
+    """Of a chat model's options, those that are about the machine."""
+    kept = ("threads", "gpu_split", *(["gpu_layers"] if options.get("gpu_layers") == 0 else []))
+    return {name: value for name, value in options.items() if name in kept}

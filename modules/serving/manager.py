@@ -13,7 +13,7 @@ from pathlib import Path
 from loaders.errors import LoadstoneError
 from loaders.hardware import Hardware
 from modules.library.inspection import Model
-from modules.planning.options import Options, without_loader
+from modules.planning.options import Options, for_embedding, without_loader
 from modules.progress import Cancelled, Report
 from modules.serving.admission import Admission
 from modules.serving.launcher import Launcher, Loaded
@@ -157,6 +157,8 @@ class ModelManager:
     def usual_options(self, model: Model) -> Options:
         """The start-up flags, but for a loader that would not take this model."""
         options = self.start_up_options
+        if model.facts.embeds:
+            return for_embedding(options)
         if self.launcher.advisor.advise(model, options, self.launcher.probe()).ranking.plans:
             return options
         return without_loader(options)

@@ -1,5 +1,6 @@
 """Embedding models at toy size, and the sentence-transformers library's own vectors."""
 
+import hashlib
 import json
 import subprocess
 import sys
@@ -11,8 +12,10 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
+from modules.environments.environment import digest
 from modules.locks import locked
 from modules.paths import cache_folder
+from tests.support.product import MODELS
 from tests.support.tiny import VOCABULARY_SIZE, tiny_tokenizer
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -35,6 +38,18 @@ SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 
 
 def reference_vectors(folders, texts):
+    """The library is slow to start, so its answer is kept for as long as the question holds."""
+    files = [file for folder in folders for file in sorted(folder.rglob("*")) if file.is_file()]
+    contents = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+    versions = PINS, torch.__version__, transformers.__version__
+    kept = MODELS / "vectors" / f"{digest(contents, texts, versions, ENCODE)}.json"
+    with locked(kept.with_name("lock"), lambda: None):
+        if not kept.is_file():
+            kept.write_text(_encode(folders, texts))
+        return [np.array(rows) for rows in json.loads(kept.read_text())]
+
+
+def _encode(folders, texts):
     result = subprocess.run(
         [sys.executable, "-c", ENCODE, _installed()],
         input=json.dumps([list(map(str, folders)), texts]),
@@ -42,7 +57,7 @@ def reference_vectors(folders, texts):
         text=True,
     )
     assert result.returncode == 0, result.stderr
-    return [np.array(rows) for rows in json.loads(result.stdout)]
+    return result.stdout
 
 
 def _installed():

@@ -40,9 +40,7 @@ class Asker:
         if reply.loaded.backend is not self._loaded.backend:  # loaded again, after a crash
             if differences := changes(self.settings, self._describe(reply.loaded)):
                 reply.cancel()
-                message = (
-                    f"The model came back with other settings: {'; '.join(differences)}."
-                )
+                message = f"The model came back with other settings: {'; '.join(differences)}."
                 raise LoadstoneError(message, "settings_changed")
             self._loaded = reply.loaded
         return reply
