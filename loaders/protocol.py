@@ -239,6 +239,7 @@ class Capabilities:
     thinking: tuple[str, ...] = ()
     # What it cannot honour: the names of samplers, of `Generate`'s fields, and of worker hooks.
     lacks: tuple[str, ...] = ()
+    own_samplers: tuple[str, ...] = ()  # extensions' settings that it honours without their hook
     slots: int = 1  # how many replies it can write at once
 
 

@@ -9,6 +9,7 @@ import json
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from loaders import engines
@@ -45,6 +46,8 @@ class ServerDialect:
     samplers: Mapping[str, Sent]
     health: str = "/v1/models"
     tokenise: Route | None = None  # a text to its ids, with no BOS
+    # Added to that request, these give the ids that the server makes of a prompt.
+    with_bos: Fields = field(default_factory=lambda: {"add_special_tokens": True})
     spell: Route | None = None  # ids to their text
     render: Route | None = None  # messages to their prompt: its text, or its ids
     continues: Fields | None = None  # these make the model go on from the last message
@@ -52,13 +55,20 @@ class ServerDialect:
     template: str = ""  # the field that takes a chat template
     template_values: str = ""  # the field for a template's variables, such as enable_thinking
     echoes_odds: bool = False  # `echo` with `logprobs` gives the odds of a prompt's tokens
+    parts_reasoning: bool = False  # it always gives reasoning in a field of its own
 
     @property
+    def own_samplers(self) -> tuple[str, ...]:
+        """The settings of extensions' samplers that it has itself."""
+        ours = declared(Sampling)
+        return tuple(name for name in self.samplers if name not in ours)
+
+    @cached_property
     def lacks(self) -> tuple[str, ...]:
         """For `Capabilities.lacks`."""
         has = {
             "prefill": self.continues is not None,
-            "role": self.continues_user,
+            "role": self.continues_user or (self.render and self.spell),
             "template": self.template,
             "thinking": self.template_values,
             "prompt_odds": self.echoes_odds,
@@ -80,7 +90,7 @@ def bans_as_bias(settings: Sampling) -> Fields:
     return {"logit_bias": {str(token): -100 for token in settings.banned_tokens}}
 
 
-def _same(*names: str) -> dict[str, Sent]:
+def same_names(*names: str) -> dict[str, Sent]:
     return {name: name for name in names}
 
 
@@ -88,8 +98,8 @@ OPENAI = ServerDialect(
     "an OpenAI-compatible server",
     owner="",
     samplers={
-        **_same("temperature", "top_p", "seed", "max_tokens", "stop"),
-        **_same("presence_penalty", "frequency_penalty", "logit_bias"),
+        **same_names("temperature", "top_p", "seed", "max_tokens", "stop"),
+        **same_names("presence_penalty", "frequency_penalty", "logit_bias"),
         "banned_tokens": bans_as_bias,
         "json_schema": as_response_format,
     },

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from loaders.cuts import find_cuts
 from loaders.errors import LoadstoneError
 from loaders.protocol import Generate, Message, before_results, count_opening_system
 from loaders.runtime.extensions import RequestHooks
@@ -73,7 +74,7 @@ def _trimmed(
             return prompt, request.messages, 0
     messages = [message for message in request.messages if not message.optional]
     opening, sizes = count_opening_system(messages), [*map(size_of, messages)]
-    cuts = _cuts(messages, sizes, opening, step=context // 4)
+    cuts = find_cuts(messages, sizes, opening, step=context // 4)
     if sum(sizes) > budget and (chosen := hooks.cut_chat(messages, sizes, budget)) is not None:
         chosen = max(before_results(messages, chosen), opening)
         cuts = [chosen, *(cut for cut in cuts if cut > chosen)]  # ours, if that is not enough
@@ -90,25 +91,3 @@ def _trimmed(
         ):
             break
     return prompt, kept, cut - opening
-
-
-def _cuts(messages: Sequence[Message], sizes: list[int], opening: int, step: int) -> list[int]:
-    """Where the kept turns may begin: at user messages about `step` tokens apart, and the last two.
-
-    They are counted from the chat's start, so they stay put as it grows. A cut then holds for
-    many replies, each of which reuses the cache, and nothing has to remember it.
-    """
-    cuts, questions, since_cut, unanswered = [opening], [], 0, 0
-    for index in range(opening, len(messages)):
-        message = messages[index]
-        if message.role == "assistant":
-            unanswered = len(message.calls)
-        elif message.role == "tool":
-            unanswered -= 1
-        elif message.role == "user" and unanswered <= 0:  # a call stays with its results
-            questions.append(index)
-            if since_cut >= step:
-                cuts.append(index)
-                since_cut = 0
-        since_cut += sizes[index]
-    return sorted({*cuts, *questions[-2:]})

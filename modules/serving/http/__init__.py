@@ -1,0 +1,1 @@
+"""The backend for a model behind an OpenAI-compatible address."""
