@@ -1,5 +1,6 @@
 """The settings that say how a reply is drawn. Standard library only."""
 
+import copy
 import hashlib
 import secrets
 from collections.abc import Iterable
@@ -163,6 +164,12 @@ class Sampling:
 
     # The settings of extensions' samplers, by name. Only those that were set.
     extra: dict[str, Any] = field(default_factory=dict)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Sampling":
+        """Each extension gets a copy for each reply, and only these two fields can be changed."""
+        own = copy.copy(self)
+        vars(own).update(logit_bias=dict(self.logit_bias), extra=copy.deepcopy(self.extra, memo))
+        return own
 
 
 def sampler_order(settings: Sampling, extension_samplers: Iterable[str] = ()) -> list[str]:

@@ -1,11 +1,13 @@
 """Runs extensions' worker hooks for one request. One that fails is named, and left out of it."""
 
 import copy
+import functools
 import json
 import traceback
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -26,7 +28,12 @@ from loaders.runtime.tokenizer import EngineTokenizer
 
 
 def open_plugin(extension: WorkerExtension) -> Plugin:
-    return Plugin(WorkerHooks, import_part(Path(extension.folder), "worker", extension.revision))
+    return _plugin(import_part(Path(extension.folder), "worker", extension.revision))
+
+
+@functools.lru_cache(maxsize=32)  # making one takes longer than all else that a short reply needs
+def _plugin(module: ModuleType) -> Plugin:
+    return Plugin(WorkerHooks, module)
 
 
 class _Part:

@@ -35,9 +35,8 @@ def describe_settings(
         "sampling": _values(settled.sampling) | {"seed": seed},
         "chat_template": ask.template and _digest(ask.template),
         "character": cast.character and f"{cast.character.name} {_digest(cast.character.data)}",
-        "persona": (has_cast and f"{cast.persona.name} {_digest(cast.persona.description)}")
-        or None,
-        "lorebooks": (has_cast and _digest(cast.lorebooks)) or None,
+        "persona": _digest(vars(cast.persona)) if has_cast else None,
+        "lorebooks": _digest(cast.lorebooks) if has_cast else None,
         "extensions": {each.name: _extension(each) for each in replies.extensions.active},
     }
     return json.loads(json.dumps(settings))  # type: ignore[no-any-return]
