@@ -8,22 +8,29 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
 
 from loaders.errors import LoadstoneError
+from modules.api.description import describe, described_app
 from modules.api.embeddings import embeddings_router
 from modules.api.errors import error_response
 from modules.api.extension_routes import add_extension_routes
+from modules.api.manage.downloads import downloads_router
+from modules.api.manage.models import models_router
+from modules.api.manage.tokens import tokens_router
+from modules.api.metrics import Metrics
 from modules.api.openai.routes import openai_router
 from modules.api.queue import USUAL_LIMIT, Queue
 from modules.services import Services
 
 NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
+STARTING: Any = {503: {"description": "The model given with --model is still loading."}}
 
 
 def create_api(
     services: Services, is_ready: Callable[[], bool], queue_limit: int = USUAL_LIMIT
 ) -> FastAPI:
-    # FastAPI's documentation pages load their scripts from another host.
-    app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY)
+    app = described_app(telemetry=NO_TELEMETRY)
     queue = Queue(services, queue_limit)
+    app.state.metrics = metrics = Metrics(queue)
+    queue.on_done = metrics.count_reply
 
     @app.exception_handler(LoadstoneError)
     async def explain(request: Request, error: LoadstoneError) -> Response:
@@ -33,8 +40,16 @@ def create_api(
     async def let_go(*_: object) -> Response:
         return Response(status_code=400)
 
-    @app.get("/health")
+    app.include_router(openai_router(services, queue))
+    app.include_router(embeddings_router(services, queue))
+    app.include_router(models_router(services, queue), prefix="/manage")
+    app.include_router(downloads_router(services), prefix="/manage")
+    app.include_router(tokens_router(services, queue), prefix="/manage")
+    app.include_router(metrics.router())
+
+    @app.get("/health", tags=["Server"], summary="Whether it is ready", responses=STARTING)
     async def health() -> Response:
+        """Needs no key, but without one it gives only the status."""
         status = services.manager.status
         model = status.model.name if status.model else None
         body = {
@@ -44,14 +59,15 @@ def create_api(
         }
         return JSONResponse(body, 200 if is_ready() else 503)
 
-    app.include_router(openai_router(services, queue))
-    app.include_router(embeddings_router(services, queue))
+    describe(app, public=list(app.routes))
     add_extension_routes(app, services.extensions)
 
     methods = ["GET", "POST", "PUT", "PATCH", "DELETE"]
 
-    @app.api_route("/v1/{path:path}", methods=methods, include_in_schema=False)
-    async def unknown(request: Request, path: str) -> None:
-        raise LoadstoneError(f"There is no route {request.method} /v1/{path}.", "unknown_route")
+    @app.api_route("/v1/{path:path}", methods=methods)
+    @app.api_route("/manage/{path:path}", methods=methods)
+    async def unknown(request: Request) -> None:
+        message = f"There is no route {request.method} {request.scope['path']}. /docs lists them."
+        raise LoadstoneError(message, "unknown_route")
 
     return app

@@ -3,12 +3,12 @@
 import argparse
 import json
 import sys
-from typing import Any
 
 from modules.library.catalog import Broken
 from modules.library.inspection import Model
 from modules.progress import format_size
 from modules.services import Services
+from modules.serving.reports import entry_json
 
 
 def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
 def execute(arguments: argparse.Namespace, services: Services) -> None:
     entries = services.library.scan()
     if arguments.json:
-        print(json.dumps({"models": [_as_json(entry) for entry in entries]}))
+        print(json.dumps({"models": [entry_json(entry) for entry in entries]}))
     elif not entries:
         print(
             "The library is empty. Get a model with `download`, or add --model-dir.",
@@ -41,16 +41,3 @@ def _summary(entry: Model | Broken) -> str:
         return f"unusable: {entry.problem}"
     facts, kind = entry.facts, "  for embeddings" if entry.facts.embeds else ""
     return f"{facts.format:<12} {facts.architecture:<10} {format_size(entry.size):>9}{kind}"
-
-
-def _as_json(entry: Model | Broken) -> dict[str, Any]:
-    known = {"name": entry.name, "path": str(entry.path)}
-    if isinstance(entry, Broken):
-        return known | {"problem": entry.problem}
-    facts = entry.facts
-    return known | {
-        "kind": "embedding" if facts.embeds else "chat",
-        "format": facts.format,
-        "architecture": facts.architecture,
-        "size_bytes": entry.size,
-    }

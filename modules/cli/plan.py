@@ -5,7 +5,6 @@ import json
 import sys
 from pathlib import Path
 
-from loaders.errors import LoadstoneError
 from modules.cli.flags import add_load_flags, load_options
 from modules.library.inspection import Model
 from modules.library.wanted import hub_address, local_model
@@ -13,6 +12,7 @@ from modules.planning.machine_file import read_machine
 from modules.planning.plan import Plan
 from modules.planning.probe import probe_hardware
 from modules.services import Services
+from modules.serving.reports import ranking_json
 
 
 def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
@@ -43,16 +43,7 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
         print(note, file=sys.stderr)
     facts = model.facts
     if arguments.json:
-        report = {
-            "model": {
-                "name": model.name,
-                "format": facts.format,
-                "architecture": facts.architecture,
-            },
-            "plans": [plan.as_json() for plan in ranking.plans],
-            "rejected": [{"loader": k, "reason": v} for k, v in ranking.rejected.items()],
-        }
-        print(json.dumps(report))
+        print(json.dumps(ranking_json(model, ranking)))
         return
     print(f"{model.name}: {facts.format}, {facts.architecture}\n")
     for number, plan in enumerate(ranking.plans, 1):
@@ -64,17 +55,10 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
 
 
 def _find(wanted: str, services: Services) -> Model:
-    """For a model on the hub, only its headers are fetched."""
     library = services.library
     if model := local_model(library, wanted, weights_needed=False):
         return model
-    from modules.library.offers import default_offer  # the hub's client is slow to import
-
-    offer = default_offer(services.own_models.hub, hub_address(library, wanted))
-    if not offer.facts:
-        raise LoadstoneError(f"{wanted} cannot be planned for. {offer.problem}")
-    name = offer.address.library_path
-    return Model(name, services.own_models.folder / name, offer.facts)
+    return services.own_models.preview(hub_address(library, wanted))
 
 
 def _describe(plan: Plan) -> str:

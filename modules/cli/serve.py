@@ -11,14 +11,23 @@ import webbrowser
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from loaders.settings import listed
+from loaders.settings import Setting, listed
 from modules.chat.archive import UNDO_SECONDS
 from modules.cli.access import Access, add_access_flags, addresses, claim_port, read_access
-from modules.cli.flags import add_load_flags, load_options
+from modules.cli.flags import add_load_flags, add_setting_flags, load_options
 from modules.cli.prepare import describe, prepare
 from modules.planning.options import Options
 from modules.progress import Cancelled, TerminalProgress
 from modules.services import Services
+
+SERVING = {
+    "queue_length": Setting(
+        int, "The most API requests that may run and wait at once. 256 unless set.", 1, 10_000
+    ),
+    "idle_timeout": Setting(
+        float, "Minutes after which an unused model is unloaded, until it is next wanted.", 0
+    ),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
@@ -30,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
     )
     parser.add_argument("--no-browser", action="store_true", help="Do not open the page.")
     parser.add_argument("--no-ui", action="store_true", help="Serve the API alone.")
+    add_setting_flags(parser, "serving", SERVING)
     add_access_flags(parser)
     add_load_flags(parser, services)
 
@@ -41,6 +51,7 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
         services.archive.purge(UNDO_SECONDS)  # a database that cannot be used stops us here
         conversations, manager = services.conversations, services.manager
         manager.on_loaded = services.remember_model
+        manager.idle_seconds = 60 * (arguments.idle_timeout or 0) or None
         # An adapter is made for one model.
         manager.start_up_options = {k: v for k, v in options.items() if k != "lora"}
         try:
@@ -76,11 +87,12 @@ def _serve(
             installs.start_usual(progress.say)
             loading = ThreadPoolExecutor(1).submit(services.manager.load, model, options, progress)
 
-        from modules.cli.webserver import WebServer  # takes seconds, while the model loads
+        from modules.cli.webserver import WebServer, create_app
 
-        ready = threading.Event()
-        page_folder = None if arguments.no_ui else scratch
-        server = WebServer(listener, services, access, ready.is_set, page_folder)
+        ready, page_folder = threading.Event(), None if arguments.no_ui else scratch
+        # With the page this takes seconds, while the model loads.
+        app = create_app(services, ready.is_set, page_folder, arguments.queue_length)
+        server = WebServer(listener, app, services, access, ready.is_set)
         if interrupted.is_set():  # some imports swallow any exception
             raise KeyboardInterrupt
         with server:

@@ -6,11 +6,14 @@ from collections.abc import Callable
 
 import uvicorn
 from fastapi import FastAPI
+from starlette.responses import RedirectResponse
 
 from loaders.errors import LoadstoneError
 from modules.api import sign_in
 from modules.api.guard import Guard
 from modules.api.lock import Lock
+from modules.api.metrics import Counted
+from modules.api.queue import USUAL_LIMIT
 from modules.api.routes import NO_TELEMETRY, create_api
 from modules.api.site import Site
 from modules.cli.access import Access
@@ -18,13 +21,18 @@ from modules.services import Services
 from modules.storage.records import Records
 
 
-def create_app(services: Services, is_ready: Callable[[], bool], scratch: str | None) -> FastAPI:
+def create_app(
+    services: Services, is_ready: Callable[[], bool], scratch: str | None, queue_length: int | None
+) -> FastAPI:
     """With no `scratch` folder for the page, it is the API alone."""
-    app = create_api(services, is_ready)  # first, since the page takes every other path
+    # First, since the page takes every other path.
+    app = create_api(services, is_ready, queue_length or USUAL_LIMIT)
     if scratch:
         from modules.ui.page import mount_page  # and with it Gradio
 
         mount_page(app, services, scratch, telemetry=NO_TELEMETRY)
+    else:
+        app.add_route("/", lambda _: RedirectResponse("/docs"))
     return app
 
 
@@ -32,15 +40,16 @@ class WebServer:
     def __init__(
         self,
         listener: socket.socket,
+        app: FastAPI,
         services: Services,
         access: Access,
         is_ready: Callable[[], bool],
-        scratch: str | None,
     ) -> None:
         self._lock = Lock(access.key, Records(services.database, "sign_in")) if access.key else None
         site = Site(access.hosts, access.origins, takes_numbers=bool(access.key))
-        app = Guard(create_app(services, is_ready, scratch), site, self._lock, is_ready)
-        config = uvicorn.Config(app, log_config=None, access_log=False, ws="none")
+        guarded = Guard(app, site, self._lock, is_ready)
+        counted = Counted(guarded, app.state.metrics, app.state.public_paths)
+        config = uvicorn.Config(counted, log_config=None, access_log=False, ws="none")
         config.timeout_keep_alive = 120  # clients reuse an idle connection for uvicorn's whole 5 s
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)

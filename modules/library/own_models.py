@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from loaders.errors import LoadstoneError
 from loaders.pipeline import INDEX, STEP_FOLDER
 from modules.library.address import Address
-from modules.library.inspection import gguf_shards
+from modules.library.inspection import Model, gguf_shards
 from modules.library.layouts import DESCRIPTIONS, WEIGHTS, is_gguf
 from modules.locks import locked
 from modules.paths import inside
@@ -53,6 +53,17 @@ class OwnModels:
         from modules.library.download import download_model
 
         return download_model(address, self.folder, report, self.hub)
+
+    def preview(self, address: Address) -> Model:
+        """The model as it would be once downloaded. Only its headers are fetched."""
+        from modules.library.offers import default_offer
+
+        offer = default_offer(self.hub, address)
+        if not offer.facts:
+            message = f"{address.library_path} cannot be planned for. {offer.problem}"
+            raise LoadstoneError(message, "model_unsupported")
+        name = offer.address.library_path
+        return Model(name, self.folder / name, offer.facts)
 
     def discard_partial(self, address: Address) -> None:
         def give_up() -> None:

@@ -1,0 +1,232 @@
+"""The guard with a key, on a server that listens on loopback and is called by other names."""
+
+import json
+import re
+
+import psutil
+import pytest
+from fastapi.routing import iter_route_contexts
+from playwright.sync_api import expect
+from starlette.routing import Mount
+
+from modules.cli.webserver import create_app
+from modules.services import Services
+from tests.support.browser import chromium_path
+from tests.support.page import button, composer, message, turn
+from tests.support.product import OFFLINE, Server
+
+KEY = "marker-key-8c1f"
+BEARER = {"Authorization": f"Bearer {KEY}"}
+GUEST = "http://localhost:3000"
+NAME = "chat.test"
+PROXIED = {"Host": NAME, "X-Forwarded-Proto": "https"}
+ROUTES = """
+from modules.extensions.hooks import hook
+
+@hook
+def routes(router):
+    router.get("/marker")(lambda: "marker")
+"""
+
+
+@pytest.fixture(scope="module")
+def extension(tmp_path_factory):
+    (folder := tmp_path_factory.mktemp("extensions") / "routed").mkdir()
+    (folder / "app.py").write_text(ROUTES)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def server(tiny_llama, extension, tmp_path_factory):
+    flags = ("--listen-host", "127.0.0.1", "--allow-host", NAME, "--allow-origin", f"{GUEST}/")
+    flags += ("--model", tiny_llama, "--extensions", extension, "--verbose")
+    env = OFFLINE | {"LOADSTONE_API_KEY": KEY}
+    with Server(*flags, data=tmp_path_factory.mktemp("data"), env=env) as server:
+        yield server
+    assert KEY not in server.log
+    assert "Traceback" not in server.log
+
+
+@pytest.fixture
+def http(server):
+    yield server.http
+    server.http.cookies.clear()
+
+
+def sign_in(http, key=KEY, headers=None, **fields):
+    return http.post("/sign-in", data={"key": key, **fields}, headers=headers)
+
+
+def route_table(routes, prefix=""):
+    for route in iter_route_contexts(routes):
+        path = prefix + re.sub(r"{.*?}", "1", route.path or "")
+        if isinstance(route.original_route, Mount):
+            yield "GET", f"{path}/1"
+            yield from route_table(route.routes, path)
+        else:
+            yield from ((method, path) for method in route.methods or ["GET"])
+
+
+def test_every_route_needs_the_key(http, extension, tmp_path, monkeypatch):
+    monkeypatch.setenv("GRADIO_TEMP_DIR", "")  # so that it is put back
+    app = create_app(Services(tmp_path, (), [str(extension)]), lambda: True, str(tmp_path), 1)
+    table = set(route_table(app.routes))
+    paths = {path for _, path in table}
+    assert paths >= {"/", "/config", "/gradio_api/queue/join", "/frame/act", "/notebook/visit"}
+    assert paths >= {"/conversation/act", "/extensions/routed/marker", "/v1/models"}
+    assert paths >= {"/metrics", "/docs", "/openapi.json", "/manage/load"}
+    answered = {each for each in table if http.request(*each).status_code != 401}
+    assert answered == {("GET", "/health")}
+    assert http.get("/extensions/routed/marker", headers=BEARER).json() == "marker"
+
+
+def test_health_tells_a_stranger_nothing(http):
+    assert http.get("/health").json() == {"status": "ok"}
+    assert http.get("/health", headers=BEARER).json()["model"] == "tiny-llama"
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        (BEARER, 200),
+        ({"authorization": f"bearer  {KEY}"}, 200),
+        ({"x-api-key": KEY}, 200),
+        ({"x-api-key": KEY, "Authorization": "Basic cHJveHk6cHJveHk="}, 200),
+        ({"Authorization": f"Bearer {KEY[:-1]}"}, 401),
+        ({"Authorization": f"Basic {KEY}"}, 401),
+        ({"Authorization": "Bearer"}, 401),
+        ({"x-api-key": ""}, 401),
+        ({"x-api-key": b"\xff\xfe"}, 401),
+    ],
+)
+def test_the_key_in_a_header(http, headers, status):
+    assert http.get("/v1/models", headers=headers).status_code == status
+
+
+def test_a_refusal_has_the_protocols_shape(http):
+    assert http.post("/v1/chat/completions").json()["error"]["code"] == "invalid_api_key"
+    assert http.post("/v1/messages").json()["error"]["type"] == "authentication_error"
+
+
+def test_no_worker_inherits_the_key(server):
+    (worker,) = psutil.Process(server.process.pid).children()
+    assert "HF_HUB_OFFLINE" in worker.environ()
+    assert KEY not in json.dumps([worker.environ(), worker.cmdline()])
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Host": "192.0.2.7:7860", "Origin": "http://192.0.2.7:7860"}, 200),
+        ({"Host": "[2001:db8::7]:7860"}, 200),
+        ({**PROXIED, "Origin": f"https://{NAME}"}, 200),
+        ({**PROXIED, "Host": f"{NAME}:443", "Origin": f"https://{NAME}"}, 200),
+        (
+            {"X-Forwarded-Host": NAME, "X-Forwarded-Proto": "https", "Origin": f"https://{NAME}"},
+            200,
+        ),
+        ({**PROXIED, "Origin": f"http://{NAME}"}, 403),
+        ({"Host": "other.test"}, 403),
+        ({"Host": "other.test", "X-Forwarded-Host": "localhost"}, 403),
+        ({"X-Forwarded-Host": "other.test"}, 403),
+        ({"Host": f"{NAME}.other.test"}, 403),
+        ({"Host": "192.0.2.7.other.test"}, 403),
+        ({"Host": "192.0.2.7:7860", "Origin": "http://192.0.2.7:3000"}, 403),
+    ],
+)
+def test_lan_addresses_and_a_proxy_work_and_other_names_do_not(http, headers, status):
+    assert http.get("/v1/models", headers=BEARER | headers).status_code == status
+
+
+def test_behind_a_proxy_the_page_calls_back_through_it(http):
+    assert http.get("/config", headers=BEARER | PROXIED).json()["root"] == f"https://{NAME}"
+    assert "; Secure" in sign_in(http, headers=PROXIED).headers["set-cookie"]
+
+
+def test_an_allowed_origin_reaches_the_api_alone_and_only_with_the_key(http):
+    guest = {"Origin": GUEST, "Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": "cors"}
+    asking = guest | {"Access-Control-Request-Headers": "authorization,x-stainless-os"}
+    granted = http.options("/v1/chat/completions", headers=asking)
+    assert granted.status_code == 204
+    assert granted.headers["access-control-allow-headers"] == "authorization,x-stainless-os"
+    sign_in(http)  # its cookie is of no use to another page
+    answers = [http.get("/v1/models", headers=guest | shown) for shown in (BEARER, {})]
+    assert [answer.status_code for answer in answers] == [200, 401]
+    for answer in (granted, *answers):
+        assert answer.headers["access-control-allow-origin"] == GUEST
+        assert "access-control-allow-credentials" not in answer.headers
+    refused = [("/v1/models", {"Origin": "http://localhost:3001"})]
+    refused += [(path, {}) for path in ("/", "/frame/act", "/gradio_api/queue/join", "/sign-in")]
+    for path, other in refused:
+        for method in ("OPTIONS", "POST"):
+            answer = http.request(method, path, headers=asking | BEARER | other)
+            assert answer.status_code == 403
+            assert "access-control-allow-origin" not in answer.headers
+
+
+def test_the_cookie_is_not_the_key_and_is_named_for_the_port(http, server):
+    assert "set-cookie" not in sign_in(http, "wrong").headers
+    cookie = sign_in(http).headers["set-cookie"]
+    assert re.fullmatch(rf"loadstone-{server.port}=\S+; HttpOnly;.*SameSite=lax", cookie)
+    assert KEY not in cookie
+    assert http.get("/config").status_code == 200
+    (token,) = http.cookies.values()
+    http.cookies.clear()
+    for headers in ({"x-api-key": token}, {"Cookie": f"loadstone-{server.port}={KEY}"}):
+        assert http.get("/config", headers=headers).status_code == 401
+
+
+@pytest.mark.parametrize("target", ["//other.test", "/\\other.test", "https://other.test", "/\t/a"])
+def test_signing_in_leads_nowhere_else(http, target):
+    assert sign_in(http, next=target).headers["location"] == "/"
+
+
+@pytest.fixture
+def distant_page(browser, server):
+    """On plain http under another name, as from a phone. That name leads to loopback."""
+    chromium, faults = browser.browser_type, []
+    flags = [f"--host-resolver-rules=MAP {NAME} 127.0.0.1", "--no-proxy-server"]
+    with chromium.launch(executable_path=chromium_path(chromium), args=flags) as other:
+        page = other.new_page(base_url=f"http://{NAME}:{server.port}")
+        page.on("pageerror", lambda fault: faults.append(fault))
+        page.on("request", lambda r: f"//{NAME}:" in r.url or faults.append(r.url))
+        yield page
+    assert faults == []
+
+
+def test_a_distant_browser_signs_in_chats_copies_and_signs_in_again(distant_page):
+    page = distant_page
+    page.goto("/?__theme=dark")
+    assert not page.evaluate("isSecureContext")
+    for key in ("wrong", KEY):
+        page.get_by_label("Key").fill(key)
+        button(page, "Sign in").click()
+        if key != KEY:
+            expect(page.get_by_role("alert")).to_contain_text("not this server’s key")
+    turn(page, "Hello there", 1)
+    assert "__theme=dark" in page.url
+    message(page, "Hello there").first.hover()
+    message(page, "Hello there").first.get_by_role("button", name="Copy").click()
+    composer(page).press("ControlOrMeta+v")
+    expect(composer(page)).to_have_value("Hello there")
+
+    page.context.clear_cookies()
+    again = page.get_by_role("form", name="Sign in again")
+    expect(again).to_contain_text("You are signed out")
+    again.get_by_label("Key").fill(KEY)
+    again.get_by_label("Key").press("Enter")
+    expect(again).to_be_hidden()
+    composer(page).press("Enter")
+    expect(page.locator(".message.assistant.complete")).to_have_count(2)
+
+
+def test_the_openapi_page_runs_a_request_and_asks_no_other_host(distant_page):
+    page, complaints = distant_page, []
+    page.goto("/docs")
+    page.get_by_label("Key").fill(KEY)
+    page.on("console", lambda line: line.type == "error" and complaints.append(line.text))
+    button(page, "Sign in").click()
+    page.locator(".opblock-summary-path", has_text="/manage/models").click()
+    button(page, "Execute").click()
+    expect(page.locator(".live-responses-table")).to_contain_text("tiny-llama")
+    assert complaints == []

@@ -1,0 +1,61 @@
+"""Runs Schemathesis on a server's own description. Its process imports this file for the hooks.
+
+The server must be offline or use a mock hub, since generated names are looked up there.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import zlib
+from pathlib import Path
+
+from modules.paths import ROOT
+
+CONFIG = """
+[checks]
+enabled = false
+response_schema_conformance.enabled = true
+not_a_server_error.enabled = true
+# 502 and 503 are answers: the hub has no such model, or none is loaded.
+not_a_server_error.expected-statuses = ["2xx", "3xx", "4xx", "502", "503"]
+"""
+# A named loader is tried even if it does not fit, so these stay within the machine's means.
+MOST = {"ctx_size": 512, "threads": 1}
+
+
+def fuzz(server, model, examples, phases):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "schemathesis.toml").write_text(CONFIG)
+        flags = f"--seed 1 --max-examples {examples} --phases {phases} --request-timeout 300"
+        flags += " --generation-database none --suppress-health-check all --no-color"
+        command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
+        env = {"SCHEMATHESIS_HOOKS": __name__, "PYTHONPATH": str(ROOT), "FUZZED_MODEL": model}
+        result = subprocess.run(
+            [*command, *flags.split()],
+            cwd=folder,
+            env=os.environ | env | {"NO_PROXY": "*", "PYTHONUTF8": "1"},
+            capture_output=True,
+            encoding="utf-8",
+        )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def before_call(context, case, kwargs):
+    """Most requests name the real model, or they would end at the first check."""
+    if not isinstance(body := case.body, dict):
+        return
+    if isinstance(body.get("model", ""), str) and zlib.crc32(ascii(body).encode()) % 4:
+        is_download = case.path.startswith("/manage/downloads")
+        body |= {} if is_download else {"model": os.environ["FUZZED_MODEL"]}
+    if isinstance(options := body.get("options"), dict):
+        for name, most in MOST.items():
+            if isinstance(options.get(name), int | float) and options[name] > most:
+                options[name] = most
+
+
+if os.environ.get("SCHEMATHESIS_HOOKS") == __name__:
+    import schemathesis
+
+    schemathesis.hook(before_call)
