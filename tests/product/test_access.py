@@ -2,49 +2,66 @@
 
 import json
 import re
+import shlex
+import sys
 
 import psutil
 import pytest
-from fastapi.routing import iter_route_contexts
 from playwright.sync_api import expect
-from starlette.routing import Mount
 
-from modules.cli.webserver import create_app
-from modules.services import Services
 from tests.support.browser import chromium_path
 from tests.support.page import button, composer, message, turn
-from tests.support.product import OFFLINE, Server
+from tests.support.product import OFFLINE, Server, wait_until
 
 KEY = "marker-key-8c1f"
 BEARER = {"Authorization": f"Bearer {KEY}"}
 GUEST = "http://localhost:3000"
 NAME = "chat.test"
 PROXIED = {"Host": NAME, "X-Forwarded-Proto": "https"}
+# An extension, through which the running server tells its own routes.
 ROUTES = """
+from fastapi import Request
+from fastapi.routing import iter_route_contexts
+from starlette.routing import Mount
+
 from modules.extensions.hooks import hook
+
+def walk(table, prefix=""):
+    for route in iter_route_contexts(table):
+        path = prefix + route.path
+        if isinstance(route.original_route, Mount):
+            yield "GET", path + "/file"
+            yield from walk(route.routes, path)
+        else:
+            yield from ((method, path) for method in route.methods or ["GET"])
 
 @hook
 def routes(router):
-    router.get("/marker")(lambda: "marker")
+    @router.get("/table")
+    def table(request: Request):
+        return list(walk(request.app.routes))
 """
+BROWSER = "import pathlib, sys; pathlib.Path(sys.argv[1]).write_text(sys.argv[2])"
 
 
 @pytest.fixture(scope="module")
-def extension(tmp_path_factory):
-    (folder := tmp_path_factory.mktemp("extensions") / "routed").mkdir()
-    (folder / "app.py").write_text(ROUTES)
-    return folder
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("access")
 
 
 @pytest.fixture(scope="module")
-def server(tiny_llama, extension, tmp_path_factory):
+def server(tiny_llama, folder):
+    (extension := folder / "routed").mkdir()
+    (extension / "app.py").write_text(ROUTES)
     flags = ("--listen-host", "127.0.0.1", "--allow-host", NAME, "--allow-origin", f"{GUEST}/")
     flags += ("--model", tiny_llama, "--extensions", extension, "--verbose")
-    env = OFFLINE | {"LOADSTONE_API_KEY": KEY}
-    with Server(*flags, data=tmp_path_factory.mktemp("data"), env=env) as server:
+    browser = shlex.join([sys.executable, "-c", BROWSER, str(folder / "opened"), "%s"])
+    env = OFFLINE | {"LOADSTONE_API_KEY": KEY, "BROWSER": browser}
+    with Server(*flags, data=folder / "data", env=env) as server:
         yield server
     assert KEY not in server.log
     assert "Traceback" not in server.log
+    assert not [file for file in folder.glob("data/*.db*") if KEY.encode() in file.read_bytes()]
 
 
 @pytest.fixture
@@ -57,27 +74,24 @@ def sign_in(http, key=KEY, headers=None, **fields):
     return http.post("/sign-in", data={"key": key, **fields}, headers=headers)
 
 
-def route_table(routes, prefix=""):
-    for route in iter_route_contexts(routes):
-        path = prefix + re.sub(r"{.*?}", "1", route.path or "")
-        if isinstance(route.original_route, Mount):
-            yield "GET", f"{path}/1"
-            yield from route_table(route.routes, path)
-        else:
-            yield from ((method, path) for method in route.methods or ["GET"])
+def test_the_browser_that_we_open_is_let_in_once(http, folder):
+    opened = folder / "opened"
+    address = wait_until(lambda: opened.exists() and opened.read_text())
+    assert KEY not in address
+    for status in (200, 401):
+        assert http.get(address, follow_redirects=True).status_code == status
+        http.cookies.clear()
 
 
-def test_every_route_needs_the_key(http, extension, tmp_path, monkeypatch):
-    monkeypatch.setenv("GRADIO_TEMP_DIR", "")  # so that it is put back
-    app = create_app(Services(tmp_path, (), [str(extension)]), lambda: True, str(tmp_path), 1)
-    table = set(route_table(app.routes))
+def test_every_route_needs_the_key(http):
+    routes = http.get("/extensions/routed/table", headers=BEARER).json()
+    table = {(method, re.sub("{.*?}", "1", path)) for method, path in routes}
     paths = {path for _, path in table}
     assert paths >= {"/", "/config", "/gradio_api/queue/join", "/frame/act", "/notebook/visit"}
-    assert paths >= {"/conversation/act", "/extensions/routed/marker", "/v1/models"}
+    assert paths >= {"/conversation/act", "/extensions/routed/table", "/v1/models"}
     assert paths >= {"/metrics", "/docs", "/openapi.json", "/manage/load"}
     answered = {each for each in table if http.request(*each).status_code != 401}
     assert answered == {("GET", "/health")}
-    assert http.get("/extensions/routed/marker", headers=BEARER).json() == "marker"
 
 
 def test_health_tells_a_stranger_nothing(http):

@@ -157,7 +157,7 @@ def test_download_load_beside_and_delete(server, manage, folders):
 
 def test_a_download_shows_progress_and_is_paused_and_cancelled(server, manage, mock_hub, folders):
     def partial_files():
-        return [path for path in folders[1].glob("models/.partial/*large*") if path.is_dir()]
+        return [path for path in folders[1].glob("models/.partial/owner/large*") if path.is_dir()]
 
     mock_hub.add("owner/large", {"large.gguf": bytes(8 * 2**20)})
     mock_hub.gate = threading.Event()

@@ -57,7 +57,8 @@ def reply_from(*arguments, **options):
 class Server:
     def __init__(self, *arguments, data, port=0, threads=1, command=COMMAND, env=OFFLINE, cwd=None):
         self._log = Path(tempfile.mkdtemp(prefix="server-log-"), "log.txt")
-        flags = ["--no-browser", "--port", port, "--data-dir", data, "--threads", threads]
+        flags = ["--port", port, "--data-dir", data, "--threads", threads]
+        flags += [] if "BROWSER" in env else ["--no-browser"]
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 [*command, *map(str, [*arguments, *flags])],
