@@ -114,6 +114,7 @@ class Generate:
     role: str = "assistant"  # or user: whose turn the model writes
     text: str | None = None  # to go on from as it stands, in place of messages and a template
     tokens: tuple[int, ...] | None = None  # the same, as ids
+    reasoning_limit: int | None = None  # in tokens, after which the model is made to answer
     toolbox: Toolbox | None = None
     odds: int | None = None  # send `Odds` for each token of the reply, with this many rivals
     prompt_odds: bool = False  # and before those, for each token of the prompt

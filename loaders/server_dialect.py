@@ -71,6 +71,7 @@ class ServerDialect:
             "role": self.continues_user or (self.render and self.spell),
             "template": self.template,
             "thinking": self.template_values,
+            "reasoning_limit": False,
             "prompt_odds": self.echoes_odds,
             "tokenise": self.tokenise,
             "spell": self.spell,

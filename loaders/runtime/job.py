@@ -109,6 +109,10 @@ class Job:
         )
 
     def _pick(self, logits: Logits) -> int:
+        if (forced := self._text.forced_token()) is not None:
+            if self._constraint:
+                self._constraint.add(forced)
+            return forced
         if not self._constraint:
             ends = list(self._too_soon)
             allowed = ~np.isin(np.arange(self._size), ends) if ends else None

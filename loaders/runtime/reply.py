@@ -4,6 +4,7 @@ Calls are taken out before stop strings are looked for, so a stop string never c
 """
 
 import codecs
+import itertools
 
 from loaders.protocol import Delta, Generate, ToolCall
 from loaders.runtime.engine import Engine
@@ -28,7 +29,8 @@ class ReplyText:
         self._owes_space = prompt.owes_space
         self._shown = Delta()  # the start of a marker, in which the reply was cut
         self.ended = False
-        self.reasoning_tokens = 0
+        self.reasoning_tokens, self._reasoning_limit = 0, request.reasoning_limit
+        self._closer = itertools.cycle(engine.encode(prompt.style.closer))
         self.reader = prompt.calling and CallReader(prompt.calling, f"{seed} {prompt.text}")
         self.calls: list[ToolCall] = []  # for the caller to take. They follow the last delta
         self._control_stop = ""
@@ -46,6 +48,11 @@ class ReplyText:
         """The request's stop string that ended it."""
         stop = self._filter.stopped_at or self._control_stop
         return stop if stop in self._own_stops else ""
+
+    def forced_token(self) -> int | None:
+        """Once the reasoning has reached its limit, the next token of the marker that ends it."""
+        is_due = self._reasoning_limit and self.reasoning_tokens >= self._reasoning_limit
+        return next(self._closer) if is_due and self._splitter.reasoning else None
 
     def add(self, token: int) -> Delta:
         control = self._controls.get(token)

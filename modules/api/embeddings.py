@@ -52,12 +52,13 @@ class EmbeddingBody(Body):
 def embeddings_router(services: Services, queue: Queue) -> APIRouter:
     router = api_router("OpenAI")
 
-    @router.post("/v1/embeddings", summary="Turn texts into vectors")
+    @router.post("/v1/embeddings")
     async def embed(body: EmbeddingBody, place: Annotated[Place, Depends(queue.place)]) -> Response:
+        """Turn texts into vectors."""
         request = body.request()
 
         def start(named: Model | None, is_abandoned: Callable[[], bool]) -> tuple[str, Events]:
-            model = _checked(named) if named else _only_embedder(services, body.model)
+            model = _checked(named) if named else _only_embedder(queue, body.model)
             with services.manager.using(model, is_abandoned) as loaded:
                 events = loaded.backend.embed(request)
                 place.on_leaving(events.cancel)
@@ -78,11 +79,10 @@ def _checked(model: Model) -> Model:
     return model
 
 
-def _only_embedder(services: Services, asked: str) -> Model:
+def _only_embedder(queue: Queue, asked: str) -> Model:
     """Two models' vectors cannot be compared, so this never chooses between models."""
-    loaded = [each.model for each in services.manager.statuses]
-    models = [m for m in loaded if m and m.facts.embeds] or [
-        m for m in services.library.scan() if isinstance(m, Model) and m.facts.embeds
+    models = [m for m in queue.loaded_models() if m.facts.embeds] or [
+        m for m in queue.services.library.scan() if isinstance(m, Model) and m.facts.embeds
     ]
     if not models:
         message = f"The library has no embedding model. `loadstone download {EXAMPLE}` gets one."

@@ -8,6 +8,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
 
 from loaders.errors import LoadstoneError
+from modules.api.anthropic.routes import anthropic_router
 from modules.api.description import describe, described_app
 from modules.api.embeddings import embeddings_router
 from modules.api.errors import error_response
@@ -60,6 +61,9 @@ def create_api(
         return JSONResponse(body, 200 if is_ready() else 503)
 
     describe(app, public=list(app.routes))
+    app.include_router(openai_router(services, queue))
+    app.include_router(embeddings_router(services, queue))
+    app.include_router(anthropic_router(services, queue))
     add_extension_routes(app, services.extensions)
 
     methods = ["GET", "POST", "PUT", "PATCH", "DELETE"]

@@ -60,6 +60,7 @@ class Ask:
     prefill: str = ""
     thought: str = ""
     beside: str | None = None  # a library model to ask instead of the loaded one, which stays
+    reasoning_limit: int | None = None  # as in `Generate`
     toolbox: Toolbox | None = None
     odds: int | None = None  # as in `Generate`
     prompt_odds: bool = False
@@ -201,6 +202,7 @@ class Replies:
             template=ask.template,
             trim=ask.source == "chat",
             thinking=ask.setup.thinking,
+            reasoning_limit=ask.reasoning_limit,
             toolbox=ask.toolbox,
         )
         if resumes:

@@ -10,6 +10,7 @@ import threading
 import webbrowser
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 from loaders.settings import Setting, listed
 from modules.chat.archive import UNDO_SECONDS
@@ -85,7 +86,11 @@ def _serve(
         else:
             model = prepare(services, arguments.model, options, progress)
             installs.start_usual(progress.say)
-            loading = ThreadPoolExecutor(1).submit(services.manager.load, model, options, progress)
+            load = partial(services.manager.load, report=progress)
+            beside = services.manager.load_beside
+            loading = ThreadPoolExecutor(1).submit(
+                beside if model.facts.embeds else load, model, options
+            )
 
         from modules.cli.webserver import WebServer, create_app
 

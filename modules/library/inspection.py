@@ -26,6 +26,11 @@ class Model:
     files: tuple[Path, ...] = ()  # its weights
     size: int = 0
 
+    @property
+    def created(self) -> int:
+        """When it came here, in Unix time."""
+        return int(self.path.stat().st_mtime) if self.path.exists() else 0
+
     def check_chats(self) -> None:
         if self.facts.embeds:
             message = f"{self.name} is an embedding model, so it cannot chat."

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends
+from fastapi import APIRouter, Depends, Request
 from starlette.responses import JSONResponse, Response
 
+from modules.api.anthropic.models import is_from_anthropic, model_info, model_page
 from modules.api.bodies import api_router
 from modules.api.extras import extensions_fields
 from modules.api.openai.chat_request import ChatRequest
@@ -40,22 +41,23 @@ def openai_router(services: Services, queue: Queue) -> APIRouter:
         return JSONResponse(await whole_completion(running, body))
 
     @router.get("/v1/models")
-    def list_models() -> dict[str, Any]:
+    def list_models(request: Request) -> dict[str, Any]:
         """The library. Many clients take the first model, so the loaded ones come first."""
         usable = [entry for entry in services.library.scan() if isinstance(entry, Model)]
         by_name = {model.name: model for model in queue.loaded_models() + usable}
+        if is_from_anthropic(request):
+            return model_page(list(by_name.values()), request.query_params)
         return {"object": "list", "data": [_described(model) for model in by_name.values()]}
 
     @router.get("/v1/models/{name:path}")
-    def get_model(name: str) -> dict[str, Any]:
+    def get_model(name: str, request: Request) -> dict[str, Any]:
         """One model, which this does not load."""
         if not (model := queue.model_named(name)):
             raise services.library.not_found(name)
-        return _described(model)
+        return model_info(model) if is_from_anthropic(request) else _described(model)
 
     return router
 
 
 def _described(model: Model) -> dict[str, Any]:
-    created = int(model.path.stat().st_mtime) if model.path.exists() else 0
-    return {"id": model.name, "object": "model", "created": created, "owned_by": "local"}
+    return {"id": model.name, "object": "model", "created": model.created, "owned_by": "local"}
