@@ -80,7 +80,7 @@ class Timeline:
         """As SillyTavern writes it, since patterns rely on that: newest first, each after \\x01."""
         names = {"user": self._scene.user, "assistant": self._scene.char}
         recent = reversed(self._scene.chat[max(0, moment - depth) : moment])
-        lines = [f"{names[message.role]}: {message.content.strip()}" for message in recent]
+        lines = [f"{names.get(each.role, each.name)}: {each.content.strip()}" for each in recent]
         return Haystack("\n".join(f"\x01{line}" for line in [*lines, lore] if line))
 
     @functools.cached_property

@@ -7,7 +7,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from loaders.protocol import Generate, Message, WorkerExtension, count_opening_system
+from loaders.protocol import (
+    Generate,
+    Message,
+    ToolCall,
+    WorkerExtension,
+    before_results,
+    count_opening_system,
+)
 from loaders.sampling import Sampling
 from loaders.settings import declared
 from modules.extensions.annotations import as_text
@@ -124,6 +131,7 @@ def placed(messages: Sequence[Message], added: Sequence[Contribution]) -> tuple[
     before: dict[int, list[Message]] = {}
     for each in sorted(added, key=lambda each: each.depth is not None):
         index = opening if each.depth is None else max(opening, len(messages) - each.depth)
+        index = before_results(messages, index)  # a call stays with them
         before.setdefault(index, []).append(Message(each.role, each.text, each.optional))
     result: list[Message] = []
     for index, message in enumerate(messages):
@@ -145,8 +153,18 @@ def _depth(depth: Any) -> int | None:
     return None if depth is None else max(0, int(depth))
 
 
+def _message(value: Any) -> Message:
+    role = "tool" if value.role == "tool" else _role(value.role)
+    texts = {name: as_text(getattr(value, name, "")) for name in ("name", "reasoning", "call_id")}
+    calls = tuple(
+        ToolCall(*map(as_text, (each.id, each.name, each.arguments)))
+        for each in getattr(value, "calls", ())
+    )
+    return Message(role, as_text(value.content), bool(value.optional), calls=calls, **texts)
+
+
 def _messages(history: Sequence[Message], values: Iterable[Message]) -> list[Message]:
-    messages = [Message(_role(m.role), as_text(m.content), bool(m.optional)) for m in values]
+    messages = [*map(_message, values)]
     if history and not messages:
         raise ValueError("it left no message to answer")
     return messages

@@ -81,7 +81,8 @@ class _Script:
         if changed == earlier:
             return None
         # Pairs have no place for system text, so all of it now comes first.
-        return [message for message in messages if message.role == "system"] + changed + newest
+        system = [message for message in messages if message.role == "system"]
+        return system + tgw_state.with_calls(changed + newest, messages)
 
     @hook
     def contribute_prompt(self, turn: Turn) -> list[Contribution]:

@@ -88,8 +88,26 @@ def sampler_changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict
 
 def split_chat(messages: Sequence[Message]) -> tuple[list[Message], list[Message]]:
     """The turns so far, and the user's new message, which that app keeps out of the history."""
-    turns = [message for message in messages if message.role != "system"]
+    turns = [message for message in messages if _is_spoken(message)]
     return (turns[:-1], turns[-1:]) if turns and turns[-1].role == "user" else (turns, [])
+
+
+def with_calls(turns: Sequence[Message], original: Sequence[Message]) -> list[Message]:
+    """Pairs have no place for tool calls. Each goes back as far from the end as it was."""
+    result, left = [], [*turns]
+    for message in reversed(original):
+        if not left:
+            break
+        if _is_spoken(message):
+            turn = left.pop()
+            result.append(message if turn == Message(message.role, message.content) else turn)
+        elif message.role != "system":
+            result.append(message)
+    return left + result[::-1]
+
+
+def _is_spoken(message: Message) -> bool:
+    return message.role in ("user", "assistant") and not message.calls
 
 
 def as_history(turns: Sequence[Message]) -> dict[str, Any]:

@@ -67,7 +67,7 @@ def engine_for(name):
     if name in REAL and not SHARED.is_dir():
         pytest.skip("the real templates are not beside this checkout")
     source = OWN[name] if name in OWN else (SHARED / f"{name}.jinja").read_text(encoding="utf-8")
-    roles = ("<|user|>", "<|assistant|>", "<|tool|>", "<|constrain|>", "<|python_tag|>")
+    roles = ("<|user|>", "<|assistant|>", "<|tool|>", "<|constrain|>", "<|python_tag|>", "<think>")
     controls = sorted({*_CONTROL.findall(source or ""), *roles})
     return {"template": source, "controls": ("<s>", "</s>", *controls), "context": 32_768}
 

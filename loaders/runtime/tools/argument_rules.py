@@ -70,7 +70,7 @@ class ArgumentRules:
 
     def _value(self, schema: Any, notation: Quoted) -> str:
         if (key := as_json(schema)) not in self._known:
-            self._known[key] = name = self._rules.add()
+            self._known[key] = name = self._rules.reserve()
             options = (
                 self._quoted({"type": kind} | each, notation)
                 for each in self._branches(schema)

@@ -38,7 +38,9 @@ class CallGrammar:
         rules, syntax = Rules(self._controls), self._calling.syntax
         call = self._call(rules)
         start = f"{either(map(rules.marker, syntax.openers))} {call}"
-        if syntax.again is not None and self._calling.is_parallel:
+        if not self._calling.is_parallel:  # the reply ends with the call
+            return self._compiled(NAME, rules, start)
+        if syntax.again is not None:
             start += f" ({rules.marker(syntax.again)} {call}){{0,{MOST_FORCED_CALLS - 1}}}"
         ending = f"{either(map(literal, endings))}?" if endings else ""
         return self._compiled(NAME, rules, f"{start} {rules.marker(syntax.tail)} {ending}")

@@ -12,6 +12,7 @@ from loaders.runtime.tools.turns import definition_of
 
 EXAMPLE = ToolCall("", "tool_name", '{"argument_name": "value"}')
 _NO_PARAMETERS = '{"type": "object", "properties": {}}'
+_SUFFIX = "probesuffix"
 _UNSAID = ("type", "required", "additionalProperties", "title", "$schema")  # or said otherwise
 
 
@@ -31,15 +32,13 @@ def in_full(habits: Habits, tool: Tool) -> Tool:
     def shown(schema: Any) -> str:
         return habits.render([Message("user", "Hi")], replace(tool, parameters=as_json(schema)))
 
-    def shows(key: str) -> bool:
-        others = {name: each for name, each in named.items() if name != key}
-        return shown(schema | {"properties": others}) != text
-
     schema = json.loads(tool.parameters)
-    text, named = shown(schema), properties(schema)
+    text = shown(schema)
     if "".join(tool.parameters.split()) in "".join(text.split()):
         return tool
-    if text and all(word in text for word in _words(schema)) and all(map(shows, named)):
+    # Some skip a property that is named like a keyword, and so show more once it is renamed.
+    is_whole = text and len(shown(_renamed(schema)).replace(_SUFFIX, "")) == len(text)
+    if is_whole and all(word in text for word in _words(schema)):
         return tool
     description = f"{tool.description} Its parameters, as a JSON schema: {tool.parameters}"
     parameters = tool.parameters if text else _NO_PARAMETERS
@@ -60,3 +59,14 @@ def _words(value: Any) -> Iterator[str]:
                 yield from [key] if isinstance(each, (int, float)) else _words(each)
     elif value is not None:
         yield value if isinstance(value, str) else as_json(value)
+
+
+def _renamed(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    result = {key: _renamed(each) for key, each in value.items()}
+    if named := properties(value):
+        result["properties"] = {key + _SUFFIX: _renamed(each) for key, each in named.items()}
+        if isinstance(required := value.get("required"), list):
+            result["required"] = [f"{key}{_SUFFIX}" for key in required]
+    return result

@@ -58,19 +58,16 @@ class ToolFormat:
         if self.syntax.again is None:
             messages = turns.one_at_a_time(messages)
         result: list[Message] = []
+        needs_answer = not self._habits.takes_user_after_result
         for message in self._dialect.adapt(messages):
             last = result[-1].role if result else "system"
             # Some put the tools in the first turn, taking it for the user's.
             if message.role == "assistant" and len(result) == count_opening_system(result):
                 result.append(Message("user", OPENING_TURN))
-            elif (last, message.role) == ("tool", "user") and self._needs_answer:
+            elif (last, message.role) == ("tool", "user") and needs_answer:
                 result.append(Message("assistant", OPENING_TURN))
             result.append(message)
         return result
-
-    @property
-    def _needs_answer(self) -> bool:
-        return not self._habits.takes_user_after_result
 
     def _without_asides(self, messages: list[Message]) -> tuple[list[Message], dict[str, str]]:
         """Takes out the text before calls, if the template would lose or misplace it.

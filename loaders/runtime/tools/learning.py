@@ -32,10 +32,8 @@ class Habits:
         self._template = template
         call = _calling(_SIMPLE)
         # Some write an empty turn for an empty text, and others fail on None.
-        self.blank: str | None = ""
-        with_text, self.blank = self.render([_QUESTION, call]), None
-        if not 0 < len(self.render([_QUESTION, call])) < len(with_text):
-            self.blank = ""
+        sizes = {blank: len(self._render([_QUESTION, call], _TOOL, blank)) for blank in ("", None)}
+        self.blank = None if 0 < sizes[None] < sizes[""] else ""
         self.shows_tools = _TOOL.description in self.render([_QUESTION])
         self.takes_user_after_result = self._keeps(call, _RESULT, Message("user", "probemore"))
         worded = replace(call, content="probeaside")
@@ -44,7 +42,10 @@ class Habits:
 
     def render(self, messages: Sequence[Message], tool: Tool = _TOOL) -> str:
         """Empty if the template refuses."""
-        turns = [turn_for(message, self.blank) for message in messages]
+        return self._render(messages, tool, self.blank)
+
+    def _render(self, messages: Sequence[Message], tool: Tool, blank: str | None) -> str:
+        turns = [turn_for(message, blank) for message in messages]
         try:
             return self._template.render_turns(turns, [definition_of(tool)], open_reply=False)
         except LoadstoneError:
@@ -60,8 +61,8 @@ class Habits:
 
     def _keeps(self, *messages: Message) -> bool:
         prompt = self.render([_QUESTION, *messages])
-        words = [word for each in messages for word in (each.content, each.calls and "probeone")]
-        places = [prompt.find(word) for word in words if isinstance(word, str) and word]
+        words = [word for m in messages for word in (m.content, "probeone" if m.calls else "")]
+        places = [prompt.find(word) for word in words if word]
         return -1 not in places and places == sorted(places)
 
     def _learn(self) -> Syntax | None:
@@ -74,11 +75,11 @@ class Habits:
         if len(both) == 3 and (first := _split(both[1])):
             closer = _shared_start(first[2], after)
             again, tail = first[2].removeprefix(closer), after.removeprefix(closer)
-            openers = (opener, again.strip()) if TAG.match(again.strip()) else (opener,)
+            # Some templates leave out what comes before the first call, after the first turn.
+            is_own = TAG.match(again.strip()) and again.strip() != opener.strip()
+            openers = (opener, again.strip()) if is_own else (opener,)
             syntax = replace(syntax, openers=openers, closer=closer, again=again, tail=tail)
-        if not TAG.match(opener.lstrip()):
-            return self._checked(syntax)
-        return self._checked(replace(syntax, aside="{}"))
+        return self._checked(replace(syntax, aside="{}") if TAG.match(opener) else syntax)
 
     def _checked(self, syntax: Syntax) -> Syntax | None:
         scanner = Scanner(self.written(_calling(_AWKWARD)))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from loaders.runtime.tools.scanner import Mismatch, Scanner, Unfinished
-from loaders.runtime.tools.schemas import DECODER, Schema, branches, properties, resolved
+from loaders.runtime.tools.schemas import DECODER, TYPES, Schema, branches, properties, resolved
 
 # A template prints these as Python does, and so its model may.
 PYTHON_WORDS = {"True": True, "False": False, "None": None}
@@ -90,10 +90,12 @@ def _literal(text: str) -> Any:
 
 def _typed(text: str, options: list[Schema]) -> Any:
     """A string, unless it spells a value of another type that the schema allows."""
+    if any(option.get("const") == text for option in options):
+        return text
     kinds = [option.get("type") for option in options]
     with contextlib.suppress(ValueError):
         value = _literal(text.strip())
-        kind = branches({"const": value}, {})[0]["type"]
+        kind = TYPES[type(value)]
         is_allowed = kind in kinds or (kind == "integer" and "number" in kinds)
         if kind != "string" and (is_allowed or "string" not in kinds):
             return value

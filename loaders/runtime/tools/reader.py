@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from loaders.protocol import ToolCall, well_formed
@@ -36,7 +36,9 @@ class CallReader:
         """Ids derive from `origin`, so the same reply has the same ids tomorrow."""
         self.calling, self._syntax, self._origin = calling, calling.syntax, origin
         syntax = calling.syntax
-        self._openers = [*syntax.openers]
+        firsts = re.escape("".join(opener.lstrip()[0] for opener in syntax.openers))
+        # White space before a call belongs to it.
+        self._starts = re.compile(rf"(?<!\s)\s*(?:[{firsts}]|\Z)")
         markers = (*syntax.openers, *syntax.middles, syntax.closer, syntax.tail, syntax.again)
         self._markers = "".join(map(str, (*markers, *vars(syntax.notation).values())))
         self._held = ""
@@ -118,11 +120,9 @@ class CallReader:
             except Mismatch:
                 if not is_last and syntax.tail.strip().startswith(held.strip()):
                     return 0, None
-        firsts = "".join({opener.lstrip()[0] for opener in self._openers})
-        # White space before a call belongs to it.
-        for found in re.compile(rf"(?<!\s)\s*(?:[{re.escape(firsts)}]|\Z)").finditer(held, after):
+        for found in self._starts.finditer(held, after):
             try:
-                return found.start(), self._opened(found.start(), self._openers)
+                return found.start(), self._opened(found.start(), syntax.openers)
             except Unfinished:
                 if not is_last:
                     return found.start(), None
@@ -130,7 +130,7 @@ class CallReader:
                 pass
         return len(held), None
 
-    def _opened(self, at: int, openers: list[str]) -> int:
+    def _opened(self, at: int, openers: Sequence[str]) -> int:
         scanner = Scanner(self._held, at)
         opener = scanner.one_of(openers)
         name_at = scanner.at

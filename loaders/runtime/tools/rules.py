@@ -19,17 +19,23 @@ class Rules:
         longest_first = sorted([*filter(None, controls), ID], key=len, reverse=True)
         self._special = re.compile(f"({'|'.join(map(re.escape, longest_first))})")
         self._bodies: dict[str, str] = {}
+        self._names: dict[str, str] = {}  # by body, since many tools have the same parts
 
     def source(self, start: str) -> str:
         lines = (f"{name}: {body}" for name, body in self._bodies.items())
         return "\n".join([f"start: {start}", *lines])
 
-    def add(self, body: str = "", prefix: str = "rule") -> str:
-        self._bodies[name := f"{prefix}_{len(self._bodies)}"] = body
+    def add(self, body: str, prefix: str = "rule") -> str:
+        if body not in self._names:
+            self.define(self._names.setdefault(body, self.reserve(prefix)), body)
+        return self._names[body]
+
+    def reserve(self, prefix: str = "rule") -> str:
+        """A name to define later, for a rule that may refer to itself."""
+        self._bodies[name := f"{prefix}_{len(self._bodies)}"] = ""
         return name
 
     def define(self, name: str, body: str) -> None:
-        """For a rule that refers to itself, and so was added empty."""
         self._bodies[name] = body
 
     def terminal(self, body: str) -> str:

@@ -1,5 +1,6 @@
 """Reads a text that may not have ended yet."""
 
+import functools
 import re
 from collections.abc import Iterable
 
@@ -22,6 +23,11 @@ def atoms(text: str) -> list[str]:
     return _ATOM.findall(text)
 
 
+@functools.lru_cache(maxsize=1024)
+def _solid_atoms(marker: str) -> list[str]:
+    return [atom for atom in atoms(marker) if not atom.isspace()]
+
+
 class Scanner:
     def __init__(self, text: str, at: int = 0) -> None:
         self.text, self.at = text, at
@@ -37,9 +43,7 @@ class Scanner:
 
     def expect(self, marker: str) -> None:
         """Models vary the white space between a marker's parts, so any will do."""
-        for atom in atoms(marker):
-            if atom.isspace():
-                continue
+        for atom in _solid_atoms(marker):
             self.skip_space()
             if atom == ID:
                 self.match(_WORD)

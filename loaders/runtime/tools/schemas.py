@@ -6,7 +6,7 @@ from typing import Any
 
 Schema = dict[str, Any]
 
-_TYPES = {
+TYPES = {
     str: "string",
     bool: "boolean",
     int: "integer",
@@ -64,7 +64,7 @@ def branches(schema: Any, root: Schema, depth: int = 8) -> list[Schema]:
             return [branch for each in merged for branch in branches(each, root, depth - 1)]
     values = [schema["const"]] if "const" in schema else schema.get("enum")
     if isinstance(values, list):
-        return [{"type": _TYPES[type(value)], "const": value} for value in values]
+        return [{"type": TYPES[type(value)], "const": value} for value in values]
     if isinstance(kinds := schema.get("type"), list):
         return [schema | {"type": kind} for kind in kinds]
     return [{"type": "object"} | schema if "properties" in schema else schema]
