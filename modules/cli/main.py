@@ -11,6 +11,7 @@ from types import ModuleType
 from loaders.errors import LoadstoneError
 from modules.cli import (
     batch,
+    bench,
     doctor,
     download,
     exporting,
@@ -31,6 +32,7 @@ from modules.services import Services
 COMMANDS: dict[str, ModuleType] = {
     "run": run,
     "batch": batch,
+    "bench": bench,
     "download": download,
     "list": listing,
     "plan": plan,
