@@ -69,7 +69,7 @@ def questions(count):
 
 def read_records(path):
     """By id, which no two share."""
-    records = [json.loads(line) for line in path.read_bytes().splitlines()]
+    records = [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
     by_id = {record["id"]: record for record in records}
     assert len(by_id) == len(records)
     return by_id

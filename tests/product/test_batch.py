@@ -1,0 +1,185 @@
+"""`batch` through the command line, with a real worker."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from modules.cli.main import main
+from tests.support.batch import ScriptedJob, questions, read_records
+from tests.support.product import loadstone, reply_from, wait_until
+
+
+@pytest.fixture
+def job(tmp_path):
+    return ScriptedJob(tmp_path)
+
+
+@pytest.fixture
+def run(job, capsys):
+    """Gives what it printed: its counts, or else its errors."""
+
+    def run(*flags, status=0):
+        found, printed = main(job.arguments("--json", *flags)), capsys.readouterr()
+        assert found == status, printed.err
+        return printed.err if status else json.loads(printed.out)
+
+    return run
+
+
+def answers(records):
+    return {id_: (record["text"], record["seed"]) for id_, record in records.items()}
+
+
+def lines_in(path):
+    return path.read_bytes().count(b"\n") if path.exists() else 0
+
+
+def test_three_kills_lose_and_double_no_row(job, run):
+    job.write(questions(600))
+    for kills in range(3):
+        before = lines_in(job.out)
+        with job.start("--concurrency", 4, stderr=subprocess.DEVNULL) as process:
+            wait_until(lambda: lines_in(job.out) > before + 20 or process.poll())  # noqa: B023
+            process.kill()
+        assert before + 20 < lines_in(job.out) < 600
+        with job.out.open("ab") as file:
+            file.write([b"", b'{"id": "q599", "text": "to', b"\0\0\0"][kills])
+    kept = job.out.read_bytes().rpartition(b"\n")[0]
+    assert run()["resumed"] == kept.count(b"\n") + 1
+    assert job.out.read_bytes().startswith(kept)
+    resumed = answers(job.records())
+    assert resumed.keys() == {row["id"] for row in questions(600)}
+
+    job.out.unlink()
+    job.write(reversed([*questions(600)]))
+    run()
+    assert answers(job.records()) == resumed
+    assert len({seed for _, seed in resumed.values()}) == 600
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no limit on a file's size")
+def test_a_full_disk_stops_the_job_until_there_is_room(job, run):
+    import resource
+
+    job.write(questions(2))
+    run()
+    size = 2**20  # more than any other file needs
+    with job.out.open("ab") as file:
+        file.write(b" " * (size - file.tell() - 1000) + b"\n")
+    job.write(questions(20))
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+    process = job.start(stderr=subprocess.PIPE, preexec_fn=limit)
+    assert "out.jsonl cannot be written: File too large" in process.communicate()[1]
+    assert (process.returncode, job.out.stat().st_size) == (1, size)
+    assert run()["answered"] == len(job.records()) == 20
+
+
+def test_bad_rows_get_errors_and_can_be_mended_or_tried_again(job, run):
+    bad = [{"id": "long", "prompt": "x" * 2000}, "{torn", {"id": "q1", "prompt": "Again"}]
+    crash = {"id": "crash", "prompt": "CRASH"}
+    job.write([*bad[:2], *questions(20), bad[2], crash, {"prompt": "Last"}])
+    counts = run()
+    codes = {id_: r["error"]["code"] for id_, r in job.records().items() if "text" not in r}
+    assert codes == dict.fromkeys(["row-2", "row-23"], "bad_row") | {
+        "long": "context_length_exceeded",
+        "crash": "worker_crashed",
+    }
+    assert [counts[name] for name in ("rows", "answered", "failed")] == [25, 21, 4]
+
+    job.write([bad[0], {"prompt": "Mended"}, *questions(20), bad[2], "{", {"prompt": "Last"}])
+    counts = run()
+    assert [counts[name] for name in ("resumed", "answered", "failed")] == [23, 22, 3]
+    assert run("--retry-failed")["resumed"] == 22
+    assert len(job.records()) == 25
+
+
+def test_a_schema_that_cannot_be_used_fails_the_job_and_no_row(job, run):
+    job.write(questions(50))
+    assert "json_schema" in run("--json-schema", '{"type": "nothing"}', status=2)
+    assert job.records() == {}
+    (schema := job.folder / "schema.json").write_text('{"enum": ["a", "b"]}', "utf-16")
+    run("--json-schema-file", schema)
+    assert {json.loads(record["text"]) for record in job.records().values()} <= {"a", "b"}
+
+
+def test_other_settings_are_refused_each_by_name(job, run):
+    (job.data / "presets").mkdir(parents=True)
+    (preset := job.data / "presets/Mine.yaml").write_text("top_k: 5")
+    (job.data / "characters").mkdir()
+    (job.data / "characters/ivo.json").write_text('{"name": "Ivo", "description": "A cook."}')
+    (template := job.folder / "chat.jinja").write_text("{{ messages[-1].content }}")
+    job.write(questions(3))
+    run("--preset", "Mine")
+    before = job.out.read_bytes()
+    job.model = shutil.copy(job.model, job.folder / "moved.gguf")
+    assert run("--preset", "Mine", "--concurrency", 1, "--threads", 2)["resumed"] == 3
+
+    preset.write_text("top_k: 6")
+    job.model.write_bytes(job.model.read_bytes()[:-1] + b"\x01")
+    flags = "--seed", 1, "--ctx-size", 512, "--character", "Ivo", "--chat-template", template
+    flags += "--prompt", "Say {{prompt}}", "--extensions", "phrase_ban"
+    message = run("--preset", "Mine", *flags, status=1).partition("other settings")[2]
+    assert "sampling.top_k was 5, and is now 6" in message
+    for name in "model", "seed", "ctx_size", "character", "template", "prompt", "phrase_ban":
+        assert name in message
+    assert job.out.read_bytes() == before
+
+
+def test_rows_may_be_added_but_not_changed(job, run):
+    job.write(questions(3))
+    run()
+    job.out.write_bytes(job.out.read_bytes().rstrip())  # as some editors save it
+    job.write(questions(5))
+    assert run()["resumed"] == 3
+    assert len(job.records()) == 5
+    job.write([*questions(3), {"id": "q3", "prompt": "Another"}])
+    assert "2 of the rows" in (message := run(status=1))
+    assert "('q3', 'q4')" in message
+
+
+@pytest.mark.parametrize("has_job_file", [False, True])
+@pytest.mark.parametrize("content", ["My notes", '{"id": 1, "text": "Mine"}', "a\nb\n"])
+def test_an_out_that_is_not_ours_is_left_alone(job, run, content, has_job_file):
+    job.write(questions(1))
+    job.out.write_text(content)
+    if has_job_file:
+        (job.folder / "out.jsonl.job.json").write_text('{"format": 1, "settings": {}}')
+    assert "was left as it is" in run(status=1)
+    assert job.out.read_text() == content
+
+
+def test_a_second_job_on_one_out_is_refused(job, run):
+    job.write(questions(3000))
+    with job.start(stderr=subprocess.DEVNULL) as first:
+        wait_until(lambda: lines_in(job.out) or first.poll())
+        try:
+            assert "Another job is writing" in run(status=1)
+        finally:
+            first.kill()
+
+
+def test_a_missing_column_fails_before_the_model_is_looked_for(job, run):
+    job.write(questions(3))
+    job.model = job.folder / "absent.gguf"
+    assert "no column 'text'" in run("--prompt", "{{text}}", status=2)
+    assert not job.out.exists()
+
+
+def test_a_row_gets_the_reply_that_run_gives(small_model, tmp_path):
+    (source := tmp_path / "in.csv").write_text("Capitals\nID;Land\nfr;France\njp;Japan", "utf-16")
+    out, flags = tmp_path / "out.jsonl", ("--max-tokens", 10, "--temperature", 0.3)
+    job = source, out, "--prompt", "What is the capital of {{land}}?", "--concurrency", 1
+    result = loadstone("batch", small_model, *job, *flags, "--threads", 1, data=tmp_path)
+    assert "2 of 2 rows are answered" in result.stdout, result.stderr
+    assert " left, " in result.stderr
+    france, japan = read_records(out).values()
+    assert ("Paris" in france["text"], "Tokyo" in japan["text"]) == (True, True)
+    question = "What is the capital of France?"
+    alone = reply_from(small_model, question, *flags, "--seed", france["seed"], data=tmp_path)
+    assert (alone["text"], alone["usage"]) == (france["text"], france["usage"])
