@@ -65,6 +65,22 @@ class Quantisation:
 
 
 @dataclass(frozen=True)
+class Served:
+    """Of a model that runs at an address."""
+
+    hosts: str  # for people
+    replicas: int
+    is_elsewhere: bool  # on another machine
+    owner: str  # names its server's dialect
+
+    @property
+    def notice(self) -> str:
+        if self.is_elsewhere:
+            return f"Your text leaves this machine, for {self.hosts}."
+        return f"Your text leaves Loadstone, for the server at {self.hosts}."
+
+
+@dataclass(frozen=True)
 class ModelFacts:
     format: str
     architecture: str  # config.json's model_type, or GGUF's name
@@ -77,6 +93,7 @@ class ModelFacts:
     has_rope_scaling: bool = False
     is_pickled: bool = False
     embeds: bool = False  # it turns texts into vectors, and cannot chat
+    served: Served | None = None
 
     @property
     def bits(self) -> float:

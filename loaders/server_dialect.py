@@ -14,13 +14,22 @@ from typing import Any
 
 from loaders import engines
 from loaders.sampling import Sampling
-from loaders.settings import declared
+from loaders.settings import declared, listed
 
 # They run beside the logits, which a server keeps to itself.
 WORKER_HOOKS = (
     *("logits_processor", "samplers", "stop_condition", "token_observer", "pin_prefix"),
     *("choose_eviction", "cut_chat", "cache_used", "cache_codec"),
 )
+
+FIELDS_FOR_PEOPLE = {
+    "prefill": "continue a reply",
+    "role": "write your turn",
+    "template": "take another chat template",
+    "thinking": "turn thinking on or off",
+    "reasoning_limit": "limit its reasoning",
+    "prompt_odds": "give the odds of a prompt's tokens",
+}
 
 Fields = Mapping[str, Any]
 # A field that takes the value as it is, or a function that gives the fields to send. That may raise
@@ -45,6 +54,7 @@ class ServerDialect:
     # By our names, extensions' among them. Each is always sent; it lacks all that are not here.
     samplers: Mapping[str, Sent]
     health: str = "/v1/models"
+    about: str = ""  # a route that states its context and its slots
     tokenise: Route | None = None  # a text to its ids, with no BOS
     # Added to that request, these give the ids that the server makes of a prompt.
     with_bos: Fields = field(default_factory=lambda: {"add_special_tokens": True})
@@ -79,6 +89,20 @@ class ServerDialect:
         samplers = (name for name in declared(Sampling) if name not in self.samplers)
         return (*samplers, *(name for name in has if not has[name]), *WORKER_HOOKS)
 
+    @property
+    def shortcomings(self) -> tuple[str, ...]:
+        """All that it lacks, for a plan's reasons."""
+        samplers = [name for name in self.lacks if name in declared(Sampling)]
+        fields = [words for name, words in FIELDS_FOR_PEOPLE.items() if name in self.lacks]
+        spared = ", though it has DRY and XTC itself" if "dry_multiplier" in self.samplers else ""
+        sentences = [
+            samplers and f"It cannot honour {listed(samplers, 'or')}.",
+            fields and f"It cannot {listed(fields, 'or')}.",
+            f"Extensions' samplers and other worker hooks do not run on it{spared}.",
+            not self.tokenise and "Token counts are estimates, until a reply gives its own.",
+        ]
+        return tuple(each for each in sentences if isinstance(each, str))
+
 
 def as_response_format(settings: Sampling) -> Fields:
     if not settings.json_schema:
@@ -105,6 +129,10 @@ OPENAI = ServerDialect(
         "json_schema": as_response_format,
     },
 )
+
+
+def dialect_of(owner: str) -> ServerDialect:
+    return next((each for each in find_dialects() if each.owner == owner), OPENAI)
 
 
 def find_dialects() -> list[ServerDialect]:

@@ -22,6 +22,7 @@ from modules.library.catalog import Library
 from modules.library.downloads import Downloads
 from modules.library.inspection import Model
 from modules.library.own_models import OwnModels
+from modules.library.remote_models import RemoteModels
 from modules.library.wanted import hub_address, local_model
 from modules.moving.backups import Backups
 from modules.moving.importer import Importer
@@ -35,6 +36,7 @@ from modules.serving.advisor import Advisor
 from modules.serving.installations import Installations
 from modules.serving.launcher import Launcher, Loaded
 from modules.serving.manager import ModelManager
+from modules.serving.remotes import Remotes
 from modules.serving.repack_cache import RepackCache
 from modules.serving.verdicts import Verdicts
 from modules.storage.database import Database
@@ -54,6 +56,7 @@ class Services:
         self.store = ChatStore(self.database)
         self.notebooks = Notebooks(data / "notebooks")
         self.own_models = OwnModels(data)
+        self.remotes = Remotes(RemoteModels(data), lambda: self.library, lambda: self.manager)
         self._preferences = Records(self.database, "preference")
         self.archive = Archive(self.store, self._preferences)
         self.repacks = RepackCache(data / "repacked", self._preferences)
@@ -65,7 +68,7 @@ class Services:
 
     @property
     def library(self) -> Library:
-        return Library([*self._fixed_folders, *self.added_folders])
+        return Library([*self._fixed_folders, *self.added_folders], self.remotes.models)
 
     @property
     def added_folders(self) -> list[Path]:
@@ -149,11 +152,14 @@ class Services:
             raise
 
     def delete_model(self, path: Path) -> None:
-        if self.own_models.owns(path):
-            self.manager.release(path)
-        source = path.resolve()
-        self.own_models.delete(path)
-        self.repacks.remove(source)
+        if self.remotes.models.owns(path):
+            self.remotes.remove(path)
+        else:
+            if self.own_models.owns(path):
+                self.manager.release(path)
+            source = path.resolve()
+            self.own_models.delete(path)
+            self.repacks.remove(source)
         self.advisor.forget(path)
         if (self._preferences.get("last_model") or {}).get("path") == str(path):
             self._preferences.delete("last_model")

@@ -40,4 +40,6 @@ def _summary(entry: Model | Broken) -> str:
     if isinstance(entry, Broken):
         return f"unusable: {entry.problem}"
     facts, kind = entry.facts, "  for embeddings" if entry.facts.embeds else ""
+    if facts.served:
+        return f"{facts.format:<12} {facts.architecture} at {facts.served.hosts}{kind}"
     return f"{facts.format:<12} {facts.architecture:<10} {format_size(entry.size):>9}{kind}"

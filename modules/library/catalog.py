@@ -1,6 +1,7 @@
 """The library: the models in a few folders, read in place. A model's name is its path in there."""
 
 import difflib
+import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from loaders.errors import LoadstoneError
 from modules.library.inspection import Model, gguf_stem, inspect_model
 from modules.library.layouts import find_models, is_model_folder
 from modules.library.other_apps import other_apps_folders
+from modules.library.remote_models import RemoteModels, model_of, read_remote
 
 # With no quantisation named, take a good balance of size and quality.
 PREFERRED_GGUFS = ("q4_k_m", "q4_k_s", "q4_0", "q5_k_m", "q6_k", "q8_0")
@@ -30,21 +32,21 @@ class OfferedFolder:
 
 
 class Library:
-    def __init__(self, folders: Sequence[Path]) -> None:
-        self.folders = list(dict.fromkeys(folders))
+    def __init__(self, folders: Sequence[Path], remote: RemoteModels | None = None) -> None:
+        self.folders, self._remote = list(dict.fromkeys(folders)), remote
 
     def paths(self) -> dict[str, Path]:
         """Every model by name, unread. Where names clash, the later one goes by its full path."""
         found: dict[str, Path] = {}
-        for folder in self.folders:
-            for name, path in find_models(folder):
-                if found.setdefault(name, path) != path:
-                    found[str(path)] = path
+        remote = self._remote.paths().items() if self._remote else ()
+        for name, path in itertools.chain(*map(find_models, self.folders), remote):
+            if found.setdefault(name, path) != path:
+                found[str(path)] = path
         return dict(sorted(found.items(), key=lambda item: item[0].lower()))
 
     def scan(self) -> list[Model | Broken]:
         """Leaves out what neither chats nor embeds: projectors, adapters and plain encoders."""
-        entries = (_entry(name, path) for name, path in self.paths().items())
+        entries = (self._entry(name, path) for name, path in self.paths().items())
         return [entry for entry in entries if entry]
 
     def chat_models(self) -> list[Model]:
@@ -72,23 +74,26 @@ class Library:
             raise LoadstoneError(message, "invalid_request")
         if not matches and "/" in key:  # a hub repository that holds GGUF files
             inner = (name for name in paths if name.lower().startswith(f"{key}/"))
-            matches = [name for name in inner if _entry(name, paths[name])]
+            matches = [name for name in inner if self._entry(name, paths[name])]
         if not matches:
             return None
         name = preferred_gguf(matches)
-        return inspect_model(name, paths[name], weights_needed=weights_needed)
+        return self._inspect(name, paths[name], weights_needed)
 
     def at(self, path: Path, *, weights_needed: bool = True) -> Model:
         """The model at a path: a folder, a GGUF file, or a file inside a model's folder."""
         path = Path(os.path.abspath(path))  # links stay: a hub cache names its files by hash
-        if path.is_file() and path.suffix in (".json", ".safetensors"):
+        if path.is_file() and path.suffix in (".json", ".safetensors") and not self.is_remote(path):
             path = path.parent
         elif path.is_dir() and not is_model_folder(os.listdir(path)):
             inner = [str(file) for _, file in find_models(path) if file.parent == path]
-            inner = [file for file in inner if os.path.isfile(file) and _entry("", Path(file))]
+            inner = [each for each in inner if os.path.isfile(each) and self._entry("", Path(each))]
             path = Path(preferred_gguf(inner)) if inner else path
         names = (name for name, known in self.paths().items() if known == path)
-        return inspect_model(next(names, gguf_stem(path.name)), path, weights_needed=weights_needed)
+        return self._inspect(next(names, gguf_stem(path.name)), path, weights_needed)
+
+    def is_remote(self, path: Path) -> bool:
+        return bool(self._remote and self._remote.owns(path))
 
     def closest(self, wanted: str, cutoff: float) -> str | None:
         return next(iter(difflib.get_close_matches(wanted, self.paths(), 1, cutoff)), None)
@@ -99,14 +104,18 @@ class Library:
             advice = f"Did you mean {close}?"
         return LoadstoneError(f"There is no model {wanted!r}. {advice}", "model_not_found")
 
+    def _inspect(self, name: str, path: Path, weights_needed: bool = True) -> Model:
+        if self.is_remote(path):
+            return model_of(name, path, read_remote(path))
+        return inspect_model(name, path, weights_needed=weights_needed)
+
+    def _entry(self, name: str, path: Path) -> Model | Broken | None:
+        try:
+            return self._inspect(name, path)
+        except LoadstoneError as error:
+            return None if error.code == "not_a_chat_model" else Broken(name, path, str(error))
+
 
 def preferred_gguf(names: Sequence[str]) -> str:
     preferred = (name for kind in PREFERRED_GGUFS for name in names if kind in name.lower())
     return next(preferred, names[0])
-
-
-def _entry(name: str, path: Path) -> Model | Broken | None:
-    try:
-        return inspect_model(name, path)
-    except LoadstoneError as error:
-        return None if error.code == "not_a_chat_model" else Broken(name, path, str(error))

@@ -8,6 +8,7 @@ from loaders.errors import LoadstoneError
 from loaders.hardware import Hardware
 from loaders.protocol import Progress
 from modules.library.inspection import Model
+from modules.library.remote_models import model_of
 from modules.planning.gpus import variables_showing
 from modules.planning.options import Options
 from modules.planning.plan import Plan
@@ -72,7 +73,6 @@ class Launch:
 class Launcher:
     advisor: Advisor
     probe: Callable[[], Hardware]
-    connect: Callable[[Model, Plan, Callable[[Backend, str], None]], Backend] | None = None
 
     def start(
         self,
@@ -82,10 +82,9 @@ class Launcher:
         report: Report,
         on_crash: Callable[[Backend, str], None],
     ) -> Loaded:
+        if model.facts.served:
+            return self._connect(model, given, launch, report)
         advice = self.advisor.advise(model, given, self.probe())
-        if (best := advice.loadable()[0]).loader.at_address and self.connect:
-            backend = launch.hold(self.connect(model, best, on_crash))
-            return Loaded(model, given, best, backend, {}, advice.notes)
         plans, near_random = self._worth_trying(advice, launch)
         tries = 0
 
@@ -117,6 +116,17 @@ class Launcher:
             raise refusal(model, launch.failures | self._missing(advice), "load_failed")
         worker = self._open(model, near_random[0], launch, report, on_crash)
         return loaded(near_random[0], worker, NEAR_RANDOM)
+
+    def _connect(self, model: Model, given: Options, launch: Launch, report: Report) -> Loaded:
+        from modules.serving.http.connecting import connect, refresh  # slow to import
+
+        report(Progress("Asking its server"))
+        remote, found = refresh(model.path)
+        model = model_of(model.name, model.path, remote)
+        advice = self.advisor.advise(model, given, self.probe())
+        plan = advice.loadable()[0]
+        backend = launch.hold(connect(remote, found, plan.ctx_size))
+        return Loaded(model, given, plan, backend, {}, (*advice.notes, *found.notes))
 
     def _after_failure(
         self, error: Exception, plan: Plan, others: list[Plan], advice: Advice, launch: Launch

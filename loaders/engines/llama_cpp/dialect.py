@@ -65,6 +65,7 @@ DIALECT = ServerDialect(
         },
     },
     health="/health",
+    about="/props",
     tokenise=Route("/tokenize", "content", "tokens"),
     with_bos={"add_special": True},
     spell=Route("/detokenize", "tokens", "content"),

@@ -11,6 +11,7 @@ from loaders.sampling import constraint_of
 from modules.serving.http.calls import Pieces, add_piece, is_json
 from modules.serving.http.odds import read_odds
 from modules.serving.http.prompts import Prompt
+from modules.serving.http.refusals import plain
 from modules.serving.http.tokens import estimate
 
 ESTIMATED = "The server did not count the tokens, so the counts are estimates."
@@ -40,6 +41,7 @@ class Answer:
         request, self._prompt = self._request, prompt
         self.finish_reason, self._stopped_at = "", ""
         self._usage: dict[str, Any] = {}
+        self._warnings: list[str] = []  # another Loadstone's
         self._splitter = ReasoningSplitter(THINK, THINK.opener if opens_thought else "")
         if not prompt.is_chat or request.prefill or constraint_of(request.sampling):
             self._splitter.begin_answer()
@@ -50,6 +52,8 @@ class Answer:
         """It may raise any of `ODD` for a chunk of the wrong shape."""
         choice = next(iter(chunk.get("choices") or ()), {})
         self._usage = dict(chunk.get("usage") or self._usage)
+        if isinstance(warnings := chunk.get("warnings"), list):
+            self._warnings = [plain(each) for each in warnings if isinstance(each, str)]
         self.finish_reason = str(choice.get("finish_reason") or self.finish_reason)
         stop = choice.get("stop_reason") or choice.get("matched_stop")
         self._stopped_at = stop if stop in self._request.sampling.stop else self._stopped_at
@@ -73,10 +77,8 @@ class Answer:
     def finish(self) -> Done:
         self._accept()
         self._send(self._splitter.flush())
-        warnings, reason = (
-            [],
-            "length" if self.finish_reason in ("length", "max_tokens") else "stop",
-        )
+        warnings = list(self._warnings)
+        reason = "length" if self.finish_reason in ("length", "max_tokens") else "stop"
         for pieces in self._calls:
             if (reason != "length" or pieces.arguments) and (call := pieces.whole()):
                 self._emit(call)

@@ -15,13 +15,13 @@ from loaders.sampling import seed_for
 from loaders.server_dialect import Fields, ServerDialect
 from modules.serving.backend import Events
 from modules.serving.http.answer import Answer
-from modules.serving.http.bodies import check_honoured, is_raw
+from modules.serving.http.bodies import check_honoured
 from modules.serving.http.embeddings import embedded
 from modules.serving.http.exchange import Exchange
 from modules.serving.http.prompts import Prompts, without_last_space
-from modules.serving.http.refusals import without_key
+from modules.serving.http.refusals import UNREACHABLE, without_key
 from modules.serving.http.replica import Replica
-from modules.serving.http.replicas import Replicas
+from modules.serving.http.replicas import USUAL_SLOTS, Replicas
 from modules.serving.http.thinking import thinking_modes
 from modules.serving.http.tokens import Tokens, estimate
 
@@ -40,10 +40,16 @@ class HttpBackend:
         *,
         key: str = "",
         cache_type: str = "",
+        slots: int = USUAL_SLOTS,
     ) -> None:
         """`addresses` are of replicas, each up to its /v1. `model` is their name for it."""
         self.capabilities = Capabilities(
-            context, True, cache_type, lacks=dialect.lacks, own_samplers=dialect.own_samplers
+            context,
+            can_batch=True,
+            cache_type=cache_type,
+            lacks=dialect.lacks,
+            own_samplers=dialect.own_samplers,
+            slots=slots,
         )
         self._model, self._dialect, self._key = model, dialect, key
         self._replicas = Replicas(addresses, key)
@@ -76,7 +82,8 @@ class HttpBackend:
 
         async def reply(tokens: Tokens) -> Final:
             check_honoured(sent, self._dialect)
-            return await Exchange(sent, self._prompts(tokens), answer).run()
+            done = await Exchange(sent, self._prompts(tokens), answer).run()
+            return replace(done, warnings=tuple(without_key(w, self._key) for w in done.warnings))
 
         work = self._anywhere(reply, may_retry=lambda: not answer.has_begun)
         return self._submit(work, events, lambda: answer.done("cancelled"))
@@ -86,7 +93,7 @@ class HttpBackend:
 
         async def rendered(tokens: Tokens) -> protocol.Rendered:
             check_honoured(asked, self._dialect)
-            prompts, trims = self._prompts(tokens), asked.trim and not is_raw(asked)
+            prompts, trims = self._prompts(tokens), asked.trim and not asked.is_raw
             prompt = await (anext(prompts.fitting(asked)) if trims else prompts.whole(asked))
             return protocol.Rendered(prompt.text, prompt.size)
 
@@ -114,6 +121,10 @@ class HttpBackend:
 
     def use_threads(self, count: int) -> None:
         """They are the server's to choose."""
+
+    def explain(self, failure: Failure) -> Failure:
+        """Why a connection failed. One that launched its server knows more, and may wait for it."""
+        return failure
 
     def close(self, failure: Failure | None = None) -> None:
         """Every request, now and later, ends in `failure`."""
@@ -143,7 +154,13 @@ class HttpBackend:
         def on(replica: Replica) -> Awaitable[Result]:
             return work(Tokens(replica, self._model, self._dialect))
 
-        return await self._replicas.use(on, may_retry)
+        try:
+            return await self._replicas.use(on, may_retry)
+        except LoadstoneError as error:
+            if error.code != UNREACHABLE:
+                raise
+            failure = await asyncio.to_thread(self.explain, Failure(str(error), error.code))
+            raise LoadstoneError(failure.message, failure.code) from None
 
     def _ask(self, work: Callable[[Tokens], Awaitable[Result]]) -> Result:
         future = self._start(self._anywhere(work))

@@ -8,31 +8,29 @@ from typing import Any
 from loaders.errors import LoadstoneError
 from loaders.protocol import Generate, Message, Tool, Toolbox
 from loaders.sampling import Sampling
-from loaders.server_dialect import OPENAI, Fields, ServerDialect
+from loaders.server_dialect import FIELDS_FOR_PEOPLE, OPENAI, Fields, ServerDialect
 from modules.serving.http import messages as written
+from modules.serving.http.refusals import UNSUPPORTED
 
 STREAMED = {"stream": True, "stream_options": {"include_usage": True}}
 
 
 def check_honoured(request: Generate, dialect: ServerDialect) -> None:
+    """A choice of thinking is not refused: one that a template lacks is passed over."""
     asked = {
-        "role": (request.role == "user", "write your turn for you"),
-        "prefill": (is_begun(request), "go on from a reply's first words"),
-        "template": (request.template, "take another chat template"),
-        "prompt_odds": (request.prompt_odds, "give the odds of a prompt's tokens"),
+        "role": request.role == "user",
+        "prefill": is_begun(request),
+        "template": request.template,
+        "reasoning_limit": request.reasoning_limit is not None,
+        "prompt_odds": request.prompt_odds,
     }
-    for name, (is_asked, what) in asked.items():
-        if is_asked and name in dialect.lacks:
-            message = f"This model runs on {dialect.name}, which cannot {what}."
-            raise LoadstoneError(message, "unsupported")
+    for name in filter(asked.get, dialect.lacks):
+        message = f"This model runs on {dialect.name}, which cannot {FIELDS_FOR_PEOPLE[name]}."
+        raise LoadstoneError(message, UNSUPPORTED)
 
 
 def is_begun(request: Generate) -> bool:
     return request.role == "assistant" and bool(request.prefill or request.thought)
-
-
-def is_raw(request: Generate) -> bool:
-    return request.text is not None or request.tokens is not None
 
 
 def chat_fields(

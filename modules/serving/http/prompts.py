@@ -11,7 +11,7 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import Generate, Message, count_opening_system
 from loaders.sampling import constraint_of
 from loaders.server_dialect import Fields
-from modules.serving.http.bodies import chat_fields, is_raw
+from modules.serving.http.bodies import chat_fields
 from modules.serving.http.refusals import TOO_LONG
 from modules.serving.http.tokens import LETTERS_PER_TOKEN, TURN_OVERHEAD, Tokens, estimate
 
@@ -99,7 +99,7 @@ class Prompts:
         """With how many messages each leaves out. The cuts stay put as a chat or a text grows."""
         yield request, 0
         step = self.context // 4
-        if is_raw(request):
+        if request.is_raw:
             text, step = request.text or "", step * LETTERS_PER_TOKEN
             nearest = max(1, (len(text) - 2 * self.context * LETTERS_PER_TOKEN) // step) * step
             for cut in range(nearest, len(text), step) if request.trim else ():

@@ -7,11 +7,11 @@ from typing import Any
 from urllib.parse import quote
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import well_formed
 
 LONGEST = 500  # of a server's own words
 TOO_LONG = "context_length_exceeded"
 BAD_ROLES = "invalid_template"
+UNSUPPORTED = "unsupported_parameter"
 UNREACHABLE = "server_unreachable"
 NOT_THERE = "server_lacks_route"
 # Another replica may do better. Any other code is the request's own fault.
@@ -54,7 +54,7 @@ def refusal(host: str, status: int, body: Any) -> LoadstoneError:
     elif status in (502, 503, 504):
         code, subject = UNREACHABLE, "is not ready"
     elif status == 501:
-        code, subject = "unsupported", "cannot do that"
+        code, subject = UNSUPPORTED, "cannot do that"
     elif 400 <= status < 500 and status != 408:
         code, subject = "invalid_request", "refused the request"
     else:
@@ -79,11 +79,15 @@ def without_key(text: str, key: str) -> str:
     return re.sub(r"\S+", lambda w: "[key]" if any(p in w[0] for p in parts) else w[0], text)
 
 
+def plain(text: str) -> str:
+    """A server's words, fit to be printed in a terminal."""
+    return "".join(filter(str.isprintable, " ".join(text.split())[:LONGEST]))
+
+
 def _words(body: Any) -> str:
     while isinstance(body, dict):
         body = body.get("error") or body.get("message") or body.get("detail") or ""
-    text = " ".join(well_formed(str(body)).split())
-    text = "".join(filter(str.isprintable, text[:LONGEST]))  # it may be printed in a terminal
+    text = plain(str(body))
     return "" if text.startswith("<") else text  # a proxy's page
 
 

@@ -12,6 +12,7 @@ Result = TypeVar("Result")
 
 CHECK_EVERY_SECONDS = 3.0
 CHECK_SECONDS = 10.0
+USUAL_SLOTS = 16  # replies at once, where a server does not say
 
 
 class Replicas:

@@ -7,7 +7,7 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.server_dialect import Fields, Route, ServerDialect
-from modules.serving.http.refusals import odd_answer
+from modules.serving.http.refusals import UNSUPPORTED, odd_answer
 from modules.serving.http.replica import Replica
 
 LETTERS_PER_TOKEN = 4
@@ -49,7 +49,7 @@ class Tokens:
     async def _ask(self, route: Route | None, value: Any, fields: Fields) -> Any:
         if not route:
             message = f"This model runs on {self.dialect.name}, which does not show its tokens."
-            raise LoadstoneError(message, "unsupported")
+            raise LoadstoneError(message, UNSUPPORTED)
         body = {"model": self.model, route.asks: value, **route.fixed, **fields}
         answer = await self.replica.ask(route.path, body, ASK_SECONDS)
         return answer.get(route.answers) if isinstance(answer, dict) else None
