@@ -22,6 +22,7 @@ from modules.progress import Cancelled
 from modules.services import Services
 
 USUAL_LIMIT = 256
+_REMEMBERED = 64
 
 Result = TypeVar("Result")
 # It gets the model that the request names, if the library has it, and whether the client has left.
@@ -36,6 +37,7 @@ class Queue:
         # Requests may wait long for a model, so they stay out of the pool that serves the page.
         self.threads = ThreadPoolExecutor(limit)
         self._places: set[Place] = set()
+        self._whole_names: dict[str, str] = {}  # by what requests call them; replaced whole
 
     @property
     def running(self) -> int:
@@ -63,7 +65,12 @@ class Queue:
     def model_named(self, name: str) -> Model | None:
         """None stands for the loaded model. The library's folders are read only for another."""
         known = {model.name: model for model in self.loaded_models()}
-        return known.get(name) or (self.services.library.named(name) if name else None)
+        model = known.get(name) or known.get(self._whole_names.get(name, ""))
+        if name and not model and (model := self.services.library.named(name)):
+            self._whole_names = dict([*self._whole_names.items()][-_REMEMBERED:]) | {
+                name: model.name
+            }
+        return model
 
     def loaded_models(self) -> list[Model]:
         """The user's own comes first, even while it has given way to another."""

@@ -45,12 +45,13 @@ class Running:
     ) -> None:
         self.replies, self._path, self._on_done = replies, path, on_done
         self.model = replies[0].loaded.model.name
-        self.accepted: list[Accepted] = []
+        self.accepted: dict[int, Accepted] = {}
         self.finished: dict[int, Done] = {}
         self.warnings: list[str] = []  # about the request itself
         self.has_begun = False
         self._id, self.created = uuid.uuid4().hex, int(time.time())
-        self._arrivals: asyncio.Queue[tuple[int, Event | Exception]] = asyncio.Queue()
+        self._verdicts: asyncio.Queue[Exception | None] = asyncio.Queue()  # None accepts a reply
+        self._arrivals: asyncio.Queue[tuple[int, Event] | Exception] = asyncio.Queue()
         self._readers: list[asyncio.Task[None]] = []
 
     def head(self, id_prefix: str) -> dict[str, Any]:
@@ -63,29 +64,24 @@ class Running:
         return {"warnings": list(dict.fromkeys(warnings))} if warnings else {}
 
     def cancel(self) -> None:
+        self._fail(Cancelled("The request"))  # at once, though the model may be deep in a step
         for reply in self.replies:
             reply.cancel()
 
     async def wait_until_accepted(self) -> None:
-        for number, events in enumerate(map(aiter, self.replies)):
-            async for event in events:
-                if isinstance(event, Accepted):
-                    self.accepted.append(event)
-                    break
-                if isinstance(event, Done):
-                    raise Cancelled("The request")
-            self._readers.append(asyncio.create_task(self._read(number, events)))
+        self._readers = [asyncio.create_task(self._read(n)) for n in range(len(self.replies))]
+        while len(self.accepted) < len(self.replies):
+            if error := await self._verdicts.get():
+                raise error
 
     async def __aiter__(self) -> AsyncIterator[tuple[int, Event]]:
         while len(self.finished) < len(self.replies):
-            number, event = await self._arrivals.get()
-            if isinstance(event, Exception):
-                raise event
+            if isinstance(arrival := await self._arrivals.get(), Exception):
+                raise arrival
+            number, event = arrival
             if isinstance(event, Done):
-                if event.finish_reason == "cancelled":
-                    raise Cancelled("The reply")
                 self.finished[number] = event
-            yield number, event
+            yield arrival
 
     async def whole(self) -> list[Whole]:
         events: list[list[Event]] = [[] for _ in self.replies]
@@ -106,16 +102,26 @@ class Running:
 
         return _EventStream(with_errors(), headers={"Cache-Control": "no-cache"})
 
-    async def _read(self, number: int, events: AsyncIterator[Event]) -> None:
+    async def _read(self, number: int) -> None:
         """To the end, even when the client has left, so that every reply is counted."""
         try:
-            async for event in events:
-                self.has_begun = True
+            async for event in self.replies[number]:
+                if isinstance(event, Accepted):
+                    self.accepted[number] = event
+                    self._verdicts.put_nowait(None)
+                    continue
                 if isinstance(event, Done):
                     self._on_done(self.model, event)
+                    if event.finish_reason == "cancelled":
+                        raise Cancelled("The reply")
+                self.has_begun = True
                 self._arrivals.put_nowait((number, event))
         except Exception as error:
-            self._arrivals.put_nowait((number, error))
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        self._verdicts.put_nowait(error)
+        self._arrivals.put_nowait(error)
 
 
 def sse(data: dict[str, Any], event: str = "") -> str:

@@ -76,7 +76,7 @@ async def completion_chunks(running: Running, request: CompletionRequest) -> Asy
 
 def _prompts(running: Running) -> list[str]:
     """The text that each reply goes on from."""
-    return [accepted.prompt for accepted in running.accepted]
+    return [running.accepted[number].prompt for number in range(len(running.replies))]
 
 
 def _likelihood(reply: Whole) -> float:
