@@ -294,6 +294,7 @@ class Done:
 class Failure:
     message: str
     code: str
+    param: str | None = None
 
 
 Question = Render | Count | Tokenise | Spell | Embed

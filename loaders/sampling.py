@@ -193,7 +193,7 @@ def check_sampling(settings: Sampling, extension_samplers: Iterable[str] = ()) -
     known = sampler_order(Sampling(), extension_samplers)
     if unknown := [name for name in settings.sampler_priority if name not in (*known, *_NEVER_ON)]:
         message = f"sampler_priority has {listed(unknown)}. The samplers are {listed(known)}."
-        raise LoadstoneError(message, "invalid_request")
+        raise LoadstoneError(message, "invalid_request", "sampler_priority")
     constraint_of(settings)
 
 
@@ -212,5 +212,5 @@ def constraint_of(settings: Sampling) -> str | None:
     names = [name for name in CONSTRAINTS if getattr(settings, name)]
     if len(names) > 1:
         message = f"{listed(names)} are set, but an answer can follow only one. Keep one."
-        raise LoadstoneError(message, "invalid_request")
+        raise LoadstoneError(message, "invalid_request", names[0])
     return names[0] if names else None

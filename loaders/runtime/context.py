@@ -51,6 +51,7 @@ def check_fit(prompt: Prompt, request: Generate, context: int) -> None:
         f"{subject} {size} tokens, and the context holds {context}, reply included. "
         f"{advice}, or load the model with a larger context.",
         "context_length_exceeded",
+        "text" if request.is_raw else "messages",
     )
 
 

@@ -13,7 +13,7 @@ OUT_OF_MEMORY = re.compile(
 
 def as_failure(error: Exception) -> Failure:
     if isinstance(error, LoadstoneError):
-        return Failure(str(error), error.code)
+        return Failure(str(error), error.code, error.param)
     # Each library has an error of its own for this, or none.
     is_memory = isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error))
     traceback.print_exception(error)  # to the worker's log

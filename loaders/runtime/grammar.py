@@ -15,6 +15,7 @@ from llguidance.gbnf_to_lark import gbnf_to_lark
 from loaders.errors import LoadstoneError
 from loaders.hooks import Tokenizer
 from loaders.runtime.sampling.candidates import Mask
+from loaders.sampling import CONSTRAINTS
 
 # A string or a set of characters; a comment; a rule's name; any character.
 _GBNF_PART = re.compile(r'"(?:\\.|[^"\\])*"|\[(?:\\.|[^]\\])*]|#.*|[\w-]+|\.')
@@ -85,7 +86,8 @@ class Grammar:
     def refusal(self, cause: str) -> LoadstoneError:
         cause = _LISTING.sub("", cause)
         cause = " ".join(re.sub("(?i)(root|start)[-_]rule", r"\1", cause).split())[:400]
-        return LoadstoneError(f"{self.name} cannot be used. {cause}", "invalid_request")
+        param = self.name if self.name in CONSTRAINTS else "toolbox"
+        return LoadstoneError(f"{self.name} cannot be used. {cause}", "invalid_request", param)
 
 
 def _compile(name: str, source: str) -> str:

@@ -25,7 +25,7 @@ def spell(engine: Engine, tokens: Sequence[int]) -> str:
     size = engine.info.vocabulary.size
     if unknown := [token for token in tokens if not 0 <= token < size]:  # llama.cpp would abort
         message = f"There is no token {unknown[0]}. This model's are from 0 to {size - 1}."
-        raise LoadstoneError(message, "invalid_request")
+        raise LoadstoneError(message, "invalid_request", "tokens")
     return b"".join(map(engine.token_bytes, tokens)).decode(errors="replace")
 
 

@@ -118,7 +118,11 @@ class Place:
 
         self._running = await self.run(model_name, start_and_watch)
         self._running.warnings += unknown_fields(ask.values, self._queue.services.extensions)
-        await self._running.wait_until_accepted()
+        try:
+            await self._running.wait_until_accepted()
+        except LoadstoneError as error:
+            error.param = ask.words.get(error.param or "", error.param)
+            raise
         return self._running
 
     def on_leaving(self, cancel: Callable[[], None]) -> None:

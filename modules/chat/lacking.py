@@ -28,6 +28,9 @@ def within_means(
         return request, []
     settings, blank = declared(Sampling) | extensions.sampler_settings, vars(Generate(()))
     values = vars(request.sampling) | request.sampling.extra
+    if "samplers" in lacks:  # the hook through which extensions' settings work
+        own = loaded.backend.capabilities.own_samplers
+        lacks += tuple(name for name in extensions.sampler_settings if name not in own)
     samplers = [n for n in lacks if n in settings and _is_set(settings[n], values.get(n))]
     fields = {n: blank[n] for n in lacks if n in blank and getattr(request, n) != blank[n]}
     cause = f"The server of {loaded.model.name} does not support"

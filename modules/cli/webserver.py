@@ -51,6 +51,8 @@ class WebServer:
         counted = Counted(guarded, app.state.metrics, app.state.public_paths)
         config = uvicorn.Config(counted, log_config=None, access_log=False, ws="none")
         config.timeout_keep_alive = 120  # clients reuse an idle connection for uvicorn's whole 5 s
+        # asyncio leaves this off for such a socket, and each response then waits 40 ms for an ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
 

@@ -44,7 +44,7 @@ class Events:
 
 def _checked(event: Event) -> Event:
     if isinstance(event, Failure):
-        raise LoadstoneError(event.message, event.code)
+        raise LoadstoneError(event.message, event.code, event.param)
     return event
 
 

@@ -135,7 +135,7 @@ def stated(value, path=""):
 def outcome(api, route, fields):
     api.use(thinking=("off", "low"))
     response = api.post(route, **fields)
-    assert (response.status_code, '"warnings"' in response.text) == (200, False), response.text
+    assert (response.status_code, "no effect" in response.text) == (200, False), response.text
     return repr(api.requests), re.sub(r'"(id|created)": ?[^,]+', "", response.text)
 
 
@@ -187,6 +187,7 @@ def test_the_others_are_refused_by_name(api, route):
         (CHAT, "messages[2].tool_call_id", answers({"role": "tool"})),
         (CHAT, "temperature", {"temperature": "hot"}),
         (CHAT, "logit_bias", {"logit_bias": {"999": 1}}),
+        (CHAT, "regex", {"regex": "("}),
         (CHAT, "max_tokens", {"max_tokens": -1}),
         (CHAT, "stream", {"stream": "yes"}),
         (CHAT, "n", {"n": 129}),

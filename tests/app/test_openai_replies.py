@@ -182,7 +182,7 @@ def test_a_completion_is_16_tokens_unless_told(api):
     [
         ("top_a", "chat/completions", "top_a", {"top_a": 0.5}),
         ("seed", "chat/completions", "seed", {}),
-        ("dry_multiplier", "completions", "dry_multiplier", {"dry_multiplier": 1}),
+        ("samplers", "completions", "dry_multiplier", {"dry_multiplier": 1}),
         ("toolbox", "chat/completions", "tools", {"tools": TOOLS}),
         (
             "json_schema",
@@ -205,8 +205,8 @@ def test_what_others_set_and_the_backend_lacks_is_a_warning(api, stream):
         reply = api.chat(max_tokens=1, stream=stream, extra_body=fields)
         return getattr([*reply][-1] if stream else reply, "warnings", [])
 
-    api.use(lacks=("min_p", "top_k", "seed", *WORKER_HOOKS))
-    assert warnings(min_p=0, top_k=-1) == []
+    api.use(lacks=("min_p", "top_k", "seed", *WORKER_HOOKS), own_samplers=("dry_multiplier",))
+    assert warnings(min_p=0, top_k=-1, dry_multiplier=1) == []
     api.services.extensions.enable("phrase_ban", True)
     try:
         unknown, lacking = warnings(preset="Balanced", top_q=1)
@@ -229,6 +229,23 @@ def test_a_failure_midway_is_an_error_streamed_or_not(api):
     assert [next(chunks).choices[0].delta.content for _ in range(2)] == ["", "a"]
     with pytest.raises(openai.APIError, match="IndexError"):
         next(chunks)
+
+
+@pytest.mark.parametrize(
+    ("route", "param", "fields"),
+    [
+        ("chat/completions", "messages", {"messages": HI * 500}),
+        ("completions", "prompt", {"prompt": [999]}),
+        (
+            "chat/completions",
+            "response_format",
+            {"response_format": {"type": "json_object", "schema": {"type": 1}}},
+        ),
+    ],
+)
+def test_what_only_the_model_can_refuse_has_the_requests_own_word(api, route, param, fields):
+    response = api.post(route, **fields)
+    assert (response.status_code, response.json()["error"]["param"]) == (400, param)
 
 
 def test_one_bad_prompt_is_a_400_and_stops_the_others(api):

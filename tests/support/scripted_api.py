@@ -41,12 +41,14 @@ class ScriptedApi:
         self.use()
         threading.Thread(target=self._work, daemon=True).start()
 
-    def use(self, script=None, *, lacks=(), thinking=None, **engine):
+    def use(self, script=None, *, lacks=(), own_samplers=(), thinking=None, **engine):
         """A fresh model, and no record of what came before."""
         self.engine, self.requests, self.endings = ScriptedEngine(script, **engine), [], []
         self._service = Service(self._send)
         able = self._service.attach(self.engine)
-        self._backend.capabilities = replace(able, lacks=lacks, thinking=thinking or able.thinking)
+        self._backend.capabilities = replace(
+            able, lacks=lacks, own_samplers=own_samplers, thinking=thinking or able.thinking
+        )
         self.may_step.set()
 
     def chat(self, **fields):
@@ -90,8 +92,9 @@ def scripted_api(data, extensions=(), **options):
     services, site = Services(data, extensions=extensions), Site(machine())
     services.manager = site.manager
     app = create_api(services, lambda: True, **options)
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", lifespan="off"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         api = ScriptedApi(services, site, f"http://127.0.0.1:{listener.getsockname()[1]}")
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

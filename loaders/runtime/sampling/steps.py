@@ -87,5 +87,5 @@ def _extended(process: Processor) -> Step:
 def _ids(name: str, tokens: Sequence[int], size: int) -> Ids:
     if tokens and max(tokens) >= size:
         message = f"{name} has the token {max(tokens)}, but this model's ids end at {size - 1}."
-        raise LoadstoneError(message, "invalid_request")
+        raise LoadstoneError(message, "invalid_request", name)
     return np.array(tokens, np.intp)

@@ -85,7 +85,7 @@ class CallGrammar:
             start, unheld = self._arguments(rules, name, schema)
         except (TypeError, ValueError, AttributeError, RecursionError) as error:
             message = f"{subject} cannot be used. It is not a schema for arguments: {error}."
-            raise LoadstoneError(message, "invalid_request") from error
+            raise LoadstoneError(message, "invalid_request", "toolbox") from error
         grammar = self._compiled(subject, rules, start)
         self.warnings += grammar.warnings
         if unheld:

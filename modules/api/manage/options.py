@@ -27,9 +27,7 @@ def read_options(given: Mapping[str, Any], specs: Sequence[LoaderSpec]) -> dict[
     for name, value in given.items():
         param = f"options.{name[:60]}"
         if name not in ALLOWED:
-            advice = (
-                f"A request may set only {', '.join(ALLOWED)}. Others need the command line."
-            )
+            advice = f"A request may set only {', '.join(ALLOWED)}. Others need the command line."
             raise unsupported(param, advice)
         try:
             options |= {name: None} | parse_options({name: value}, specs)

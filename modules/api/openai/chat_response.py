@@ -20,7 +20,7 @@ class _Choice:
         self._unplaced: list[Odds] = []  # until it shows what their tokens are part of
 
     def opening(self) -> dict[str, Any]:
-        return self._step({"role": "assistant", "content": ""})
+        return self._step({"role": "assistant", "content": ""}) | {"finish_reason": None}
 
     def add(self, event: Event) -> dict[str, Any] | None:
         match event:
@@ -91,10 +91,12 @@ async def whole_chat(running: Running, request: ChatRequest) -> dict[str, Any]:
 async def chat_chunks(running: Running, request: ChatRequest) -> AsyncIterator[str]:
     chunks = Chunks(running, head(running, "chatcmpl-", "chat.completion.chunk"), request)
     choices = [_Choice(index, request) for index in range(request.n)]
-    for choice in choices:
-        yield chunks.of(choice.opening())
+    unopened = set(range(request.n))
     async for index, event in running:
         if step := choices[index].add(event):
+            if index in unopened:  # no sooner, since benchmarks time the first token by it
+                unopened.remove(index)
+                yield chunks.of(choices[index].opening())
             yield chunks.of(step)
 
 

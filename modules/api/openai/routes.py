@@ -47,17 +47,22 @@ def openai_router(services: Services, queue: Queue) -> APIRouter:
         by_name = {model.name: model for model in queue.loaded_models() + usable}
         if is_from_anthropic(request):
             return model_page(list(by_name.values()), request.query_params)
-        return {"object": "list", "data": [_described(model) for model in by_name.values()]}
+        return {"object": "list", "data": [_described(each, services) for each in by_name.values()]}
 
     @router.get("/v1/models/{name:path}")
     def get_model(name: str, request: Request) -> dict[str, Any]:
         """One model, which this does not load."""
         if not (model := queue.model_named(name)):
             raise services.library.not_found(name)
-        return model_info(model) if is_from_anthropic(request) else _described(model)
+        return model_info(model) if is_from_anthropic(request) else _described(model, services)
 
     return router
 
 
-def _described(model: Model) -> dict[str, Any]:
-    return {"id": model.name, "object": "model", "created": model.created, "owned_by": "local"}
+def _described(model: Model, services: Services) -> dict[str, Any]:
+    """A loaded model has its context too, under vLLM's name for that."""
+    entry = {"id": model.name, "object": "model", "created": model.created, "owned_by": "loadstone"}
+    for status in services.manager.statuses:
+        if status.loaded and status.loaded.model.path == model.path:
+            entry["max_model_len"] = status.loaded.backend.capabilities.context
+    return entry

@@ -204,4 +204,4 @@ class HttpBackend:
             return None
         if not isinstance(error, LoadstoneError):
             error = LoadstoneError(f"The request to the server failed: {error!r}")
-        return Failure(without_key(str(error), self._key), error.code)
+        return Failure(without_key(str(error), self._key), error.code, error.param)
