@@ -43,6 +43,7 @@ def create_api(
 
     app.include_router(openai_router(services, queue))
     app.include_router(embeddings_router(services, queue))
+    app.include_router(anthropic_router(services, queue))
     app.include_router(models_router(services, queue), prefix="/manage")
     app.include_router(downloads_router(services), prefix="/manage")
     app.include_router(tokens_router(services, queue), prefix="/manage")
@@ -61,9 +62,6 @@ def create_api(
         return JSONResponse(body, 200 if is_ready() else 503)
 
     describe(app, public=list(app.routes))
-    app.include_router(openai_router(services, queue))
-    app.include_router(embeddings_router(services, queue))
-    app.include_router(anthropic_router(services, queue))
     add_extension_routes(app, services.extensions)
 
     methods = ["GET", "POST", "PUT", "PATCH", "DELETE"]
