@@ -86,6 +86,7 @@ class Load:
     settings: dict[str, Any] = field(default_factory=dict)  # the loader's own
     codec: WorkerExtension | None = None  # that supplies the cache type, if the engine does not
     home: WorkerExtension | None = None  # in whose folder `engine` is, if it is not ours
+    deterministic: bool = False
     embeds: bool = False  # then the module has `open_embedder` instead
 
 
@@ -115,6 +116,7 @@ class Generate:
     text: str | None = None  # to go on from as it stands, in place of messages and a template
     tokens: tuple[int, ...] | None = None  # the same, as ids
     reasoning_limit: int | None = None  # in tokens, after which the model is made to answer
+    now: str = ""  # the local time that the template sees, in ISO form, if not the present
     toolbox: Toolbox | None = None
     odds: int | None = None  # send `Odds` for each token of the reply, with this many rivals
     prompt_odds: bool = False  # and before those, for each token of the prompt
@@ -191,6 +193,7 @@ class Accepted:
     dropped_messages: int  # the first ones, not counting system text
     prompt: str = ""
     dropped_tokens: int = 0  # the first ones, of a `Generate.text`
+    now: str = ""  # as the template saw it
 
 
 @dataclass(frozen=True)
@@ -242,6 +245,7 @@ class Capabilities:
     lacks: tuple[str, ...] = ()
     own_samplers: tuple[str, ...] = ()  # extensions' settings that it honours without their hook
     slots: int = 1  # how many replies it can write at once
+    template_sha256: str = ""  # of the model's own, where that is known
 
 
 @dataclass(frozen=True)
@@ -288,6 +292,7 @@ class Done:
     warnings: tuple[str, ...] = ()
     stopped_at: str = ""  # the request's stop string that ended it
     reasoning_tokens: int = 0  # of `completion_tokens`
+    tokens: tuple[int, ...] = ()  # the reply's; a server does not give them
 
 
 @dataclass(frozen=True)
@@ -334,7 +339,9 @@ def decode(line: bytes) -> tuple[int, Any]:
 
 
 def _tagged(value: Any) -> dict[str, Any]:
-    fields = {item.name: getattr(value, item.name) for item in dataclasses.fields(value)}
+    """Receipts store a `Generate` in this form, so its parts' names and defaults never change."""
+    values = ((item, getattr(value, item.name)) for item in dataclasses.fields(value))
+    fields = {item.name: each for item, each in values if each != item.default}
     return {"$kind": type(value).__name__, **fields}
 
 

@@ -126,6 +126,7 @@ class LoaderSpec:
     offload_worth: float = 0
     needs: str = ""  # what the user must supply, where Loadstone cannot install it
     aliases: tuple[str, ...] = ()
+    can_be_deterministic: bool = False  # the same forwards give the same bits
     takes_codecs: bool = False  # its engine lets an extension pack the cache's tensors
     at_address: bool = False  # its models run elsewhere, so it needs no engine and no memory
     embedder: "LoaderSpec | None" = None  # how it runs an embedding model, if it can

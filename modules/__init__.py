@@ -1,1 +1,3 @@
 """The app process. It never imports a model library."""
+
+VERSION = "0.1.0"

@@ -1,6 +1,7 @@
 """Reads files as people save them, and writes them whole."""
 
 import codecs
+import hashlib
 import json
 import os
 import re
@@ -28,6 +29,15 @@ def decode_text(data: bytes) -> str:
     except UnicodeDecodeError:
         text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
     return text.replace("\r\n", "\n")
+
+
+def code_digest(folder: Path, *patterns: str) -> str:
+    """Of those files' names and text, the same wherever and however they were checked out."""
+    files = {file for each in patterns for file in folder.glob(each) if file.is_file()}
+    digest = hashlib.sha256()
+    for name in sorted(file.relative_to(folder).as_posix() for file in files):
+        digest.update(os.fsencode(name) + (folder / name).read_bytes().replace(b"\r\n", b"\n"))
+    return digest.hexdigest()[:12]
 
 
 def parse_document(data: bytes) -> Any:

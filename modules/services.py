@@ -32,6 +32,9 @@ from modules.paths import ROOT, cache_folder
 from modules.planning.options import Options, parse_options
 from modules.planning.probe import probe_hardware
 from modules.progress import Report
+from modules.receipts.hashes import Hashes
+from modules.receipts.ledger import Ledger
+from modules.receipts.store import ReceiptStore
 from modules.serving.advisor import Advisor
 from modules.serving.installations import Installations
 from modules.serving.launcher import Launcher, Loaded
@@ -40,6 +43,7 @@ from modules.serving.remotes import Remotes
 from modules.serving.repack_cache import RepackCache
 from modules.serving.verdicts import Verdicts
 from modules.storage.database import Database
+from modules.storage.migrations import RECEIPT_STEPS
 from modules.storage.records import Records
 
 
@@ -103,9 +107,16 @@ class Services:
         return Gallery(self.data, *hooks)
 
     @cached_property
+    def ledger(self) -> Ledger:
+        own = ReceiptStore(Database(self.data / "receipts.db", RECEIPT_STEPS, syncs=False))
+        chats = self.archive.saved.receipts, self.archive.temporary.receipts
+        hashes = Hashes(Records(self.database, "content_hash"), lambda: self.manager.busy)
+        return Ledger(own, chats, hashes, self._preferences, probe_hardware)
+
+    @cached_property
     def replies(self) -> Replies:
         parts = self.manager, self.extensions, self.presets, self.gallery
-        return Replies(*parts, lambda: self.library)
+        return Replies(*parts, lambda: self.library, self.ledger)
 
     @cached_property
     def conversations(self) -> Conversations:

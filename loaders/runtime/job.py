@@ -104,6 +104,7 @@ class Job:
                 tokens_per_second=(written - 1) / seconds if written > 1 else 0.0,
                 warnings=(*self._warnings, *self._sampler.warnings, *unmet),
                 stopped_at=self._text.stopped_at,
+                tokens=tuple(self.tokens[self._prompt_length :]),
                 reasoning_tokens=self._text.reasoning_tokens,
             )
         )

@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from loaders.protocol import Generate, Message, Toolbox, well_formed
 from loaders.runtime import reasoning
@@ -81,6 +82,7 @@ class PromptFormat:
     def build(self, messages: Sequence[Message], request: Generate | None = None) -> Prompt:
         """`request` says whose turn comes next, and how much of it is written already."""
         request = request or Generate(())
+        self._template.now = datetime.fromisoformat(request.now) if request.now else datetime.now()
         guarded = [guarded_message(each, self._guard) for each in messages]
         answer, thought = self._guard(request.prefill), self._guard(request.thought)
         if request.role == "user":

@@ -1,8 +1,11 @@
 """Answers the app's requests with one engine. It knows nothing of pipes or threads."""
 
 import functools
+import hashlib
 import time
 from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime
 from importlib import import_module
 from pathlib import Path
 
@@ -18,6 +21,7 @@ from loaders.runtime.prompt import Prompt, PromptFormat, encode_plain
 from loaders.runtime.raw_text import raw_prompt, spell, with_room
 from loaders.runtime.scheduler import Scheduler
 from loaders.runtime.selfcheck import check_engine
+from loaders.runtime.steady import CPU_BLOCK, GPU_BLOCK, STOPPED_CLOCK, SteadyScheduler
 from loaders.runtime.thinking import thinking_modes
 from loaders.runtime.threads import use_threads
 from loaders.runtime.tokenizer import EngineTokenizer
@@ -35,15 +39,22 @@ class Service:
     def step(self) -> None:
         self._scheduler.step()
 
-    def attach(self, engine: Engine) -> protocol.Capabilities:
-        self._engine = engine
-        self._scheduler = Scheduler(engine)
+    def attach(self, engine: Engine, steady_block: int = 0) -> protocol.Capabilities:
+        """With a block size, it is in deterministic mode."""
+        self._engine, self._is_steady = engine, bool(steady_block)
+        self._scheduler = (
+            SteadyScheduler(engine, steady_block) if steady_block else Scheduler(engine)
+        )
         self._tokenizer = EngineTokenizer(engine)
         self._formats = functools.lru_cache(maxsize=4)(functools.partial(PromptFormat, engine))
-        info = engine.info
-        thinking = tuple(thinking_modes(info.vocabulary.template or ""))
+        info, template = engine.info, engine.info.vocabulary.template or ""
         return protocol.Capabilities(
-            info.context, info.can_batch, info.cache_type, thinking, slots=info.slots
+            info.context,
+            info.can_batch and not steady_block,
+            info.cache_type,
+            tuple(thinking_modes(template)),
+            slots=1 if steady_block else info.slots,
+            template_sha256=hashlib.sha256(template.encode(errors="surrogatepass")).hexdigest(),
         )
 
     def handle(self, request_id: int, request: Request) -> None:
@@ -60,11 +71,12 @@ class Service:
                     module = (
                         import_part(Path(home.folder), engine) if home else import_module(engine)
                     )
-                    emit(self.attach(module.open_engine(request, _reporter(emit))))
+                    block = (GPU_BLOCK if request.gpu_layers else CPU_BLOCK) * request.deterministic
+                    emit(self.attach(module.open_engine(request, _reporter(emit)), block))
                 case protocol.Check():
                     emit(protocol.Checked(check_engine(self._engine)))
                 case protocol.Render(generate):
-                    prompt = self._render(generate, emit)
+                    prompt = self._render(self._timed(generate), emit)
                     emit(protocol.Rendered(prompt.text, len(prompt.tokens)))
                 case protocol.Count(texts):
                     counts = (len(encode_plain(self._engine, text)) for text in texts)
@@ -75,9 +87,9 @@ class Service:
                 case protocol.Spell(ids):
                     emit(protocol.Spelt(spell(self._engine, ids)))
                 case protocol.Generate():
-                    self._jobs[request_id] = job = self._accept(request, emit)
+                    self._jobs[request_id] = job = self._accept(self._timed(request), emit)
                     self._scheduler.add(job)
-                case protocol.Threads(count):
+                case protocol.Threads(count) if not self._is_steady:  # they divide up the sums
                     use_threads(self._engine, count)
                 case protocol.Cancel() if request_id in self._jobs:
                     self._scheduler.cancel(self._jobs[request_id])
@@ -105,10 +117,14 @@ class Service:
         if (len(prompt.tokens), request.sampling.max_tokens) != (context, 0):  # it needs no more
             check_fit(prompt, request, context)
         job = Job(request, engine, prompt, hooks, emit, began)
-        emit(protocol.Accepted(len(prompt.tokens), messages, prompt.text, tokens))
+        emit(protocol.Accepted(len(prompt.tokens), messages, prompt.text, tokens, request.now))
         if request.prefill and not request.resumes:
             emit(protocol.Delta(request.prefill))
         return job
+
+    def _timed(self, request: Generate) -> Generate:
+        now = STOPPED_CLOCK if self._is_steady else datetime.now().isoformat(timespec="seconds")
+        return replace(request, now=request.now or now)
 
     def _format(self, request: Generate) -> PromptFormat:
         return self._formats(request.template, request.speakers, request.thinking)

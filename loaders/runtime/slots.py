@@ -32,7 +32,7 @@ class Slots:
     def take(self, tokens: Sequence[int], hooks: RequestHooks, most: int) -> Slot:
         """An idle slot, rewound to the start that it shares with `tokens`, or to `most` of it."""
         idle = [slot for slot in self._slots if not slot.busy]
-        shared = {slot.index: _shared_length(slot.tokens, tokens[: most + 1]) for slot in idle}
+        shared = {slot.index: shared_length(slot.tokens, tokens[: most + 1]) for slot in idle}
         if worthwhile := [slot for slot in idle if _is_worth_reusing(slot, shared[slot.index])]:
             slot = max(worthwhile, key=lambda slot: shared[slot.index])
         else:
@@ -79,6 +79,6 @@ def _is_worth_reusing(slot: Slot, shared: int) -> bool:
     return shared >= slot.pinned and 0 < slot.prompt_length <= 3 * shared
 
 
-def _shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
     differences = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differences, min(len(first), len(second)))

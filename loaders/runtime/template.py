@@ -32,13 +32,14 @@ class ChatTemplate:
         self._sandbox = _Sandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
+        self.now = datetime.now()
         self._sandbox.filters["tojson"] = _to_json
         self._sandbox.globals.update(
             variables,
             bos_token=bos_token,
             eos_token=eos_token,
             raise_exception=_raise_exception,
-            strftime_now=lambda pattern: datetime.now().strftime(pattern),
+            strftime_now=lambda pattern: self.now.strftime(pattern),
         )
         try:
             self._template = self._sandbox.from_string(source)

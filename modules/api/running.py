@@ -61,7 +61,9 @@ class Running:
     def tail(self) -> dict[str, Any]:
         """What every protocol's response, or the event that ends it, gains once it is known."""
         warnings = self.warnings + [w for done in self.finished.values() for w in done.warnings]
-        return {"warnings": list(dict.fromkeys(warnings))} if warnings else {}
+        receipts = [reply.receipt.id for reply in self.replies if reply.receipt]
+        fields = {"warnings": list(dict.fromkeys(warnings)), "receipts": receipts}
+        return {name: values for name, values in fields.items() if values}
 
     def cancel(self) -> None:
         self._fail(Cancelled("The request"))  # at once, though the model may be deep in a step

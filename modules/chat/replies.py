@@ -29,6 +29,7 @@ from modules.extensions.hooks import Turn
 from modules.extensions.host import Extensions
 from modules.library.catalog import Library
 from modules.library.inspection import Model
+from modules.receipts.ledger import Ledger
 from modules.serving.launcher import Loaded
 from modules.serving.manager import ModelManager
 from modules.serving.second_model import second_model
@@ -68,6 +69,7 @@ class Ask:
     needs_thinking: bool = False  # refuse the setup's, if the model has no such choice at all
     # Its protocol's words for settings and for `Generate`'s fields, where they are not ours.
     words: Mapping[str, str] = field(default_factory=dict)
+    keeps_prompt: bool = False  # in its receipt, whatever its source
     settled: Settled | None = None  # in place of reading the preset and the cards again
 
 
@@ -78,6 +80,7 @@ class Replies:
     presets: Presets
     gallery: Gallery
     library: Callable[[], Library]
+    ledger: Ledger
 
     def start(
         self,
@@ -97,7 +100,7 @@ class Replies:
             if ask.beside
             else self.manager.using(model, is_abandoned)
         ) as loaded:
-            return _started(loaded, self._prepare(ask, cast, loaded), count)
+            return self._started(loaded, self._prepare(ask, cast, loaded), count)
 
     def impersonate(
         self, ask: Ask, draft: str, is_abandoned: Callable[[], bool] = lambda: False
@@ -106,7 +109,7 @@ class Replies:
         ask = replace(ask, is_new=False, prefill="", thought="")
         cast = self.check(ask)
         with self.manager.using(None, is_abandoned) as loaded:
-            return Reply(loaded, self._prepare(ask, cast, loaded, draft))
+            return Reply(loaded, self._prepare(ask, cast, loaded, draft), self.ledger)
 
     def complete(self, ask: Ask, text: str, is_abandoned: Callable[[], bool]) -> Reply:
         """The model goes on from a text as it stands: no template, and no hooks but samplers'."""
@@ -128,7 +131,8 @@ class Replies:
             for prompt in prompts:
                 request = replace(prompt, sampling=hooks.turn.sampling, extensions=hooks.workers())
                 request = self._finished(request, ask, settled, loaded, hooks)
-                replies += _started(loaded, Prepared(request, hooks, settled.preset), count)
+                prepared = Prepared(request, hooks, settled.preset, keeps_prompt=ask.keeps_prompt)
+                replies += self._started(loaded, prepared, count)
         return replies
 
     def render(
@@ -210,7 +214,7 @@ class Replies:
         if draft is not None:
             request = _as_user(request, draft)
         request = self._finished(request, ask, settled, loaded, hooks)
-        return Prepared(request, hooks, settled.preset, new_input)
+        return Prepared(request, hooks, settled.preset, new_input, ask.keeps_prompt)
 
     def _finished(
         self, request: Generate, ask: Ask, settled: Settled, loaded: Loaded, hooks: TurnHooks
@@ -250,14 +254,13 @@ class Replies:
         used = self.presets.current_name(name or self.presets.default) or ""
         return Settled(cast, used, sampling, (*warnings, *self.extensions.unheard(sampling)))
 
-
-def _started(loaded: Loaded, prepared: Prepared, count: int) -> list[Reply]:
-    first, replies = prepared.request, [Reply(loaded, prepared)]
-    for number in range(1, count):
-        sampling = replace(first.sampling, seed=derived_seed(seed_for(first.sampling), number))
-        request = replace(first, sampling=sampling, is_alternative=True)
-        replies.append(Reply(loaded, replace(prepared, request=request)))
-    return replies
+    def _started(self, loaded: Loaded, prepared: Prepared, count: int) -> list[Reply]:
+        first, replies = prepared.request, [Reply(loaded, prepared, self.ledger)]
+        for number in range(1, count):
+            sampling = replace(first.sampling, seed=derived_seed(seed_for(first.sampling), number))
+            request = replace(first, sampling=sampling, is_alternative=True)
+            replies.append(Reply(loaded, replace(prepared, request=request), self.ledger))
+        return replies
 
 
 def _as_user(request: Generate, draft: str) -> Generate:

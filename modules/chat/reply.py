@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, replace
 
+from loaders.errors import LoadstoneError
 from loaders.protocol import (
     Accepted,
     Delta,
@@ -17,6 +18,8 @@ from modules.chat.turns import TurnHooks
 from modules.chat.unseen import count_unseen
 from modules.extensions.extension import ExtensionFailed
 from modules.extensions.hooks import Input
+from modules.receipts.ledger import Ledger
+from modules.receipts.receipt import Receipt
 from modules.serving.launcher import Loaded
 
 
@@ -26,6 +29,7 @@ class Prepared:
     hooks: TurnHooks
     preset: str
     input: Input | None = None
+    keeps_prompt: bool = False  # in its receipt, though its source's usually do not
 
 
 class Reply:
@@ -35,7 +39,7 @@ class Reply:
     readers cannot, so they get the text only once it has been changed.
     """
 
-    def __init__(self, loaded: Loaded, prepared: Prepared) -> None:
+    def __init__(self, loaded: Loaded, prepared: Prepared, ledger: Ledger) -> None:
         request, hooks = prepared.request, prepared.hooks
         self.loaded, self.input = loaded, prepared.input
         self.output: str | None = None
@@ -47,6 +51,9 @@ class Reply:
             is_answer and hooks.any_has("change_output") and not constraint_of(request.sampling)
         )
         self._holds_text = self._changes_output and hooks.turn.source != "chat"
+        about = hooks.turn.source, loaded, request, prepared.preset, hooks.active
+        self._ledger, self._draft = ledger, ledger.open(*about, keeps_prompt=prepared.keeps_prompt)
+        self.receipt: Receipt | None = None  # from `Done` on
         self._events = loaded.backend.generate(request)
         self.cancel = self._events.cancel
 
@@ -56,12 +63,13 @@ class Reply:
 
     async def __aiter__(self) -> AsyncIterator[Event]:
         async for event in self._events:
-            runs_hooks = self._changes_output and isinstance(event, Done)
-            passed = await asyncio.to_thread(self._passed, event) if runs_hooks else None
+            is_slow = isinstance(event, Done)  # hooks may run, and the receipt is saved
+            passed = await asyncio.to_thread(self._passed, event) if is_slow else None
             for each in passed or self._passed(event):
                 yield each
 
     def _passed(self, event: Event) -> list[Event]:
+        self._draft.see(event)
         match event:
             case Fault(name, cause):
                 self._hooks.note(ExtensionFailed(name, cause))
@@ -77,5 +85,16 @@ class Reply:
                 if self._changes_output:
                     self.output = self._hooks.change_output("".join(self._pieces))
                 held: list[Event] = [Delta(self.output or "")] if self._holds_text else []
-                return [*held, replace(event, warnings=(*event.warnings, *self._hooks.warnings))]
+                warnings = (*event.warnings, *self._hooks.warnings, *self._file_receipt())
+                return [*held, replace(event, warnings=warnings, tokens=())]
         return [event]
+
+    def _file_receipt(self) -> list[str]:
+        """A full disk costs the receipt, not the reply."""
+        assert self._draft.receipt
+        try:
+            self._ledger.file(self._draft.receipt, self.loaded)
+        except LoadstoneError as error:
+            return [f"This reply has no receipt. {error}"]
+        self.receipt = self._draft.receipt
+        return []

@@ -9,6 +9,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from modules.chat.chats import Attachment, Chat, Setup, StoredMessage, WholeChat
+from modules.receipts.store import ReceiptStore
 from modules.storage.database import Database
 from modules.storage.search import searchable
 
@@ -41,6 +42,7 @@ class ChatStore:
         self.run, self.transaction = database.run, database.transaction
         self.undisturbed = database.undisturbed
         self._id_prefix = id_prefix
+        self.receipts = ReceiptStore(database)
 
     @property
     def revision(self) -> tuple[int, int]:

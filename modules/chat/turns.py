@@ -28,24 +28,24 @@ ROLES = ("system", "user", "assistant")
 class TurnHooks:
     def __init__(self, extensions: Extensions, turn: Turn) -> None:
         self._extensions, self.turn = extensions, turn
-        self._active = extensions.active
+        self.active = extensions.active
         self._casts: dict[str, Cast] = {}
         self.warnings = extensions.problems
 
     def any_has(self, hook: str) -> bool:
-        return any(hook in extension.hooks for extension in self._active)
+        return any(hook in extension.hooks for extension in self.active)
 
     def note(self, failure: ExtensionFailed) -> None:
         self._extensions.note(failure)
-        self._active = [each for each in self._active if each.name != failure.name]
+        self.active = [each for each in self.active if each.name != failure.name]
         self.warnings.append(str(failure))
 
     def greetings(self) -> list[str]:
-        answers = (self._ask(each, "greetings", _texts) for each in reversed(self._active))
+        answers = (self._ask(each, "greetings", _texts) for each in reversed(self.active))
         return next(filter(None, answers), [])
 
     def change_sampling(self) -> None:
-        for extension in self._active:
+        for extension in self.active:
             sampling, accept = self.turn.sampling, partial(self._sampling_with, extension)
             own = copy.deepcopy(sampling)
             changed = self._ask(extension, "change_sampling", accept, sampling=own)
@@ -59,7 +59,7 @@ class TurnHooks:
                 return Input(as_text(value.text), as_text(value.shown))
             return Input(as_text(value), result.shown)
 
-        for extension in self._active:
+        for extension in self.active:
             result = self._ask(extension, "change_input", accept, text=result.text) or result
         return result
 
@@ -71,7 +71,7 @@ class TurnHooks:
             "change_history", "messages", history, partial(_messages, history), list
         )
         added: list[Contribution] = []
-        for each in self._active:
+        for each in self.active:
             added += self._ask(each, "contribute_prompt", _added, messages=list(messages)) or []
         prefill = self._chain("change_prefill", "text", "", as_text, str) if prefills else ""
         sampling, cast = self.turn.sampling, self.turn.cast
@@ -85,7 +85,7 @@ class TurnHooks:
         )
 
     def workers(self) -> tuple[WorkerExtension, ...]:
-        having = (each for each in self._active if each.manifest.has("worker.py"))
+        having = (each for each in self.active if each.manifest.has("worker.py"))
         return tuple(each.for_worker(self.turn.sampling.extra) for each in having)
 
     def _sampling_with(self, extension: Extension, values: Any) -> Sampling:
@@ -108,7 +108,7 @@ class TurnHooks:
     def _chain(
         self, hook: str, name: str, value: Any, accept: Callable[[Any], Any], copy: type
     ) -> Any:
-        for extension in self._active:
+        for extension in self.active:
             result = self._ask(extension, hook, accept, **{name: copy(value)})
             value = value if result is None else result
         return value

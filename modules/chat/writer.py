@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Accepted, Delta, Done, Event, Message, Note
@@ -114,6 +114,9 @@ class Writer:
             if time.monotonic() - saved_at >= SAVE_SECONDS and not writing.ended.is_set():
                 writing.store.save(writing.message)
                 saved_at = time.monotonic()
+        if reply.receipt:
+            writing.store.receipts.save(reply.receipt, writing.message.id)
+            writing.message = writing.message.with_details(receipt=reply.receipt.id)
         if reply.output is not None:
             writing.message = writing.message.with_texts(reply.output, writing.message.content)
 
@@ -153,5 +156,5 @@ def _after(message: StoredMessage, event: Event) -> StoredMessage:
         case Accepted(prompt_tokens, dropped):
             return message.with_details(prompt_tokens=prompt_tokens, dropped_messages=dropped)
         case Done():
-            return message.with_details(**asdict(event))
+            return message.with_details(**{k: v for k, v in vars(event).items() if k != "tokens"})
     return message

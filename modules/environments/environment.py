@@ -90,6 +90,16 @@ class Environment:
             "TORCH_EXTENSIONS_DIR": str(self.folder / "kernels"),
         }
 
+    def versions(self) -> dict[str, str]:
+        """Of every package in it, and in the environment that lends it torch."""
+        if not (record := self.record):
+            return {}
+        homes = [self, Environment(self.folder.with_name(record.torch))] if record.torch else [self]
+        found = (path.stem for home in homes for path in home.packages.glob("*.dist-info"))
+        pairs = (name.lower().rpartition("-")[::2] for name in found)
+        versions = {name.replace("_", "-"): version for name, version in pairs}
+        return dict(sorted((versions | record.versions).items()))
+
     def finish(self, record: Record) -> None:
         write_json(self.folder / "installed.json", dataclasses.asdict(record))
 

@@ -75,12 +75,18 @@ class Shelf:
         pinned = [environment.folder.name for environment in self._pinned]
         return self._first_installed([choices.get(self._version), *pinned, choices.get("last")])
 
+    def environment(self, name: str = "") -> Environment | None:
+        """The installed one of that name. With no name, the current one."""
+        if not name:
+            return self.current
+        return next((each for each in self.installed if each.folder.name == name), None)
+
     @property
     def previous(self) -> Environment | None:
         """The one that the current one replaced."""
         current = self.current
         name = self._choices.get(f"before {current.folder.name}") if current else None
-        return next((each for each in self.installed if each.folder.name == name), None)
+        return self.environment(name) if name else None
 
     @property
     def is_outdated(self) -> bool:

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
+from functools import cached_property
 from typing import Any
 
 from loaders.errors import LoadstoneError
@@ -12,7 +13,8 @@ from loaders.plugins import FAILURES, Plugin, describe_failure, import_part
 from loaders.protocol import WorkerExtension
 from modules.extensions import tgw
 from modules.extensions.hooks import AppHooks
-from modules.extensions.manifest import Manifest
+from modules.extensions.manifest import CODE_FILES, Manifest
+from modules.files import code_digest
 
 START_UP_HOOKS = {"tab", "routes"}
 
@@ -46,6 +48,14 @@ class Extension:
     @property
     def can_run(self) -> bool:
         return bool(self.hooks or not self.problem)
+
+    @cached_property
+    def code_digest(self) -> str:
+        """Few authors raise a version for each change."""
+        try:
+            return code_digest(self.manifest.folder, "extension.yaml", *CODE_FILES)
+        except OSError:
+            return ""
 
     def outlasts_reload(self, manifest: Manifest) -> bool:
         """Imported again for nothing, it would no longer share state with its tab and routes."""

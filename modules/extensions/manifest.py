@@ -16,6 +16,7 @@ from modules.extensions.tgw_source import read_params
 from modules.files import parse_document
 
 PARTS = ("extension.yaml", "app.py", "worker.py", "script.py")
+CODE_FILES = ("*.py", "*/*.py", "*/*/*.py")  # any deeper would walk its author's .venv
 _KINDS: dict[str, type] = {"bool": bool, "int": int, "float": float, "text": str, "texts": tuple}
 _TEXT_KEYS = ("title", "description", "version")
 _KEYS = ("api", *_TEXT_KEYS, "on_by_default", "settings", "samplers", "cache_types")

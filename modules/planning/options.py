@@ -33,6 +33,12 @@ COMMON = {
     ),
     "gpu_split": Setting(list, "The most GiB to use on each GPU, such as 10,24.", 0, 2**20),
     "threads": Setting(int, "CPU threads. Unset, one per core.", 1, 1024),
+    "deterministic": Setting(
+        bool, "A seed always gives the same text. Replies then take turns, which is slower."
+    ),
+    "environment": Setting(
+        str, "Run in this installed environment of the loader, in place of the current one."
+    ),
 }
 
 
@@ -53,7 +59,8 @@ def parse_options(values: Mapping[str, Any], specs: Sequence[LoaderSpec]) -> dic
 
 def without_loader(options: Options) -> dict[str, Any]:
     """The part that any loader takes."""
-    return {name: value for name, value in options.items() if name in COMMON and name != "loader"}
+    shared = COMMON.keys() - {"loader", "environment"}
+    return {name: value for name, value in options.items() if name in shared}
 
 
 def find_loader(specs: Sequence[LoaderSpec], name: str) -> LoaderSpec:

@@ -30,6 +30,8 @@ class Plan:
     codec: WorkerExtension | None  # that supplies the cache type, if the engine does not
     cache_chosen_by: str  # the extension that wanted it before f16
     earlier_fault: str = ""
+    deterministic: bool = False
+    environment: str = ""  # the name of one to run in, if not the loader's current one
 
     @property
     def fits(self) -> bool:
@@ -76,6 +78,7 @@ class Plan:
             settings=self.settings,
             codec=self.codec,
             home=self.loader.home,
+            deterministic=self.deterministic,
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -87,6 +90,7 @@ class Plan:
             "repack_mib": round(self.repack_size / MIB),
             "ctx_size": self.ctx_size,
             "cache_type": self.cache_type,
+            "deterministic": self.deterministic,
             "fits": self.fits,
             "cpu_layers": self.placement.ram.layers,
             "devices": [
@@ -112,6 +116,9 @@ def make_plan(fitter: Fitter, attempt: Attempt, notes: list[str]) -> Plan:
     choice = [f"The extension {chosen_by} chose {ladder.types[0]} for the cache."] * bool(chosen_by)
     sizes = [f"The repack takes about {format_size(fit.repack_size)} of disk."] * bool(fit.repack)
     reasons = [*fit.reasons, *sizes, *choice, *given_up.values(), *notes]
+    if is_deterministic := fitter.options.get("deterministic", False):
+        unproved = " That has been checked only on CPUs." * bool(placement.gpus)
+        reasons.append(f"It is deterministic, so replies take turns.{unproved}")
     if adapter := setup.settings.get("lora"):
         reasons.append(f"It applies the LoRA adapter {adapter}.")
     if (reach := fit.stretched_context or model.trained_context) and setup.ctx_size > reach:
@@ -134,6 +141,8 @@ def make_plan(fitter: Fitter, attempt: Attempt, notes: list[str]) -> Plan:
         reasons=tuple(reasons),
         codec=coded.extension if coded else None,
         cache_chosen_by=chosen_by,
+        deterministic=is_deterministic,
+        environment=fitter.options.get("environment", ""),
     )
 
 

@@ -189,6 +189,10 @@ def _assess(fitter: Fitter, gpus: tuple[Gpu, ...]) -> Fit | Misfit:
         return fit
     if fit.objection and "loader" not in options:
         return Misfit(fit.objection)
+    if options.get("deterministic") and not spec.can_be_deterministic:
+        return Misfit("It cannot promise the same text for a seed. Leave deterministic unset.")
+    if (named := options.get("environment")) and not named.startswith(f"{spec.environment}-"):
+        return Misfit(f"The environment {named} is not one of its own.")
     if foreign := [name for name in options if name not in COMMON and name not in spec.settings]:
         return Misfit(f"It has no setting {listed(foreign, 'or')}.")
     if objection := fitter.caches(fit).objection(options.get("cache_type", "f16")):

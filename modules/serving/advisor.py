@@ -7,6 +7,7 @@ from pathlib import Path
 from loaders.errors import LoadstoneError
 from loaders.facts import ModelFacts
 from loaders.hardware import Hardware
+from modules.environments.environment import Environment
 from modules.extensions.catalogue import Catalogue
 from modules.library.adapters import adapter_at
 from modules.library.inspection import Model
@@ -109,6 +110,12 @@ class Advisor:
         judged.sort(key=lambda pair: (not pair[0].fits, bool(pair[1])))
         plans = (replace(p, earlier_fault=fault or "") for p, fault in judged)
         return replace(ranking, plans=tuple(plans))
+
+    def environment_of(self, plan: Plan) -> Environment | None:
+        """None if it is not installed, or the loader needs none."""
+        if not plan.loader.engine:
+            return None
+        return self.installations.shelf_for(plan.loader).environment(plan.environment)
 
     def save(self, model: Model, options: Options) -> None:
         self.saved_settings.set(

@@ -7,6 +7,7 @@ from typing import TypeVar
 from loaders.errors import LoadstoneError
 from loaders.hardware import Hardware
 from loaders.protocol import Progress
+from modules.environments.environment import Environment
 from modules.library.inspection import Model
 from modules.library.remote_models import model_of
 from modules.planning.gpus import variables_showing
@@ -38,6 +39,7 @@ class Loaded:
     passed_over: dict[str, str]  # the better plans that failed or are not installed, and why
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()  # about the soundness of its replies
+    environment: Environment | None = None  # that it runs in
 
 
 @dataclass
@@ -91,7 +93,8 @@ class Launcher:
         def loaded(plan: Plan, worker: Backend, *warnings: str) -> Loaded:
             others = {name: why for name, why in launch.failures.items() if name != plan.summary}
             passed_over = others | self._missing(advice)
-            return Loaded(model, given, plan, worker, passed_over, advice.notes, warnings)
+            about = passed_over, advice.notes, warnings, self.advisor.environment_of(plan)
+            return Loaded(model, given, plan, worker, *about)
 
         while plans and tries < MOST_TRIES:
             plan = plans.pop(0)
@@ -223,9 +226,9 @@ class Launcher:
             failed, why = list(launch.failures.items())[-1]
             cause = why.partition("\n")[0]
             report(Progress(f"Trying {plan.summary}, after {failed}", detail=f"({cause})"))
-        shelf, uses = self.advisor.installations.shelf_for(plan.loader), plan.placement.gpus
-        if not (environment := shelf.current):
-            raise LoadstoneError("It has been removed.")
+        if not (environment := self.advisor.environment_of(plan)):
+            raise LoadstoneError(f"{plan.environment or 'Its environment'} is not installed.")
+        uses = plan.placement.gpus
         variables = variables_showing(tuple(use.gpu for use in uses if use.gpu))
         worker = launch.hold(WorkerBackend(environment, variables, on_crash))
         repacks = self.advisor.repacks

@@ -57,6 +57,11 @@ class ModelManager:
         """The user's own model as it was last loaded, though it may be out of memory for now."""
         return own.last_loaded if (own := self._roster.own) else None
 
+    @property
+    def busy(self) -> bool:
+        """Whether any model is at work, or loading."""
+        return any(each.busy for each in self._pool.residents)
+
     def status_of(self, path: Path) -> Status:
         return latest.status if (latest := self._roster.latest(path)) else Status()
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from loaders.protocol import WorkerExtension
 from loaders.registry import LoaderSpec
 from modules.environments.shelf import Shelf
+from modules.extensions.manifest import CODE_FILES
 from modules.library.adapters import stamps
 from modules.library.inspection import Model, fingerprint
 from modules.planning.plan import Plan
@@ -45,7 +46,11 @@ class Verdicts:
         return text and f"{text} That was on an earlier load; naming the loader tries it again."
 
     def _key(self, model: Model, plan: Plan) -> str:
-        current = self.shelf_for(plan.loader).current if plan.loader.engine else None
+        current = (
+            self.shelf_for(plan.loader).environment(plan.environment)
+            if plan.loader.engine
+            else None
+        )
         environment = current and current.folder.name
         how = plan.repack and CONVERTER_VERSION, plan.cache_type, plan.settings, plan.where
         adapter = stamps(Path(plan.settings["lora"])) if "lora" in plan.settings else None
@@ -57,8 +62,7 @@ class Verdicts:
 
 def _stamp(extension: WorkerExtension) -> object:
     """A new worker imports the files as they are now, whenever the app last read them."""
-    patterns = "*.py", "*/*.py", "*/*/*.py"  # any deeper would walk its author's .venv
-    files = sorted(file for each in patterns for file in Path(extension.folder).glob(each))
+    files = sorted(file for each in CODE_FILES for file in Path(extension.folder).glob(each))
     return [(str(file), stamps(file)) for file in files], sorted(extension.settings.items())
 
 

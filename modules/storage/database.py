@@ -8,15 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from loaders.errors import LoadstoneError
-from modules.storage.migrations import migrate
+from modules.storage.migrations import STEPS, Steps, migrate
 
 
 class Database:
-    def __init__(self, path: Path | None) -> None:
-        """With no path, it is only ever in memory."""
-        self.path = path
+    def __init__(self, path: Path | None, steps: Steps = STEPS, *, syncs: bool = True) -> None:
+        """With no path, it is only ever in memory.
+
+        Unless it `syncs`, writing is much faster, and a power cut may lose the latest writes.
+        """
+        self.path, self._steps, self._syncs = path, steps, syncs
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
+
+    @property
+    def exists(self) -> bool:
+        """Ask before reading, so that a command that only looks leaves no data folder behind."""
+        return not self.path or self.path.exists()
 
     def run(self, query: str, values: Any = ()) -> list[Any]:
         with self._connected() as connection:
@@ -58,8 +66,9 @@ class Database:
         place = self.path or ":memory:"
         connection = sqlite3.connect(place, 30, isolation_level=None, check_same_thread=False)
         try:
-            migrate(connection)
+            migrate(connection, self._steps)
             connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute(f"PRAGMA synchronous = {'FULL' if self._syncs else 'NORMAL'}")
             connection.execute("PRAGMA foreign_keys = ON")
             connection.execute("PRAGMA temp_store = MEMORY")  # a large sort leaves no text on disk
             connection.execute("PRAGMA secure_delete = ON")

@@ -5,7 +5,21 @@ import sqlite3
 from loaders.errors import LoadstoneError
 from modules.storage.search import searchable
 
-STEPS: tuple[tuple[str, ...], ...] = (
+Steps = tuple[tuple[str, ...], ...]
+
+_RECEIPTS = (
+    "CREATE TABLE makings (digest TEXT PRIMARY KEY, value TEXT NOT NULL)",
+    """CREATE TABLE receipts (
+        id TEXT PRIMARY KEY,
+        digest TEXT NOT NULL,  -- of its making, which many share
+        details TEXT NOT NULL,
+        texts BLOB,
+        message_id INTEGER
+    )""",
+)
+# The receipts of all but chats have a file of their own, which may be large and can be deleted.
+RECEIPT_STEPS: Steps = (_RECEIPTS,)
+STEPS: Steps = (
     (
         """CREATE TABLE chats (
             id TEXT PRIMARY KEY,
@@ -52,22 +66,32 @@ STEPS: tuple[tuple[str, ...], ...] = (
         """CREATE TRIGGER unindex AFTER DELETE ON messages
         BEGIN DELETE FROM search WHERE rowid = old.id; END""",
     ),
+    (
+        *_RECEIPTS,
+        "CREATE INDEX receipts_by_message ON receipts (message_id)",
+        "CREATE INDEX receipts_by_making ON receipts (digest)",
+        """CREATE TRIGGER drop_receipts AFTER DELETE ON messages
+        BEGIN DELETE FROM receipts WHERE message_id = old.id; END""",
+        """CREATE TRIGGER drop_making AFTER DELETE ON receipts
+        WHEN NOT EXISTS (SELECT 1 FROM receipts WHERE digest = old.digest)
+        BEGIN DELETE FROM makings WHERE digest = old.digest; END""",
+    ),
 )
 
 
-def migrate(database: sqlite3.Connection) -> None:
+def migrate(database: sqlite3.Connection, steps: Steps = STEPS) -> None:
     """All of the missing steps are applied, or none."""
     database.create_function("searchable", 1, searchable)
     with database:
         database.execute("BEGIN IMMEDIATE")
         (version,) = database.execute("PRAGMA user_version").fetchone()
-        if version > len(STEPS):
+        if version > len(steps):
             raise LoadstoneError(
-                "The chats in this data folder were saved by a newer Loadstone, and were left as "
-                "they are. Update Loadstone, or choose another folder with --data-dir.",
+                "This data folder was saved by a newer Loadstone, and was left as "
+                "it is. Update Loadstone, or choose another folder with --data-dir.",
                 "data_too_new",
             )
-        for number, statements in enumerate(STEPS[version:], version + 1):
+        for number, statements in enumerate(steps[version:], version + 1):
             for statement in statements:
                 database.execute(statement)
             database.execute(f"PRAGMA user_version = {number}")

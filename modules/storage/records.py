@@ -28,8 +28,8 @@ class Records:
         self._database.run(query, (self._kind, _storable(name)))
 
     def _read(self, clause: str, *values: str) -> list[Any]:
-        if self._database.path and not self._database.path.exists():
-            return []  # a command that only looks leaves no data folder behind
+        if not self._database.exists:
+            return []
         query = f"SELECT value FROM records WHERE kind = ? {clause}"
         return self._database.run(query, (self._kind, *values))
 

@@ -56,6 +56,7 @@ def footprint(model: ModelFacts, setup: Setup) -> Footprint:
 
 SPEC = LoaderSpec(
     id="hqq",
+    can_be_deterministic=True,
     assess=assess,
     footprint=footprint,
     engine=EngineSpec(

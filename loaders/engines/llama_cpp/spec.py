@@ -138,6 +138,7 @@ def _compiled(flavour: str, *definitions: str, tools: tuple[str, ...] = ()) -> B
 
 SPEC = LoaderSpec(
     id="llama.cpp",
+    can_be_deterministic=True,
     assess=assess,
     footprint=footprint,
     engine=EngineSpec(

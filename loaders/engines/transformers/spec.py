@@ -147,6 +147,7 @@ ENGINE = EngineSpec(
 )
 SPEC = LoaderSpec(
     id="transformers",
+    can_be_deterministic=True,
     assess=assess,
     footprint=own_footprint,
     engine=ENGINE,

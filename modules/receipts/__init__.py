@@ -1,0 +1,1 @@
+"""What made each reply, recorded so that it can be made again."""

@@ -1,0 +1,112 @@
+"""Writes a receipt for each reply, and finds it again."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from loaders.errors import LoadstoneError
+from loaders.hardware import Hardware
+from loaders.protocol import Generate
+from modules.environments.environment import Environment
+from modules.extensions.extension import Extension
+from modules.library.inspection import Model
+from modules.planning.plan import Plan
+from modules.progress import Report
+from modules.receipts.draft import Draft
+from modules.receipts.hashes import Content, Hashes, contents_of
+from modules.receipts.making import describe_load, describe_request
+from modules.receipts.receipt import Making, Receipt
+from modules.receipts.store import ReceiptStore
+from modules.serving.backend import Backend
+from modules.serving.launcher import Loaded
+from modules.storage.records import Records
+
+KEEP_TEXTS = ("chat", "run", "batch")  # the sources whose users expect it
+DEFAULT_BUDGET = 2 * 2**30
+SAVES_BETWEEN_CHECKS = 1000
+
+
+class Ledger:
+    def __init__(
+        self,
+        own: ReceiptStore,
+        chats: Sequence[ReceiptStore],
+        hashes: Hashes,
+        preferences: Records,
+        probe: Callable[[], Hardware],
+    ) -> None:
+        self.own, self._chats, self.hashes = own, chats, hashes
+        self.keeps_every_prompt = False
+        self._preferences, self._probe = preferences, probe
+        self._loads: WeakKeyDictionary[Backend, tuple[Making, list[Content]]] = WeakKeyDictionary()
+        self._saves = itertools.count()
+
+    @property
+    def budget(self) -> int:
+        """In bytes, for the receipts that are not a chat's."""
+        chosen = self._preferences.get("receipt_budget")
+        return DEFAULT_BUDGET if chosen is None else int(chosen)
+
+    def describe(self, loaded: Loaded) -> Making:
+        """As it was when it first replied."""
+        return self._about(loaded)[0]
+
+    def describe_whole(
+        self, model: Model, plan: Plan, environment: Environment | None, report: Report
+    ) -> Making:
+        """As it is now, with its files' hashes, however long they take. It needs no worker."""
+        for content in contents_of(model, plan).values():
+            self.hashes.compute(content, report)
+        return self.with_hashes(describe_load(model, plan, environment, self._probe()))
+
+    def open(
+        self,
+        source: str,
+        loaded: Loaded,
+        request: Generate,
+        preset: str,
+        extensions: Sequence[Extension],
+        *,
+        keeps_prompt: bool = False,
+    ) -> Draft:
+        template = loaded.backend.capabilities.template_sha256
+        making = self.describe(loaded) | describe_request(request, template, preset, extensions)
+        keeps_texts = keeps_prompt or self.keeps_every_prompt or source in KEEP_TEXTS
+        return Draft(source, request, making, keeps_texts)
+
+    def file(self, receipt: Receipt, loaded: Loaded) -> None:
+        """A chat saves its own, beside the message."""
+        for content in self._about(loaded)[1]:
+            self.hashes.compute_when_idle(content)
+        if receipt.source != "chat":
+            self.own.save(receipt)
+            if next(self._saves) % SAVES_BETWEEN_CHECKS == 0:
+                self.own.shrink(self.budget)
+
+    def find(self, receipt_id: str) -> Receipt:
+        receipt_id = receipt_id.strip().lower()
+        stores = (self.own, *self._chats) if receipt_id.isalnum() and receipt_id.isascii() else ()
+        if not (receipt := next(filter(None, (store.find(receipt_id) for store in stores)), None)):
+            raise LoadstoneError(
+                f"There is no receipt {receipt_id!r} in this data folder. A chat's receipts go "
+                "with the chat, and the oldest of the others go when their budget is full.",
+                "receipt_not_found",
+            )
+        return replace(receipt, making=self.with_hashes(receipt.making))
+
+    def with_hashes(self, making: Making) -> Making:
+        """Those that are known by now."""
+        hashed = {
+            name: section | {"sha256": section.get("sha256") or self.hashes.known(section["stamp"])}
+            for name in ("model", "adapter")
+            if (section := making.get(name))
+        }
+        return making | hashed
+
+    def _about(self, loaded: Loaded) -> tuple[Making, list[Content]]:
+        if not (about := self._loads.get(loaded.backend)):
+            making = describe_load(loaded.model, loaded.plan, loaded.environment, self._probe())
+            about = making, list(contents_of(loaded.model, loaded.plan).values())
+            self._loads[loaded.backend] = about
+        return about
