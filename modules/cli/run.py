@@ -3,7 +3,6 @@
 import argparse
 import json
 import sys
-import uuid
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +13,8 @@ from modules.cli.generation import add_generation_flags, ask_from, decode
 from modules.cli.prepare import describe, prepare
 from modules.progress import TerminalProgress
 from modules.services import Services
+
+HASHING_SECONDS = 2
 
 
 def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
@@ -45,6 +46,8 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
     finally:
         services.installations.installs.close()
         services.manager.unload()
+    sys.stdout.flush()
+    services.ledger.hashes.finish(HASHING_SECONDS)
 
 
 def _stream(reply: Reply) -> None:
@@ -58,6 +61,8 @@ def _stream(reply: Reply) -> None:
                 print(f"Warning: {warning}", file=sys.stderr)
             if event.finish_reason == "length":
                 print("The reply was cut by --max-tokens or by the context.", file=sys.stderr)
+    if reply.receipt:
+        print(f"Receipt {reply.receipt.id}", file=sys.stderr)
 
 
 def _report(reply: Reply) -> dict[str, Any]:
@@ -72,7 +77,7 @@ def _report(reply: Reply) -> dict[str, Any]:
         "warnings": loaded.warnings + done.warnings,
         "usage": {"prompt_tokens": done.prompt_tokens, "completion_tokens": done.completion_tokens},
         "receipt": {
-            "id": uuid.uuid4().hex,
+            "id": reply.receipt and reply.receipt.id,
             "model": loaded.model.name,
             "loader": loaded.plan.loader.id,
             "cache_type": loaded.backend.capabilities.cache_type,

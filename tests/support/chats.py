@@ -22,16 +22,17 @@ class App:
         services = Services(path.parent, extensions=extensions)
         self.extensions = services.extensions
         self.store, self.archive = services.store, services.archive
-        self.chats = Conversations(self.archive, replace(services.replies, manager=self))
+        self.replies, self.ledger = replace(services.replies, manager=self), services.ledger
+        self.chats = Conversations(self.archive, self.replies)
         self.started = queue.SimpleQueue()
         self.capabilities = Capabilities(4096, True, "f16")
 
     def using(self, *_):
-        model, plan = (
-            Fields(name="m", path=Path("m"), facts=Fields(format="safetensors")),
-            Fields(loader=Fields(id="l")),
-        )
-        return nullcontext(Fields(model=model, warnings=(), plan=plan, backend=self))
+        model = Fields(name="m", path=Path("m"), files=(), facts=Fields(format="safetensors"))
+        plan = Fields(loader=Fields(id="l"), placement=Fields(gpus=()), settings={}, repack=None)
+        vars(plan).update(ctx_size=4096, cache_type="f16", threads=1, deterministic=False)
+        loaded = Fields(model=model, warnings=(), plan=plan, backend=self, environment=None)
+        return nullcontext(loaded)
 
     def count_tokens(self, texts):
         return [len(text) for text in texts]

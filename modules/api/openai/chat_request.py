@@ -26,7 +26,6 @@ REFUSED: dict[str, tuple[Any, ...]] = {
     "modalities": (["text"], []),
     "moderation": (),
     "prediction": (),
-    "store": (False,),
     "verbosity": ("medium",),
     "web_search_options": (),
 }
@@ -76,6 +75,8 @@ class ChatRequest(OpenAIBody):
     functions: list[Function] = Field([])
     """The older form of tools. A call then comes in `function_call`."""
     function_call: Literal["none", "auto"] | Named = "auto"
+    store: bool = False
+    """Keep the prompt and the reply in the receipt, so that it can be replayed."""
 
     def ask(self) -> Ask:
         values, words = self.values(), dict(_WORDS)
@@ -99,6 +100,7 @@ class ChatRequest(OpenAIBody):
             only_reads=self.only_reads,
             needs_thinking=True,
             words=words,
+            keeps_prompt=self.store,
         )
 
     def _toolbox(self) -> Toolbox | None:

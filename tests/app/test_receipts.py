@@ -1,0 +1,138 @@
+"""What receipts record and where they keep it. The test is in the model's place."""
+
+import hashlib
+import subprocess
+import threading
+from dataclasses import replace
+
+import pytest
+
+from loaders.errors import LoadstoneError
+from loaders.protocol import Accepted, Delta, Generate, Message, decode
+from loaders.sampling import Sampling
+from modules.chat.replies import Ask
+from modules.receipts.hashes import Content, Hashes
+from modules.receipts.making import differences
+from modules.storage.records import Records
+from tests.support.chats import App, done
+from tests.support.scripted import conversation
+
+SECRET = "quagga"
+QUESTION = (Message("user", SECRET),)
+
+
+@pytest.fixture
+def app(tmp_path):
+    return App(tmp_path / "loadstone.db")
+
+
+def answer(app, source, dropped=0, messages=QUESTION, **ask):
+    reply = app.replies.start(Ask(source, messages, **ask))
+    _, events = app.started.get()
+    for event in (Accepted(3, dropped, SECRET), Delta(SECRET), replace(done(), tokens=(4, 5))):
+        events.put(event)
+    return reply, list(reply)[-1]
+
+
+def stored(app, source, **ask):
+    return app.ledger.find(answer(app, source, **ask)[0].receipt.id)
+
+
+def test_a_receipt_has_every_sampler_and_comes_back_as_it_was_saved(app):
+    reply, _ = answer(app, "run", values={"top_k": 3, "stop": ["x"], "dry_multiplier": 0.5})
+    receipt = app.ledger.own.find(reply.receipt.id)
+    assert receipt == reply.receipt
+    sampling = receipt.making["sampling"]
+    assert sampling.keys() >= vars(Sampling()).keys() - {"seed", "extra"}
+    assert (sampling["top_k"], sampling["stop"], sampling["dry_multiplier"]) == (3, ["x"], 0.5)
+    assert receipt.making["extensions"]["dry_xtc"]["code"]
+    assert (receipt.texts.written.text, receipt.texts.written.tokens) == (SECRET, (4, 5))
+    assert receipt.texts.request.sampling.seed is not None  # though nobody chose one
+
+
+@pytest.mark.parametrize("source", ["api", "notebook"])
+def test_other_traffic_leaves_no_text_unless_asked(app, source, tmp_path):
+    receipt = stored(app, source, values={"stop": [SECRET], "regex": SECRET})
+    assert (receipt.texts, receipt.prompt_sha256) == (None, hashlib.sha256(b"quagga").hexdigest())
+    assert not any(SECRET.encode() in file.read_bytes() for file in tmp_path.glob("*.db*"))
+    assert stored(app, source, keeps_prompt=True).texts.request.messages[0].content == SECRET
+
+
+def test_a_chats_receipt_goes_with_its_chat_and_a_temporary_ones_is_never_on_disk(app):
+    for is_temporary in (True, False):
+        chat_id = app.turn("Hi", "Ho", app.archive.create(is_temporary=is_temporary))
+        receipt_id = app.last(chat_id).details["receipt"]
+        assert app.ledger.find(f" {receipt_id.upper()} ").texts.written.text == "Ho"
+        assert (app.store.receipts.find(receipt_id) is None) == is_temporary
+        assert not app.ledger.own.newest(1)
+        app.archive.delete(chat_id)
+        app.archive.purge()
+        with pytest.raises(LoadstoneError, match="no receipt"):
+            app.ledger.find(receipt_id)
+    assert not app.store.run("SELECT * FROM makings")
+
+
+def test_turns_that_the_model_did_not_read_are_not_kept(app):
+    messages = tuple(conversation("system", "user", "assistant", "user"))
+    kept = stored(app, "run", messages=messages, dropped=2).texts.request.messages
+    assert kept == (messages[0], messages[3])
+
+
+def test_the_oldest_go_when_the_budget_is_full(app):
+    receipt = stored(app, "run")
+    for number in range(3000):
+        app.ledger.own.save(replace(receipt, id=f"a{number}"))
+    app.ledger.own.shrink(1_000_000)
+    assert app.ledger.own.find("a2999")
+    assert not app.ledger.own.find("a0")
+
+
+def test_a_receipt_that_cannot_be_saved_does_not_cost_the_reply(app, tmp_path):
+    (tmp_path / "receipts.db").mkdir()
+    reply, end = answer(app, "api")
+    assert (reply.receipt, end.finish_reason) == (None, "stop")
+    assert end.warnings[0].startswith("This reply has no receipt.")
+
+
+def test_a_stored_request_keeps_its_meaning():
+    line = b'[0, {"$kind": "Generate", "messages": [{"$kind": "Message", "role": "user", '
+    line += b'"content": "Hi"}], "sampling": {"$kind": "Sampling", "seed": 3, "stop": ["x"]}}]'
+    assert decode(line)[1] == Generate((Message("user", "Hi"),), Sampling(seed=3, stop=("x",)))
+
+
+def test_differences_name_what_could_change_an_answer_and_nothing_else(app):
+    before = stored(app, "run").making
+    after = stored(app, "run", values={"top_k": 9}).making
+    after["model"] = {**after["model"], "name": "moved", "path": "elsewhere"}
+    after["loader"] = {**after["loader"], "packages": {"numpy": "3"}}
+    del before["sampling"]["tfs"]  # as if it were from before there was such a sampler
+    assert [str(each) for each in differences(before, after)] == [
+        f"sampling.top_k was {before['sampling']['top_k']}, and is now 9",
+        'loader.packages.numpy was absent, and is now "3"',
+    ]
+    touched = {"model": {"stamp": "2", "sha256": "a"}}
+    assert not differences({"model": {"stamp": "1", "sha256": "a"}}, touched)
+    assert differences({"model": {"stamp": "1", "sha256": None}}, touched)[0].name == "model.stamp"
+
+
+def test_a_models_hash_is_what_sha256sum_gives(services, folder):
+    content, hashes = Content.of_model(services.library.at(folder)), services.ledger.hashes
+    names = [file.name for file in content.files]
+    assert {"config.json", "model.safetensors", "tokenizer.json"} <= set(names)
+    lines = subprocess.run(["sha256sum", *names], cwd=folder, capture_output=True).stdout
+    assert hashes.compute(content) == hashlib.sha256(lines).hexdigest()
+    one = Content.of([folder / "config.json"])
+    (folder / "config.json").write_text("{}")
+    assert hashes.compute(one) is None  # it would be the hash of other files than were used
+
+
+def test_hashing_waits_while_a_reply_runs(services, folder):
+    asked, quiet = threading.Event(), threading.Event()
+    hashes = Hashes(Records(services.database, "hash"), lambda: asked.set() or not quiet.is_set())
+    hashes.compute_when_idle(content := Content.of([folder / "config.json"]))
+    assert asked.wait(30)
+    hashes.finish(0.05)
+    assert hashes.known(content.stamp) is None
+    quiet.set()
+    hashes.finish(30)
+    assert hashes.known(content.stamp) == hashlib.sha256(content.files[0].read_bytes()).hexdigest()
