@@ -133,11 +133,15 @@ class SettingsPanel:
         if plan:
             types = (name for each in advice.ranking.plans for name in each.cache_types)
             choices["cache_type"] = tuple(dict.fromkeys(types))
+            if plan.loader.engine:
+                shelf = self._services.installations.shelf_for(plan.loader)
+                choices["environment"] = tuple(each.folder.name for each in shelf.installed)
         controls = []
         for name, setting in load_settings(specs).items():
             applies = name in COMMON or (plan is not None and name in plan.loader.settings)
             if name in options or (applies and (advice.hardware.gpus or name not in GPU_ONLY)):
                 value, offered = _text(options.get(name, "")), choices.get(name, setting.choices)
+                offered = ("true", "false") if setting.kind is bool else offered
                 offered += (value,) if offered and value and value not in offered else ()
                 source = advice.source_of(name, plan)
                 controls.append(
@@ -160,4 +164,6 @@ def _chosen_values(plan: Plan) -> dict[str, Any]:
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
     return ",".join(f"{each:g}" for each in value) if isinstance(value, tuple) else str(value)

@@ -49,14 +49,12 @@ def test_a_very_long_chat_is_read_by_its_end_and_deleted_whole(path):
     assert query(path, "SELECT chat_id FROM messages") == [(other,)]
 
 
-def test_a_new_step_is_applied_to_old_data_whole_or_not_at_all(path, monkeypatch):
+def test_a_new_step_is_applied_to_old_data_whole_or_not_at_all(path):
     chat_id = chat_of(ChatStore(Database(path)), "kept")
     released, step = migrations.STEPS, "ALTER TABLE chats ADD pinned"
-    monkeypatch.setattr(migrations, "STEPS", (*released, (step, "NONSENSE")))
     with pytest.raises(LoadstoneError):
-        ChatStore(Database(path)).chats()
-    monkeypatch.setattr(migrations, "STEPS", (*released, (step,)))
-    assert ChatStore(Database(path)).branch(chat_id)[0].content == "kept"
+        ChatStore(Database(path, (*released, (step, "NONSENSE")))).chats()
+    assert ChatStore(Database(path, (*released, (step,)))).branch(chat_id)[0].content == "kept"
     assert query(path, "SELECT pinned FROM chats") == [(None,)]
 
 
