@@ -283,6 +283,16 @@ def test_the_shortcuts(tab, served):
     expect(replies(tab)).to_have_count(0)
 
 
+def test_the_models_tab_lists_every_loaded_model_and_unloads_one(tab, served):
+    manager, current = served.services.manager, tab.locator("#current")
+    manager.load_beside(served.services.library.named("second"), {"threads": 1, "ctx_size": 300})
+    open_tab(tab, "Models")
+    expect(current.locator(".entry")).to_have_text(re.compile(r"second.*300 tok.*MiB of RAM", re.S))
+    button(tab, "Unload second").click()
+    expect(current.locator(".entry")).to_have_count(0)
+    assert [each.model.name for each in manager.statuses] == ["first"]
+
+
 def test_the_switcher_loads_unloads_and_explains(tab, served):
     """It is last, since it takes away the model that the others share."""
     pill, switcher = tab.locator(".pill"), tab.get_by_role("dialog", name="Model switcher")

@@ -3,11 +3,13 @@
 import json
 import random
 import shutil
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import psutil
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.engines import repacked
 from tests.support.llama_server import LlamaServer
@@ -41,6 +43,15 @@ def processes(server):
     return workers[0].parent(), workers
 
 
+def endings(server):
+    """How many replies have ended for each reason."""
+    counts = Counter()
+    for family in text_string_to_metric_families(server.http.get("/metrics").text):
+        for sample in family.samples if family.name == "loadstone_replies" else ():
+            counts[sample.labels["finish_reason"]] += sample.value
+    return counts
+
+
 def ask_for_code(server, code, hangs_up):
     """Returns the reply's text, or as much of it as was read."""
     prompt = f"The code is {code}. Again, the code is {code}. What is the code?"
@@ -60,8 +71,11 @@ def ask_for_code(server, code, hangs_up):
 def crowd(server, codes, clients):
     """Every tenth hangs up. Returns the memory of the app and the worker afterwards, in MiB."""
     hang_ups = [number % 10 == 3 for number in range(len(codes))]
+    expected = endings(server) + Counter(cancelled=sum(hang_ups), stop=hang_ups.count(False))
     with ThreadPoolExecutor(clients) as threads:
         texts = list(threads.map(ask_for_code, [server] * len(codes), codes, hang_ups))
+    wait_until(lambda: endings(server).total() == expected.total())
+    assert endings(server) == expected  # so no reply went on without its client
     for code, text in zip(codes, texts, strict=True):
         if text != f"The code is {code}":  # then the model must make the same slip when alone
             assert text == ask_for_code(server, code, hangs_up=False)
@@ -69,7 +83,6 @@ def crowd(server, codes, clients):
         codes
     )
     app, (worker, *_) = processes(server)
-    wait_until(lambda: worker.cpu_percent(0.2) == 0, 10)  # no reply goes on without its client
     return [each.memory_info().rss / 2**20 for each in (app, worker)]
 
 
