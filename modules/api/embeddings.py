@@ -52,9 +52,8 @@ class EmbeddingBody(Body):
 def embeddings_router(services: Services, queue: Queue) -> APIRouter:
     router = api_router("OpenAI")
 
-    @router.post("/v1/embeddings")
+    @router.post("/v1/embeddings", summary="Turn texts into vectors")
     async def embed(body: EmbeddingBody, place: Annotated[Place, Depends(queue.place)]) -> Response:
-        """Turn texts into vectors."""
         request = body.request()
 
         def start(named: Model | None, is_abandoned: Callable[[], bool]) -> tuple[str, Events]:

@@ -32,6 +32,7 @@ class Plan:
     earlier_fault: str = ""
     deterministic: bool = False
     environment: str = ""  # the name of one to run in, if not the loader's current one
+    embeds: bool = False
 
     @property
     def fits(self) -> bool:
@@ -62,7 +63,8 @@ class Plan:
     def summary(self) -> str:
         if self.loader.at_address:
             return f"{self.loader.id} on {self.where}"
-        return f"{self.loader.id} on {self.where}, {self.ctx_size:,} tokens in {self.cache_type}"
+        cache = "an input" if self.embeds else f"in {self.cache_type}"
+        return f"{self.loader.id} on {self.where}, {self.ctx_size:,} tokens {cache}"
 
     def load_request(self, path: Path) -> Load:
         """`path` is the model's, or its repack's."""
@@ -79,6 +81,7 @@ class Plan:
             codec=self.codec,
             home=self.loader.home,
             deterministic=self.deterministic,
+            embeds=self.embeds,
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -143,6 +146,7 @@ def make_plan(fitter: Fitter, attempt: Attempt, notes: list[str]) -> Plan:
         cache_chosen_by=chosen_by,
         deterministic=is_deterministic,
         environment=fitter.options.get("environment", ""),
+        embeds=model.embeds,
     )
 
 

@@ -233,7 +233,7 @@ class Launcher:
         worker = launch.hold(WorkerBackend(environment, variables, on_crash))
         repacks = self.advisor.repacks
         path = repacks.gguf_for(model, plan, worker.repack, report) if plan.repack else model.path
-        worker.load(replace(plan.load_request(path), embeds=model.facts.embeds), report)
+        worker.load(plan.load_request(path), report)
         return worker
 
     def _check(self, model: Model, plan: Plan, worker: WorkerBackend, report: Report) -> str:

@@ -11,6 +11,7 @@ from loaders.memory import EMBEDDING_BATCH, TORCH_HOST, TORCH_ON_GPU, Footprint,
 from loaders.registry import Fit, Misfit
 
 MODULE = "loaders.engines.transformers.embedder"
+TOKEN_BYTES = 2100  # measured: what building the tokenizer takes, for each of its tokens
 WHOLE_SCORES = 512  # only old, short models lack an attention kernel, and hold every head's scores
 
 
@@ -42,6 +43,6 @@ def footprint(model: ModelFacts, setup: Setup) -> Footprint:
         model.weights.scaled(tables=growth, layers=growth),
         caches=(0,) * len(shape.layers),
         working=working + (TORCH_ON_GPU if setup.on_gpu else 0),
-        host=TORCH_HOST if setup.on_gpu else RUNTIME_ON_CPU,
+        host=(TORCH_HOST if setup.on_gpu else RUNTIME_ON_CPU) + TOKEN_BYTES * shape.vocabulary,
         tables_on_first_gpu=True,
     )

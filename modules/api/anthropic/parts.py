@@ -121,6 +121,9 @@ class Thinking(Part):
     """With summarized, the reasoning is sent whole."""
 
 
+KnownThinking = Annotated[Thinking, _only("enabled", "adaptive", "disabled")]
+
+
 class JsonFormat(Part):
     type: Literal["json_schema"]
     schema_: dict[str, Any] = Field(alias="schema")

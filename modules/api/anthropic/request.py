@@ -34,7 +34,7 @@ class CountBody(ReplyBody):
     system: list[parts.TextBlock] | str = ""
     tools: list[parts.OwnTool] = Field(default_factory=list)
     tool_choice: parts.ToolChoice = parts.ToolChoice(type="auto")
-    thinking: parts.Thinking = parts.Thinking(type="disabled")
+    thinking: parts.KnownThinking = parts.Thinking(type="disabled")
     output_config: parts.OutputConfig = parts.OutputConfig()
     output_format: parts.JsonFormat | None = None
     """The older name of output_config.format."""

@@ -22,11 +22,15 @@ def anthropic_router(services: Services, queue: Queue) -> APIRouter:
     router = api_router("Anthropic")
     fields = extensions_fields(services.extensions)
 
-    @router.post("/v1/messages", responses=WHOLE_OR_STREAMED, openapi_extra=fields)
+    @router.post(
+        "/v1/messages",
+        summary="Answer a conversation",
+        responses=WHOLE_OR_STREAMED,
+        openapi_extra=fields,
+    )
     async def messages(
         body: MessagesBody, place: Annotated[Place, Depends(queue.place)]
     ) -> Response:
-        """Answer a conversation."""
         try:
             running = await place.reply(body.model, body.ask())
         except LoadstoneError as error:
@@ -37,11 +41,11 @@ def anthropic_router(services: Services, queue: Queue) -> APIRouter:
             return running.stream(message_events(running, body))
         return JSONResponse(await whole_message(running, body))
 
-    @router.post("/v1/messages/count_tokens")
+    @router.post("/v1/messages/count_tokens", summary="Count a request's prompt")
     async def count_tokens(
         body: CountBody, place: Annotated[Place, Depends(queue.place)]
     ) -> dict[str, int]:
-        """Count the prompt that a request would make, even one that is too long."""
+        """Even one that is too long."""
         rendered = await place.run(body.model, partial(services.replies.render, body.ask()))
         return {"input_tokens": rendered.prompt_tokens}
 
