@@ -121,6 +121,9 @@ def _steps(fault: Mapping[str, Any], value: Any) -> list[str | int]:
         return location
     steps = []
     for number, step in enumerate(location, 1):
+        is_tag = isinstance(value, dict) and value.get("type") == step and number < len(location)
+        if is_tag and not isinstance(value.get(step), dict):  # a text block has a field "text" too
+            continue
         if (isinstance(value, dict) and step in value) or (
             isinstance(value, list) and isinstance(step, int)
         ):

@@ -11,14 +11,14 @@ from anthropic.types.beta import message_create_params as beta
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loaders.protocol import Message, Tool, ToolCall
+from loaders.protocol import Message, Tool
 from modules.api.anthropic import parts, response
 from modules.api.anthropic.models import model_page
 from modules.api.anthropic.request import UNSUPPORTED, MessagesBody
 from tests.support.pretend_pool import model
 from tests.support.scripted import CHATML
 from tests.support.scripted_api import HI, scripted_api
-from tests.support.tools import engine_for
+from tests.support.tools import call, engine_for, model_for
 
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}}}
 ADD = {"name": "add", "input_schema": SCHEMA}
@@ -95,11 +95,10 @@ def test_what_a_coding_agent_sends_becomes_our_messages(api):
         metadata={"user_id": "someone"},
     )
     (request,) = api.requests
-    call = ToolCall("t1", "add", '{"a": 1}')
     assert request.messages == (
         Message("system", "One.\n\nTwo."),
         Message("user", "A reminder.\n\nAdd."),
-        Message("assistant", "Yes.", reasoning="Add them.", calls=(call,)),
+        Message("assistant", "Yes.", reasoning="Add them.", calls=(call("add", "t1", a=1),)),
         Message("tool", "Error: No.\n\nfound", name="add", call_id="t1"),
         Message("user", "Again."),
     )
@@ -113,7 +112,7 @@ def test_what_a_coding_agent_sends_becomes_our_messages(api):
 @pytest.mark.parametrize("is_parallel", [True, False])
 def test_text_and_calls_come_as_blocks_in_order(api, ask, is_parallel):
     api.use([], **engine_for("json"))
-    calls = "".join(f'<|call|>add<|id|>id{n}<|with|>{{"a": {n}}}' for n in (1, 2))
+    calls = model_for("json").writing(call("add", "one", a=1), call("add", "two", a=2))
     api.engine.script = api.engine.encode(f"Adding.{calls}")
     choice = {"type": "auto", "disable_parallel_tool_use": not is_parallel}
     first, *uses = (reply := ask(tools=[ADD], tool_choice=choice)).content
