@@ -20,15 +20,10 @@ class Constraint:
     """
 
     def __init__(
-        self,
-        grammars: Sequence[Grammar],
-        tokenizer: Tokenizer,
-        prompt: Prompt,
-        prefill: str,
-        warnings: Sequence[str] = (),
+        self, grammars: Sequence[Grammar], tokenizer: Tokenizer, prompt: Prompt, prefill: str
     ) -> None:
         self._grammars = grammars  # those that the answer so far fits
-        self._tokenizer, self._style, self._warnings = tokenizer, prompt.style, warnings
+        self._tokenizer, self._style = tokenizer, prompt.style
         self._ends = [token for token in prompt.end_tokens if token < len(tokenizer.pieces)]
         self._markers = dict(_markers(tokenizer, self._style))  # those not yet written
         self._written: tuple[int, ...] = ()  # of a marker
@@ -54,7 +49,7 @@ class Constraint:
     def warnings(self) -> list[str]:
         grammar = self._grammars[0]
         unmet = [] if self.is_met else [f"The reply ended before it met {grammar.name}."]
-        return [*dict.fromkeys([*self._warnings, *grammar.warnings]), *unmet]
+        return grammar.warnings + unmet
 
     def allowed(self) -> Mask:
         if self._thought is not None:

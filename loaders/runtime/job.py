@@ -19,7 +19,7 @@ from loaders.sampling import constraint_of, seed_for
 
 if TYPE_CHECKING:
     from loaders.runtime.constraint import Constraint
-    from loaders.runtime.tools.constraints import OpenedCalls
+    from loaders.runtime.tools.call_constraint import CallConstraint
 
 
 class Job:
@@ -140,14 +140,14 @@ class Job:
 
 def _constraint(
     request: Generate, tokenizer: Tokenizer, prompt: Prompt, reader: CallReader | None
-) -> "Constraint | OpenedCalls | None":
+) -> "Constraint | CallConstraint | None":
     if not (name := constraint_of(request.sampling)) and not reader:
         return None
     from loaders.runtime.constraint import Constraint  # these import llguidance
     from loaders.runtime.grammar import Grammar
-    from loaders.runtime.tools.constraints import constraint_with_tools
+    from loaders.runtime.tools.call_constraint import CallConstraint
 
     grammars = [Grammar(name, getattr(request.sampling, name), tokenizer)] if name else []
     if reader:
-        return constraint_with_tools(request, tokenizer, prompt, reader, grammars)
+        return CallConstraint(request, tokenizer, prompt, reader, grammars)
     return Constraint(grammars, tokenizer, prompt, request.prefill)

@@ -89,7 +89,7 @@ class PromptFormat:
             opening = self._dialect.open_user_turn(as_plain_text(paired(guarded)))
             text, prompt = opening + answer, self._users_turn()
         else:
-            opening, prompt = self._assistants_turn(guarded, request.toolbox or Toolbox(()))
+            opening, prompt = self._assistants_turn(guarded, request)
             text = self._style.resumed(opening, thought, answer, self._dialect.gap)
             unfinished = "" if answer else well_formed(request.thought)
             prompt = replace(prompt, is_answering=bool(answer), thought=unfinished)
@@ -109,8 +109,9 @@ class PromptFormat:
         controls = self._vocabulary.control_tokens
         return ToolFormat(self._template, self._dialect, self._style, controls)
 
-    def _assistants_turn(self, messages: list[Message], toolbox: Toolbox) -> tuple[str, Prompt]:
+    def _assistants_turn(self, messages: list[Message], request: Generate) -> tuple[str, Prompt]:
         """A model that may call no tool is not told of any."""
+        toolbox = request.toolbox or Toolbox(())
         if not (schemas := callable_schemas(toolbox)):
             if any(each.calls or each.role == "tool" for each in messages):
                 return self._tools.render(messages, ()), self._blank
@@ -118,7 +119,8 @@ class PromptFormat:
         tools = [guarded_tool(tool, self._guard) for tool in toolbox.tools]
         syntax, controls = self._tools.syntax, self._vocabulary.control_tokens
         ends = self._blank.end_tokens | ({controls[syntax.end]} if syntax.end else set())
-        calling = Calling(syntax, schemas, toolbox.parallel)
+        is_forced = toolbox.choice == "required" or bool(constraint_of(request.sampling))
+        calling = Calling(syntax, schemas, toolbox.parallel, is_forced)
         prompt = replace(self._blank, end_tokens=ends, calling=calling)
         return self._tools.render(messages, tools), prompt
 

@@ -19,7 +19,7 @@ CHAT = [Message("user", "Hi"), Message("assistant", "Ahoy"), Message("user", "Sa
 
 def test_an_extension_that_hands_back_the_history_loses_nothing(tmp_path):
     folder = write_extension(
-        tmp_path / "copier", app="@hook\ndef change_history(messages): return messages[2:]"
+        tmp_path / "copier", app="\n@hook\ndef change_history(messages): return messages[2:]"
     )
     extensions = Services(tmp_path, extensions=[str(folder)]).extensions
     assert request_for(extensions, CHAT + EXCHANGE).messages == (CHAT[2], *EXCHANGE)

@@ -160,9 +160,20 @@ def test_without_parallel_calls_the_first_ends_the_reply(choice):
     assert (calls_of(reply), reply.end.completion_tokens) == (ONE_PLUS_TWO, len(HERMES))
 
 
-def test_a_forced_reply_cannot_call_for_ever():
-    reply = model_for("chatml").says(f"{HERMES}\n" * 20, choice="required")
-    assert (len(calls_of(reply)), reply.end.finish_reason) == (16, "tool_calls")
+@pytest.mark.parametrize(
+    ("rest", "count", "warnings"),
+    [
+        ("\nNow I will explain." * 200, 1, 0),
+        (" \n" * 2000, 1, 0),
+        (f"\n{HERMES}" * 40, 1, 1),
+        ("".join(f"\n{HERMES.replace('2', str(n))}" for n in range(3, 40)), 16, 1),
+    ],
+    ids=["prose", "white space", "one call", "many calls"],
+)
+def test_a_forced_reply_does_not_run_on(rest, count, warnings):
+    reply = model_for("chatml").says(HERMES + rest, choice="required")
+    assert (len(calls_of(reply)), reply.text, reply.end.finish_reason) == (count, "", "tool_calls")
+    assert len(reply.end.warnings) == warnings
 
 
 def test_an_opened_call_is_held_to_the_names_allowed_and_if_strict_to_its_schema():

@@ -59,4 +59,5 @@ def test_what_cannot_be_enforced_is_a_warning_or_if_strict_a_refusal(name):
     assert "uniqueItems" in reply.end.warnings[0]
     refusal = model.says(tools=(tool("add", strict=True, a=odd),)).end
     assert refusal.code == "invalid_request"
-    assert "schema of add" in refusal.message and "uniqueItems" in refusal.message
+    assert "schema of add" in refusal.message
+    assert "uniqueItems" in refusal.message

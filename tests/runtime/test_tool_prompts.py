@@ -25,7 +25,7 @@ RICH = Tool(
         }
     ),
 )
-# u: the user, a: an answer, s: system text, c: a call, w: a call after words, p: two calls, r: a result
+# User, answer, system, call, words and a call, a pair of calls, result: by their first letters.
 SHAPES = ("ucr", "suwr", "uprr", "uwrwrau", "ucru", "uacr", "acr", "ucrs", "ur", "ucu", "uprrauwr")
 
 

@@ -1,16 +1,18 @@
-"""Compiles the grammar of a reply's calls, in the template's own syntax."""
+"""Compiles the grammar of a call, in the template's own syntax."""
 
+import functools
+import json
 from collections.abc import Collection
 
 from loaders.errors import LoadstoneError
 from loaders.hooks import Tokenizer
 from loaders.runtime.grammar import Grammar
 from loaders.runtime.tools.argument_rules import ArgumentRules
+from loaders.runtime.tools.notations import Notation
 from loaders.runtime.tools.reader import Calling
 from loaders.runtime.tools.rules import Rules, either, literal
 from loaders.runtime.tools.schemas import Schema, closed, properties
 
-MOST_FORCED_CALLS = 16  # a small model that is made to call may never think of stopping
 NAME = "the tools' grammar"
 _ANY: Schema = {"type": "object"}
 
@@ -22,77 +24,67 @@ class CallGrammar:
     that began with another would lose those before it.
     """
 
-    def __init__(
-        self, calling: Calling, tokenizer: Tokenizer, strict: Collection[str], *, is_forced: bool
-    ) -> None:
-        self._calling, self._tokenizer, self._strict = calling, tokenizer, strict
-        self._controls = {tokenizer.decode([id_]): id_ for id_ in tokenizer.control_ids}
+    def __init__(self, calling: Calling, tokenizer: Tokenizer, strict: Collection[str]) -> None:
+        self._syntax, self._tokenizer = calling.syntax, tokenizer
+        self._rules = rules = Rules(_controls(tokenizer))
         self.warnings: list[str] = []
-        self._schemas = {
-            name: self._usable(name, schema) if is_forced or name in strict else _ANY
-            for name, schema in calling.schemas.items()
-        }
+        middle, calls = rules.add(either(map(rules.marker, self._syntax.middles))), []
+        for name, schema in calling.schemas.items():
+            is_strict = name in strict
+            held = self._usable(name, schema, is_strict) if calling.is_forced or is_strict else _ANY
+            arguments = ArgumentRules(rules, held, is_lenient=not is_strict)
+            calls.append(f"{literal(name)} {middle} {arguments.written_in(self._syntax.notation)}")
+        self._from_name = f"{either(calls)} {rules.marker(self._syntax.closer)}"
 
-    def whole(self, endings: Collection[str]) -> Grammar:
-        """All of a reply's calls. `endings` are for a template that ends a turn with words."""
-        rules, syntax = Rules(self._controls), self._calling.syntax
-        call = self._call(rules)
-        start = f"{either(map(rules.marker, syntax.openers))} {call}"
-        if not self._calling.is_parallel:  # the reply ends with the call
-            return self._compiled(NAME, rules, start)
-        if syntax.again is not None:
-            start += f" ({rules.marker(syntax.again)} {call}){{0,{MOST_FORCED_CALLS - 1}}}"
-        ending = f"{either(map(literal, endings))}?" if endings else ""
-        return self._compiled(NAME, rules, f"{start} {rules.marker(syntax.tail)} {ending}")
+    def whole(self) -> Grammar:
+        opener = either(map(self._rules.marker, self._syntax.openers))
+        return self._compiled(f"{opener} {self._from_name}")
 
     def from_name(self) -> Grammar:
-        """The rest of one call that the model has opened."""
-        rules = Rules(self._controls)
-        return self._compiled(NAME, rules, self._call(rules))
+        """The rest of a call that the model has opened."""
+        return self._compiled(self._from_name)
 
-    def _call(self, rules: Rules) -> str:
-        syntax = self._calling.syntax
-        middle = rules.add(either(map(rules.marker, syntax.middles)))
-        calls = (
-            f"{literal(name)} {middle} {self._arguments(rules, name, schema)[0]}"
-            for name, schema in self._schemas.items()
-        )
-        return rules.add(f"{either(calls)} {rules.marker(syntax.closer)}")
+    def _compiled(self, start: str) -> Grammar:
+        return Grammar(NAME, self._rules.source(start), self._tokenizer, is_lark=True)
 
-    def _arguments(self, rules: Rules, name: str, schema: Schema) -> tuple[str, set[str]]:
-        arguments = ArgumentRules(rules, schema, is_lenient=name not in self._strict)
-        return arguments.written_in(self._calling.syntax.notation), arguments.unheld
-
-    def _usable(self, name: str, schema: Schema) -> Schema:
-        """The schema, once it has compiled on its own, so that a fault names its tool."""
+    def _usable(self, name: str, schema: Schema, is_strict: bool) -> Schema:
         if not properties(schema) and schema.keys() <= {"type", "properties", "required"}:
             schema = {"additionalProperties": bool(schema.get("required"))} | schema
         schema, subject = closed(schema), f"The schema of {name}"
+        about = self._syntax.notation, self._tokenizer, is_strict
         try:
-            self._try(subject, name, schema)
+            self.warnings += _try(subject, json.dumps(schema), *about)
         except LoadstoneError as error:
-            if name in self._strict:
+            if is_strict:
                 raise
-            self.warnings.append(f"{error} Its arguments may not fit it.")
+            self.warnings.append(f"{str(error).rstrip('.')}. So its arguments may not fit it.")
             return _ANY
         return schema
 
-    def _try(self, subject: str, name: str, schema: Schema) -> None:
-        rules = Rules(self._controls)
-        try:
-            if schema.get("type", "object") != "object":
-                raise ValueError("its type must be object")
-            start, unheld = self._arguments(rules, name, schema)
-        except (TypeError, ValueError, AttributeError, RecursionError) as error:
-            message = f"{subject} cannot be used. It is not a schema for arguments: {error}."
-            raise LoadstoneError(message, "invalid_request", "toolbox") from error
-        grammar = self._compiled(subject, rules, start)
-        self.warnings += grammar.warnings
-        if unheld:
-            cause = f"This model's way of writing calls cannot be held to {min(unheld)}."
-            if name in self._strict:
-                raise grammar.refusal(f"{cause} Leave that out, or turn strict off.")
-            self.warnings.append(f"{subject}: {cause}")
 
-    def _compiled(self, name: str, rules: Rules, start: str) -> Grammar:
-        return Grammar(name, rules.source(start), self._tokenizer, is_lark=True)
+@functools.lru_cache(maxsize=1024)  # a client sends the same tools with every request
+def _try(
+    subject: str, source: str, notation: Notation, tokenizer: Tokenizer, is_strict: bool
+) -> list[str]:
+    """Compiles a schema on its own, so that a fault or a warning names its tool."""
+    rules, schema = Rules(_controls(tokenizer)), json.loads(source)
+    arguments = ArgumentRules(rules, schema, is_lenient=not is_strict)
+    try:
+        if schema.get("type", "object") != "object":
+            raise ValueError("its type must be object")
+        start = arguments.written_in(notation)
+    except (TypeError, ValueError, AttributeError, RecursionError) as error:
+        message = f"{subject} cannot be used. It is not a schema for arguments: {error}."
+        raise LoadstoneError(message, "invalid_request") from error
+    grammar = Grammar(subject, rules.source(start), tokenizer, is_lark=True)
+    if not arguments.unheld:
+        return grammar.warnings
+    cause = f"This model's way of writing calls cannot be held to {min(arguments.unheld)}."
+    if is_strict:
+        raise grammar.refusal(f"{cause} Leave that out, or turn strict off.")
+    return [*grammar.warnings, f"{subject}: {cause}"]
+
+
+@functools.lru_cache(maxsize=1)
+def _controls(tokenizer: Tokenizer) -> dict[str, int]:
+    return {tokenizer.decode([token]): token for token in tokenizer.control_ids}

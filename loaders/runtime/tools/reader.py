@@ -11,6 +11,9 @@ from loaders.runtime.tools.scanner import TAG, Mismatch, Scanner, Unfinished, at
 from loaders.runtime.tools.schemas import Schema, as_json
 from loaders.runtime.tools.syntax import Syntax
 
+MOST_FORCED_CALLS = 16
+REPEATED = "The model began to repeat a call, so the reply was ended before the repeat."
+
 
 @dataclass(frozen=True)
 class Calling:
@@ -19,6 +22,7 @@ class Calling:
     syntax: Syntax
     schemas: Mapping[str, Schema]  # of those that it may call
     is_parallel: bool
+    is_forced: bool  # it is calls and nothing else, if it is calls at all
 
 
 @dataclass(frozen=True)
@@ -45,16 +49,18 @@ class CallReader:
         self._controls: list[str] = []  # in the held text, and shown only as part of a call
         self._name_at: int | None = None  # in the held text, once a call is open
         self._follows_call = False
-        self.count = 0
+        self._made: list[tuple[str, str]] = []
+        self.is_full = False  # the reply must end
+        self.warnings: list[str] = []
+
+    @property
+    def count(self) -> int:
+        return len(self._made)
 
     @property
     def open_call(self) -> str | None:
         """What has been written of it, from the name on."""
         return None if self._name_at is None else self._held[self._name_at :]
-
-    @property
-    def is_full(self) -> bool:
-        return self.count > 0 and not self.calling.is_parallel
 
     def takes(self, control: str) -> bool:
         """Whether this control token may be part of a call. If so, its text is fed next."""
@@ -67,7 +73,11 @@ class CallReader:
         while self._held and not self.is_full:
             if self._name_at is None:
                 start, self._name_at = self._find_opener(is_last)
-                if before := self._release(start):
+                before = self._release(start)
+                if self._has_strayed(before):
+                    self.is_full = True
+                    return
+                if before:
                     yield before
                 if self._name_at is None:
                     return
@@ -80,13 +90,26 @@ class CallReader:
                     return
                 yield self._give_up(self._name_at, is_last)
             else:
-                yield self._accept(name, as_json(arguments), scanner.at)
+                self._held, self._name_at, self._controls = self._held[scanner.at :], None, []
+                yield from self._accept(name, well_formed(as_json(arguments)))
 
-    def _accept(self, name: str, arguments: str, end: int) -> ToolCall:
-        self._held, self._name_at, self._controls = self._held[end:], None, []
-        self._follows_call, self.count = True, self.count + 1
+    def _has_strayed(self, text: str) -> bool:
+        """After a forced call, only another may follow: not prose, nor endless white space."""
+        is_idling = self._name_at is None and len(self._held) > len(self._markers)
+        return self.calling.is_forced and self.count > 0 and (bool(text) or is_idling)
+
+    def _accept(self, name: str, arguments: str) -> Iterator[ToolCall]:
+        calling = self.calling
+        if calling.is_forced and (name, arguments) in self._made:
+            self.is_full, self.warnings = True, [REPEATED]
+            return
+        self._made.append((name, arguments))
+        self._follows_call = True
+        self.is_full = not calling.is_parallel
+        if calling.is_forced and self.count == MOST_FORCED_CALLS:
+            self.is_full, self.warnings = True, [f"The reply was ended after {self.count} calls."]
         digest = hashlib.sha256(f"{self._origin} {self.count}".encode()).hexdigest()
-        return ToolCall(f"call_{digest[:24]}", name, well_formed(arguments))
+        yield ToolCall(f"call_{digest[:24]}", name, arguments)
 
     def _give_up(self, name_at: int, is_last: bool) -> Broken:
         """Up to the next call, if one follows."""
