@@ -73,7 +73,7 @@ def _records(lines: Iterable[Line], delimiter: str, is_spaced: bool) -> Iterator
         return line[1] if line else None
 
     while True:
-        feed: Iterator[str] = iter(take, None)  # type: ignore[assignment]
+        feed = iter(take, None)
         try:
             for cells in csv.reader(
                 feed, delimiter=delimiter, skipinitialspace=is_spaced, strict=True
