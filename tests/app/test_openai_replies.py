@@ -1,5 +1,6 @@
 """What OpenAI's client makes of scripted replies: calls, reasoning, warnings, errors, the queue."""
 
+import gc
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,9 @@ import pytest
 
 from loaders.protocol import Message, ToolCall
 from loaders.server_dialect import WORKER_HOOKS
+from modules.api.queue import Place
+from modules.api.running import Running
+from modules.chat.reply import Reply
 from modules.library.catalog import Library
 from tests.support.pretend_pool import model
 from tests.support.product import wait_until
@@ -302,3 +306,16 @@ def test_a_loaded_model_is_found_without_reading_the_library(api, monkeypatch):
     names = ["scripted", "", "SCRIPTED", "SCRIPTED"]
     assert {api.chat(model=name, max_tokens=1).model for name in names} == {"scripted"}
     assert looks == ["SCRIPTED"]
+
+
+def test_nothing_is_kept_of_a_request_however_it_ends(api):
+    def kept():
+        gc.collect()
+        return sum(type(each) in (Place, Running, Reply) for each in gc.get_objects())
+
+    for _ in range(5):
+        api.post("completions", n=2)
+        api.post("completions", prompt=["a", "b" * 5000])
+        api.chat(stream=True).close()
+    api.post("completions", prompt=[])  # in place of what the server holds of the last one
+    wait_until(lambda: kept() <= 1, 20)

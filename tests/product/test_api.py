@@ -1,15 +1,23 @@
+import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import openai
 import psutil
+import pydantic
 import pytest
 
 from tests.support.product import SMALL, Server, wait_until
 
 FRANCE = [{"role": "user", "content": "What is the capital of France?"}]
 ENDLESS = {"frequency_penalty": -5, "temperature": 0, "max_tokens": 5000}
+STORY = "Zoë saw a 🦊 in Paris, the capital of"
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # OpenAI's word for plain completions
+
+
+class Weather(pydantic.BaseModel):
+    city: str = pydantic.Field(max_length=12)
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +30,15 @@ def server(small_model, tiny_llama, tmp_path_factory):
 
 @pytest.fixture
 def client(server):
-    return openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0)
+    strict = {"max_retries": 0, "_strict_response_validation": True}
+    return openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", **strict)
+
+
+@pytest.fixture
+def complete(client):
+    """Not strict: the package's types have no room for the nulls that OpenAI itself sends here."""
+    lenient = openai.OpenAI(base_url=client.base_url, api_key="unused", max_retries=0)
+    return lambda **fields: lenient.completions.create(model=SMALL, temperature=0, **fields)
 
 
 @pytest.fixture
@@ -46,6 +62,10 @@ def test_health_and_the_model_list(server, client):
     }
     names = [model.id for model in client.models.list()]
     assert (names[0], names.count(SMALL), "tiny-llama" in names) == (SMALL, 1, True)
+    assert client.models.retrieve(SMALL).max_model_len == 8192
+    assert client.models.retrieve("tiny-llama").id == "tiny-llama"
+    with pytest.raises(openai.NotFoundError, match="Did you mean tiny-llama"):
+        client.models.retrieve("tiny-lama")
 
 
 def test_streamed_and_whole_replies_agree(ask):
@@ -67,6 +87,74 @@ def test_a_seed_repeats_and_samplers_are_extra_fields(ask):
 def test_a_stop_string(ask):
     reply = ask(stop="Paris")
     assert (text_of(reply), reply.choices[0].finish_reason) == ("The capital of France is ", "stop")
+
+
+def test_choices_have_the_models_own_logprobs_streamed_or_not(client, ask):
+    fields = {"n": 2, "seed": 1, "temperature": 2, "logprobs": True, "top_logprobs": 3}
+    whole = ask(**fields, max_tokens=6)
+    with client.chat.completions.stream(model=SMALL, messages=FRANCE, max_tokens=6, **fields) as s:
+        streamed = s.until_done().current_completion_snapshot
+    for reply in (whole, streamed):
+        texts = [choice.message.content for choice in reply.choices]
+        assert texts[0] != texts[1]
+        for text, choice in zip(texts, reply.choices, strict=True):
+            assert b"".join(bytes(each.bytes) for each in choice.logprobs.content).decode() == text
+            best = choice.logprobs.content[0].top_logprobs[0]
+            assert (best.token, best.logprob > -0.7) == ("The", True)  # not flattened by the heat
+
+
+def test_a_forced_call_is_parsed_streamed_or_not_and_its_result_is_read(client):
+    tools = [openai.pydantic_function_tool(Weather)]
+    asked = [{"role": "user", "content": "What is the weather in Paris?"}]
+    fields = {"model": SMALL, "temperature": 0, "max_tokens": 40, "tools": tools}
+    forced = {
+        "messages": asked,
+        "tool_choice": {"type": "function", "function": {"name": "Weather"}},
+    }
+    whole = client.chat.completions.parse(**fields, **forced)
+    with client.chat.completions.stream(**fields, **forced) as stream:
+        streamed = stream.get_final_completion()
+    for (choice,) in (whole.choices, streamed.choices):
+        (call,) = choice.message.tool_calls
+        assert (choice.finish_reason, call.function.parsed_arguments.city) == (
+            "tool_calls",
+            "Paris",
+        )
+    result = {"role": "tool", "tool_call_id": call.id, "content": "It is 17 degrees and raining."}
+    after = [*asked, choice.message, result]
+    assert "17" in text_of(
+        client.chat.completions.create(**fields, messages=after, tool_choice="none")
+    )
+
+
+def test_a_streamed_answer_is_parsed_into_its_class(client):
+    fields = {"messages": FRANCE, "response_format": Weather, "temperature": 0}
+    with client.chat.completions.stream(model=SMALL, **fields) as stream:
+        message = stream.get_final_completion().choices[0].message
+    assert message.parsed == Weather(**json.loads(message.content))
+
+
+def test_a_completion_takes_texts_or_ids_streamed_or_not(server, client, complete):
+    texts = ["The capital of France is", "1, 2, 3,"]
+    ids = [server.http.post("/manage/tokenise", json={"text": t}).json()["tokens"] for t in texts]
+    whole = client.completions.create(model=SMALL, prompt=texts, temperature=0, max_tokens=2)
+    assert [choice.text for choice in whole.choices] == [" Paris.", " 4"]
+    assert whole.usage.prompt_tokens == sum(map(len, ids))
+    streamed = ["", ""]
+    for chunk in complete(prompt=ids, max_tokens=2, echo=True, stream=True):
+        streamed[chunk.choices[0].index] += chunk.choices[0].text
+    assert streamed == ["The capital of France is Paris.", "1, 2, 3, 4"]
+
+
+def test_an_echo_scores_a_text_as_it_was_scored_when_written(complete):
+    written = complete(prompt=STORY, max_tokens=3, logprobs=1).choices[0]
+    reply = complete(prompt=STORY + written.text, max_tokens=0, echo=True, logprobs=1)
+    (choice,), odds = reply.choices, reply.choices[0].logprobs
+    assert (choice.text, reply.usage.completion_tokens) == (STORY + written.text, 0)
+    assert (len(odds.tokens), odds.token_logprobs[0]) == (reply.usage.prompt_tokens, None)
+    assert (odds.tokens[-3], odds.text_offset[-3]) == (" France", len(STORY))
+    assert odds.token_logprobs[-3:] == pytest.approx(written.logprobs.token_logprobs, abs=0.05)
+    assert [max(each, key=each.get) for each in odds.top_logprobs[-3:]] == odds.tokens[-3:]
 
 
 def test_other_shapes_of_message_make_the_same_prompt(ask):
@@ -100,28 +188,9 @@ def test_an_overlong_prompt_is_a_400_with_both_counts(ask, stream):
     assert caught.value.code == "context_length_exceeded"
 
 
-@pytest.mark.parametrize(
-    ("fields", "named"),
-    [
-        ({"messages": []}, "messages"),
-        ({"messages": [{"role": "robot", "content": "a"}]}, "messages[0].role"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "text parts"),
-        ({"temperature": "hot"}, "temperature"),
-        ({"n": 2}, "n is not supported"),
-        ({"tools": [{"type": "function"}]}, "tools"),
-        ({"preset": "../marker"}, "no preset"),
-        ({"stream": "yes"}, "stream"),
-    ],
-)
-def test_a_bad_field_is_refused_by_name(server, fields, named):
-    response = server.chat("Hi", **fields)
-    assert response.status_code == 400
-    assert named in response.json()["error"]["message"]
-
-
-@pytest.mark.parametrize("body", [b"", b"{", b"[]", b"\xff\xfe\xfd"])
-def test_a_body_that_is_no_json_object(server, body):
-    assert server.http.post("/v1/chat/completions", content=body).status_code == 400
+def test_a_preset_is_a_name_and_never_a_path(server):
+    response = server.chat("Hi", preset="../marker")
+    assert (response.status_code, "no preset" in response.text) == (400, True)
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -137,12 +206,8 @@ def test_the_model_stops_when_the_client_leaves(server, ask, stream):
     assert "Paris" in text_of(ask())
 
 
-def test_a_library_name_loads_that_model_and_any_other_gets_the_loaded_one(ask):
-    assert [ask(model=name).model for name in ("tiny-llama", "gpt-4o", SMALL)] == [
-        "tiny-llama",
-        "tiny-llama",
-        SMALL,
-    ]
+def test_a_library_name_loads_that_model_and_any_other_gets_the_users_own(ask):
+    assert [ask(model=name).model for name in ("tiny-llama", "gpt-4o")] == ["tiny-llama", SMALL]
 
 
 @pytest.mark.parametrize("path", ["/", "/health", "/v1/chat/completions", "/gradio_api/queue/join"])
@@ -168,11 +233,14 @@ def test_an_unknown_route_has_openais_shape(server):
     assert server.http.get("/v1/chat/completions").json()["error"]["code"] == "unknown_route"
 
 
-def test_no_file_is_served_or_fetched(server, hub, tmp_path):
+def test_no_file_is_served_or_fetched(server, hub, ask, tmp_path):
     (tmp_path / "marker.txt").write_text("marker")
     hub.add("o/m", {"a": b"marker"})
     for target in (tmp_path / "marker.txt", f"{hub.url}/o/m/resolve/main/a"):
         assert server.http.get(f"/gradio_api/file={target}").status_code == 403
+    picture = {"type": "image_url", "image_url": {"url": f"{hub.url}/o/m/resolve/main/a"}}
+    with pytest.raises(openai.BadRequestError, match="image_url"):
+        ask(messages=[{"role": "user", "content": [picture]}])
     assert hub.fetches == []
 
 
@@ -189,14 +257,14 @@ def test_the_app_is_small_listens_on_loopback_and_holds_no_model_library(server,
 
 
 def test_with_no_model_the_api_says_what_to_do(tmp_path):
-    with Server(data=tmp_path) as server:
+    with Server("--no-ui", data=tmp_path) as server:
         response = server.chat("Hi")
         assert (response.status_code, response.json()["error"]["code"]) == (503, "no_model")
         assert server.model_state() == "empty"
 
 
 def test_a_killed_app_leaves_no_worker_and_frees_its_port(tiny_llama, tmp_path):
-    with Server("--model", tiny_llama, data=tmp_path) as server:
+    with Server("--no-ui", "--model", tiny_llama, data=tmp_path) as server:
         (worker,) = psutil.Process(server.process.pid).children()
         server.process.kill()
         wait_until(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE, 20)

@@ -11,7 +11,7 @@ import httpx2
 import openai
 import uvicorn
 
-from loaders.protocol import Cancel, Done
+from loaders.protocol import Cancel, Done, Final
 from loaders.runtime.service import Service
 from modules.api.routes import create_api
 from modules.services import Services
@@ -75,6 +75,8 @@ class ScriptedApi:
         if isinstance(event, Done):
             self.endings.append(event)
         self._pending[id_].put(event)
+        if isinstance(event, Final):
+            del self._pending[id_]
 
     def _work(self):
         while True:
