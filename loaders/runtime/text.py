@@ -26,6 +26,8 @@ class StopFilter:
         self._held = text
 
     def feed(self, text: str) -> str:
+        if not self._stops:
+            return text
         text = self._held + text
         found = [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]
         if found:

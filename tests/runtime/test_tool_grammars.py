@@ -5,9 +5,13 @@ import json
 import jsonschema_rs
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from loaders.protocol import Tool
+from loaders.protocol import Failure, Message, Tool, Toolbox
 from tests.support import tools
+from tests.support.engines import open_engine, repacked
+from tests.support.scripted import Bench
 from tests.support.tools import Model, calls_of, model_for, tool
 
 SHORT = {"type": "string", "maxLength": 4}
@@ -61,3 +65,38 @@ def test_what_cannot_be_enforced_is_a_warning_or_if_strict_a_refusal(name):
     assert refusal.code == "invalid_request"
     assert "schema of add" in refusal.message
     assert "uniqueItems" in refusal.message
+
+
+WORDS = ("type", "properties", "required", "items", "enum", "const", "anyOf", "allOf", "$ref")
+WORDS += ("pattern", "format", "maxLength", "minItems", "maxItems", "additionalProperties", "a")
+NONSENSE = st.recursive(
+    st.sampled_from(
+        ["string", "array", "object", "#", "a", "(\\", "\x00é", -1, 0, 2.5, True, None]
+    ),
+    lambda each: st.lists(each, max_size=2) | st.dictionaries(st.sampled_from(WORDS), each),
+    max_leaves=6,
+)
+
+
+@pytest.mark.parametrize("name", ["json", "tagged", "quoted"])
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@given(st.dictionaries(st.sampled_from(WORDS), NONSENSE, max_size=3), st.booleans(), st.booleans())
+def test_any_schema_is_used_or_if_strict_refused_by_name(name, schema, is_inner, strict):
+    schema = {"properties": {"a": schema}, "required": ["a"]} if is_inner else schema
+    offered = Tool("add", parameters=json.dumps(schema), strict=strict)
+    end = model_for(name).says(tools=(offered,), choice="required", max_tokens=40).end
+    if isinstance(end, Failure):
+        assert (strict, end.code) == (True, "invalid_request"), end.message
+        assert end.message.startswith("The schema of add")
+
+
+@pytest.mark.long
+def test_a_small_model_makes_a_valid_call_in_the_syntax_of_each_template(small_model, tmp_path):
+    bench = Bench(open_engine("llama.cpp", repacked(small_model, tmp_path), ctx_size=2048))
+    asked = [Message("system", "Be brief."), Message("user", "Add 17 and 25.")]
+    toolbox = Toolbox((tools.ADD,), "required")
+    for template in (None, *(tools.engine_for(name)["template"] for name in tools.REAL)):
+        reply = bench.ask(asked, toolbox=toolbox, template=template, thinking="off", max_tokens=200)
+        assert (reply.text, reply.end.finish_reason) == ("", "tool_calls")
+        for _, arguments in calls_of(reply):
+            jsonschema_rs.validate(json.loads(tools.ADD.parameters), arguments)

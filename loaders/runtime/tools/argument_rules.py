@@ -91,7 +91,7 @@ class ArgumentRules:
         least, most = int(schema.get("minItems", 0)), schema.get("maxItems")
         if most == 0:
             return '"[" "]"'
-        count = f"{{{max(least - 1, 0)},{'' if most is None else int(most) - 1}}}"
+        count = _count(max(least - 1, 0), None if most is None else most - 1)
         items = item if most == 1 else f'{item} ("," {item}){count}'
         return f'"[" ({items}){"" if least else "?"} "]"'
 
@@ -115,7 +115,7 @@ class ArgumentRules:
         """With its closer, which is all that ends it."""
         if "const" in schema:
             return f"{literal(schema['const'])} {self._rules.marker(closer)}"
-        limits = [f"/(?s:.{{{int(schema.get('minLength', 0))},{schema.get('maxLength', '')}}})/"]
+        limits = [f"/(?s:.{_count(schema.get('minLength', 0), schema.get('maxLength'))})/"]
         limits.append(f"~({_ANY_TEXT} {literal(closer.strip())} {_ANY_TEXT})")
         if pattern := schema.get("pattern"):
             limits.append(_found_anywhere(pattern))
@@ -161,7 +161,12 @@ def _others(schema: Schema) -> Any:
 
 
 def _any_key(closer: str) -> str:
-    return rf"/[^\s{{}}<\x{ord(closer[0]):02x}][^\n<\x{ord(closer[0]):02x}]*/"
+    ends = rf"<\x{{{ord(closer[0]):x}}}"
+    return rf"/[^\s{{}}{ends}][^\n{ends}]*/"
+
+
+def _count(least: int, most: int | None) -> str:
+    return f"{{{int(least)},{'' if most is None else int(most)}}}"
 
 
 def _found_anywhere(pattern: str) -> str:
