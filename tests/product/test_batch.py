@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from modules.cli.main import main
+from modules.services import Services
 from tests.support.batch import ScriptedJob, questions, read_records
 from tests.support.product import loadstone, reply_from, wait_until
 
@@ -126,8 +127,9 @@ def test_other_settings_are_refused_each_by_name(job, run):
     flags += "--prompt", "Say {{prompt}}", "--extensions", "phrase_ban"
     message = run("--preset", "Mine", *flags, status=1).partition("other settings")[2]
     assert "sampling.top_k was 5, and is now 6" in message
-    for name in "model", "seed", "ctx_size", "character", "template", "prompt", "phrase_ban":
-        assert name in message
+    for name in "model.sha256", "seed", "plan.ctx_size", "character", "template", "prompt":
+        assert f"\n  {name} was " in message
+    assert "extensions.phrase_ban" in message
     assert job.out.read_bytes() == before
 
 
@@ -183,3 +185,5 @@ def test_a_row_gets_the_reply_that_run_gives(small_model, tmp_path):
     question = "What is the capital of France?"
     alone = reply_from(small_model, question, *flags, "--seed", france["seed"], data=tmp_path)
     assert (alone["text"], alone["usage"]) == (france["text"], france["usage"])
+    receipt = Services(tmp_path).ledger.find(france["receipt"])
+    assert (receipt.source, receipt.seed) == ("batch", france["seed"])

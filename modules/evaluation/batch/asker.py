@@ -8,7 +8,7 @@ from loaders.protocol import Delta, Done, Message
 from modules.chat.replies import Ask, Replies
 from modules.chat.reply import Reply
 from modules.evaluation.batch.rows import BAD_ROW, Record, Row
-from modules.evaluation.batch.settings import changes, describe_settings
+from modules.evaluation.batch.settings import changes, describe_settings, job_seed
 from modules.evaluation.batch.window import Started
 from modules.progress import Report
 from modules.serving.launcher import Loaded
@@ -18,8 +18,8 @@ class Asker:
     def __init__(self, replies: Replies, ask: Ask, loaded: Loaded, report: Report) -> None:
         self._replies, self._ask, self._loaded = replies, ask, loaded
         self._settled = replies.settle(ask, loaded.model)
-        self._seed = max(self._settled.sampling.seed or 0, 0)
-        self._describe = partial(describe_settings, replies, ask, self._settled, self._seed, report)
+        self._seed = job_seed(self._settled)
+        self._describe = partial(describe_settings, replies, ask, self._settled, report)
         self.settings = self._describe(loaded)
         self.slots = loaded.backend.capabilities.slots
 
@@ -38,9 +38,9 @@ class Asker:
         settled = replace(self._settled, sampling=changed)
         reply = self._replies.start(replace(self._ask, messages=messages, settled=settled))
         if reply.loaded.backend is not self._loaded.backend:  # loaded again, after a crash
-            if differences := changes(self.settings, self._describe(reply.loaded)):
+            if found := changes(self.settings, self._describe(reply.loaded))[0]:
                 reply.cancel()
-                message = f"The model came back with other settings: {'; '.join(differences)}."
+                message = f"The model came back with other settings: {'; '.join(map(str, found))}."
                 raise LoadstoneError(message, "settings_changed")
             self._loaded = reply.loaded
         return reply
@@ -62,4 +62,5 @@ def _record(row: Row, reply: Reply) -> Record:
         finish_reason=done.finish_reason,
         usage={"prompt_tokens": done.prompt_tokens, "completion_tokens": done.completion_tokens},
         seed=done.seed,
+        receipt=reply.receipt and reply.receipt.id,
     )

@@ -19,6 +19,7 @@ from modules.evaluation.batch.tables import read_table
 from modules.evaluation.batch.tally import Tally
 from modules.evaluation.batch.window import Window
 from modules.progress import TerminalProgress
+from modules.receipts.receipt import Making
 
 IDS_SHOWN = 5
 ROWS_FOR_EACH_SLOT = 2  # so that the next one is there when a slot comes free
@@ -57,20 +58,25 @@ class Job:
         forgotten = self.index.forget_failures(only_outdated=not retry_failed)
         _, *kept = self.index.counts()
         if any(kept):
-            self._refuse_changes(changes(self.output.settings(), settings))
+            self._check_settings(settings)
+            self._check_rows()
         if forgotten:
             self.output.keep_only(self.index.has_record)
         if not any(kept):
             self.output.begin(settings)
 
-    def _refuse_changes(self, differences: list[str]) -> None:
-        path = self.output.path
-        if differences:
-            lines = "".join(f"\n  {each}" for each in differences)
+    def _check_settings(self, settings: Making) -> None:
+        forbidden, tolerated = changes(self.output.settings(), settings)
+        if forbidden:
+            lines = "".join(f"\n  {each}" for each in forbidden)
             advice = "Use the earlier ones to resume, or name another OUT."
-            message = f"{path} was begun with other settings. {advice}{lines}"
+            message = f"{self.output.path} was begun with other settings. {advice}{lines}"
             raise LoadstoneError(message, "settings_changed")
-        count, ids = self.index.outdated(IDS_SHOWN)
+        for each in tolerated:
+            self.progress.say(f"Warning: {each}, which can change answers slightly.")
+
+    def _check_rows(self) -> None:
+        path, (count, ids) = self.output.path, self.index.outdated(IDS_SHOWN)
         if count:
             shown = ", ".join([*map(repr, ids), *["..."] * (count > len(ids))])
             raise LoadstoneError(
