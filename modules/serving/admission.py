@@ -153,17 +153,10 @@ class Admission:
                     resident.crash, resident.is_retired = problem, True
 
         launcher = replace(self._launcher, probe=lambda: shared) if shared else self._launcher
-        options, resident.plan = resident.options, plan
+        resident.plan = plan
         if shared:
             self._pool.cores = shared.cpu_cores
-            self._pool.share_cores()
-            if (threads := self._pool.threads_for(resident)) < plan.threads:
-                options = {**options, "threads": threads}  # for its self-check
-        loaded = launcher.start(resident.model, options, resident.launch, report, crashed)
-        if options is resident.options:
-            return loaded
-        plan = replace(loaded.plan, threads=plan.threads)
-        return replace(loaded, options=resident.options, plan=plan)
+        return launcher.start(resident.model, resident.options, resident.launch, report, crashed)
 
 
 def _wait(resident: Resident, condition: Callable[[], bool]) -> None:

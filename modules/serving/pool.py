@@ -83,20 +83,16 @@ class Pool:
             spent = [r for r in self.residents if r.has_ended or (r.is_retired and not r.busy)]
         self.dismiss(spent)
 
-    def threads_for(self, resident: Resident) -> int:
-        """Threads that outnumber the cores crawl. An idle model has what it would get if busy."""
-        assert resident.plan
-        others = (each for each in self.residents if each is not resident)
-        working = sum(room.takes_cores(each.plan) and each.busy for each in others)
-        if working and room.takes_cores(resident.plan):
-            return min(resident.plan.threads, max(1, self.cores // (working + 1)))
-        return resident.plan.threads
-
     def share_cores(self) -> None:
+        """Threads that outnumber the cores crawl. An idle model has what it would get if busy."""
         with self._sharing:
-            for resident in self.in_memory:
-                if resident.loaded:
-                    resident.loaded.backend.use_threads(self.threads_for(resident))
+            computing = [each for each in self.residents if room.takes_cores(each.plan)]
+            working = {each for each in computing if each.busy or not each.loaded}
+            for resident in computing:
+                if loaded := resident.loaded:
+                    rivals, threads = len(working - {resident}), loaded.plan.threads
+                    share = max(1, self.cores // (rivals + 1)) if rivals else threads
+                    loaded.backend.use_threads(min(threads, share))
 
     def _free(self, resident: Resident) -> None:
         resident.launch.cancel()  # which closes its backend

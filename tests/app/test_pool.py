@@ -225,7 +225,7 @@ def test_busy_models_share_the_cores(site):
     here.begin_reply(REMOTE)
     assert first.threads == 8
     second = here.begin_reply(B)
-    assert (first.threads, second.threads, here.ask(B).options) == (4, 4, {})
+    assert (first.threads, second.threads, second.plan.threads) == (4, 4, 8)
     first.replies.clear()
     until(lambda: second.threads == 8)
 

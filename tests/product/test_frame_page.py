@@ -288,6 +288,7 @@ def test_the_models_tab_lists_every_loaded_model_and_unloads_one(tab, served):
     manager.load_beside(served.services.library.named("second"), {"threads": 1, "ctx_size": 300})
     open_tab(tab, "Models")
     expect(current.locator(".entry")).to_have_text(re.compile(r"second.*300 tok.*MiB of RAM", re.S))
+    expect(current.locator(".card").last).to_have_css("margin-top", "16px")
     button(tab, "Unload second").click()
     expect(current.locator(".entry")).to_have_count(0)
     assert [each.model.name for each in manager.statuses] == ["first"]

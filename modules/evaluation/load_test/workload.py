@@ -14,7 +14,7 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import well_formed
 from modules.files import decode_text
 
-CHARACTERS_A_TOKEN = 4  # the server's tokenizer is not at hand
+BYTES_A_TOKEN = 4  # the server's tokenizer is not at hand
 # In tokens. vLLM leaves out the conversations beyond these.
 SHORTEST, LONGEST_PROMPT, LONGEST_TOGETHER = 4, 1024, 2048
 WORDS = (
@@ -96,4 +96,4 @@ def _turn(turn: Any) -> tuple[str, str]:
 
 
 def _tokens(text: str) -> int:
-    return math.ceil(len(text) / CHARACTERS_A_TOKEN)
+    return math.ceil(len(text.encode(errors="replace")) / BYTES_A_TOKEN)
