@@ -6,7 +6,8 @@ from contextlib import contextmanager
 
 from loaders.protocol import Accepted, Delta, Done
 from modules.chat.chats import Chat, StoredMessage, WholeChat
-from modules.cli.webserver import WebServer
+from modules.cli.access import Access
+from modules.cli.webserver import WebServer, create_app
 from modules.services import Services
 from modules.serving.backend import Events
 from tests.support.product import wait_until
@@ -76,7 +77,8 @@ def staged(data, model, **options):
     services.manager.load(services.library.at(model), {"threads": 1, **options})
     listener = socket.create_server(("127.0.0.1", 0))
     try:
-        with WebServer(listener, services, lambda: True, str(data / "scratch")):
+        app = create_app(services, lambda: True, str(data / "scratch"), None)
+        with WebServer(listener, app, services, Access(None, None, (), ()), lambda: True):
             yield Stage(services, f"http://127.0.0.1:{listener.getsockname()[1]}")
     finally:
         services.conversations.close()
