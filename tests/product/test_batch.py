@@ -10,7 +10,9 @@ import pytest
 from modules.cli.main import main
 from modules.services import Services
 from tests.support.batch import ScriptedJob, questions, read_records
-from tests.support.product import loadstone, reply_from, wait_until
+from tests.support.engines import repacked
+from tests.support.llama_server import LlamaServer
+from tests.support.product import COMMAND, loadstone, reply_from, wait_until
 
 
 @pytest.fixture
@@ -187,3 +189,33 @@ def test_a_row_gets_the_reply_that_run_gives(small_model, tmp_path):
     assert (alone["text"], alone["usage"]) == (france["text"], france["usage"])
     receipt = Services(tmp_path).ledger.find(france["receipt"])
     assert (receipt.source, receipt.seed) == ("batch", france["seed"])
+
+
+def test_replicas_share_a_job_and_their_deaths_cost_no_row(job, tiny_llama):
+    gguf, log = repacked(tiny_llama, job.folder), job.folder / "log.txt"
+    job.write(questions(120))
+    with LlamaServer(gguf) as first, LlamaServer(gguf) as second, log.open("wb") as errors:
+        assert main(["remote", "add", "pair", first.url, second.url, f"--data-dir={job.data}"]) == 0
+        flags = (
+            "--max-tokens",
+            "16",
+            "--ban-eos-token",
+            "--temperature",
+            "0",
+            "--data-dir",
+            job.data,
+        )
+        command = [*COMMAND, "batch", "pair", job.source, job.out, *flags]
+        with subprocess.Popen(command, stderr=errors) as process:
+            try:
+                for server in (first, second):
+                    done = lines_in(job.out)
+                    wait_until(lambda: lines_in(job.out) > done + 20 and server.busy_slots)  # noqa: B023
+                    server.kill()
+                wait_until(lambda: "Trying again" in log.read_text("utf-8"))
+                first.start()
+                assert process.wait() == 0, log.read_text("utf-8")
+            finally:
+                process.kill()
+    tokens = {id_: record["usage"]["completion_tokens"] for id_, record in job.records().items()}
+    assert tokens == {row["id"]: 16 for row in questions(120)}
