@@ -9,7 +9,7 @@ import json
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from loaders import engines
@@ -131,6 +131,7 @@ OPENAI = ServerDialect(
 )
 
 
+@cache
 def dialect_of(owner: str) -> ServerDialect:
     return next((each for each in find_dialects() if each.owner == owner), OPENAI)
 

@@ -20,17 +20,22 @@ _EFFORTS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 _FOR_PEOPLE = {"prefill": "a reply that is already begun", "role": "a turn written for the user"}
 
 
+def all_lacking(loaded: Loaded, extensions: Extensions) -> tuple[str, ...]:
+    """`Capabilities.lacks`, with the settings of the extensions' samplers that it lacks too."""
+    lacks, own = loaded.backend.capabilities.lacks, loaded.backend.capabilities.own_samplers
+    if "samplers" not in lacks:  # the hook through which those work
+        return lacks
+    return (*lacks, *(name for name in extensions.sampler_settings if name not in own))
+
+
 def within_means(
     request: Generate, loaded: Loaded, extensions: Extensions, stated: Mapping[str, str]
 ) -> tuple[Generate, list[str]]:
     """With warnings. `stated` has the asker's own word for each setting or field that it set."""
-    if not (lacks := loaded.backend.capabilities.lacks):
+    if not (lacks := all_lacking(loaded, extensions)):
         return request, []
     settings, blank = declared(Sampling) | extensions.sampler_settings, vars(Generate(()))
     values = vars(request.sampling) | request.sampling.extra
-    if "samplers" in lacks:  # the hook through which extensions' settings work
-        own = loaded.backend.capabilities.own_samplers
-        lacks += tuple(name for name in extensions.sampler_settings if name not in own)
     samplers = [n for n in lacks if n in settings and _is_set(settings[n], values.get(n))]
     fields = {n: blank[n] for n in lacks if n in blank and getattr(request, n) != blank[n]}
     cause = f"The server of {loaded.model.name} does not support"

@@ -7,6 +7,7 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.sampling import Sampling
+from loaders.server_dialect import dialect_of
 from loaders.settings import Setting, declared, listed
 from modules.chat.preset_files import Preset
 from modules.chat.preset_orders import llama_cpp_order
@@ -35,6 +36,11 @@ def recommended_preset(model: Model | None, fallback: Callable[[], Preset]) -> P
     """Its notes say where the settings came from. It costs one `stat` unless a file has changed."""
     values: dict[str, Any] = {}
     notes: tuple[str, ...] = (f"No model is loaded, so these are the settings of {FALLBACK}.",)
+    if model and model.facts.served:
+        base, lacks = fallback(), dialect_of(model.facts.served.owner).lacks
+        values = {name: value for name, value in base.values.items() if name not in lacks}
+        notes = (f"These are the settings of {FALLBACK} that the server of {model.name} takes.",)
+        return Preset(RECOMMENDED, values, DESCRIPTION, {}, notes, True, base.problem)
     if model:
         is_gguf = model.facts.format == "gguf"
         path = model.path if is_gguf else model.path / "generation_config.json"

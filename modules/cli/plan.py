@@ -63,6 +63,8 @@ def _find(wanted: str, services: Services) -> Model:
 
 def _describe(plan: Plan) -> str:
     lines = [f"{plan.summary}{'' if plan.fits else ': does not fit'}"]
+    if plan.loader.at_address:
+        return "\n   ".join([*lines, f"Its context is {plan.ctx_size:,} tokens.", *plan.reasons])
     lines += [
         f"{use.name}: takes {use.total:,} of the {use.free:,} MiB free "
         f"(weights {use.weights:,}, cache {use.cache:,}, working {use.working:,})"

@@ -17,13 +17,17 @@ def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
     parser.add_argument(
         "addresses", metavar="ADDRESS", nargs="*", help="The server's, or each replica's."
     )
-    parser.add_argument("--model", metavar="ID", help="The server's name for it, if it has several.")
+    parser.add_argument(
+        "--model", metavar="ID", help="The server's name for it, if it has several."
+    )
     parser.add_argument(
         "--embeddings", action=argparse.BooleanOptionalAction, help="It is an embedding model."
     )
     keys = parser.add_mutually_exclusive_group()
     keys.add_argument(
-        "--ask-key", action="store_true", help="Ask for the key, or read it from stdin, and save it."
+        "--ask-key",
+        action="store_true",
+        help="Ask for the key, or read it from stdin, and save it.",
     )
     keys.add_argument("--key-env", metavar="VARIABLE", help="Read the key from this, each time.")
     keys.add_argument("--no-key", action="store_true", help="Forget the key.")

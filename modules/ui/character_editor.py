@@ -54,7 +54,8 @@ class CharacterEditor:
 
     def tokens(self, form: Form) -> Content:
         status, draw = self._services.manager.status, macros("character_editor")
-        if status.state == "ready" and status.loaded:
+        # A card that is only being written is not sent to another server to be counted.
+        if status.state == "ready" and status.loaded and not status.loaded.model.facts.served:
             with suppress(LoadstoneError):  # it has just been unloaded, or cannot count
                 counted = tokens.count(form, status.loaded.backend.count_tokens)
                 model, context = status.loaded.model.name, status.loaded.plan.ctx_size

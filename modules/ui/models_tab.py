@@ -9,6 +9,7 @@ from modules.library.inspection import Model
 from modules.services import Services
 from modules.ui.frame.regions import Region, View, region_panel
 from modules.ui.panel import QUIET, Content, content, errors_shown, macros, panel
+from modules.ui.remote_panel import RemotePanel
 from modules.ui.settings_panel import SettingsPanel
 
 
@@ -20,12 +21,15 @@ class ModelsTab:
             with gr.Column(min_width=320):
                 region_panel("current", self._act_on_current)
                 self._library = panel("library")
+                self._remote = RemotePanel(services, self._draw_library)
             with gr.Column(min_width=320):
                 self._settings = SettingsPanel(services)
 
     def connect(self, tab: gr.Tab) -> None:
         settings = self._settings.view
         tab.select(self._open, None, [self._library, settings], **QUIET)
+        tab.select(lambda: self._remote.draw(), None, remote := self._remote.view, **QUIET)
+        remote.click(self._remote.act, None, [remote, self._library], **QUIET)
         self._library.click(self._act_on_library, None, [self._library, settings], **QUIET)
         settings.click(self._settings.act, None, settings, **QUIET)
 

@@ -9,6 +9,7 @@ from fastapi import APIRouter
 from loaders.errors import LoadstoneError
 from loaders.protocol import Generate, Render
 from loaders.settings import Setting
+from modules.characters.tokens import estimate
 from modules.chat.chats import Setup
 from modules.chat.completions import Completion
 from modules.chat.notebooks import UNTITLED, Notebook
@@ -148,5 +149,8 @@ def _count(services: Services, name: str) -> str:
     if status.state != "ready" or not status.loaded:
         return ""
     backend, text = status.loaded.backend, services.notebooks.read(name).text
+    room = f"of {backend.capabilities.context:,} tokens"
+    if served := status.loaded.model.facts.served:  # which gets no text until it is asked to write
+        return f"About {estimate([text])[0]:,} {room} · sent to {served.hosts}"
     tokens = backend.render(Render(Generate((), text=text))).prompt_tokens if text else 0
-    return f"{tokens:,} of {backend.capabilities.context:,} tokens"
+    return f"{tokens:,} {room}"

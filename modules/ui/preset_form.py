@@ -7,9 +7,11 @@ from typing import Any
 from loaders.errors import LoadstoneError
 from loaders.sampling import ORDER, Sampling, check_sampling
 from loaders.settings import Setting, updated
+from modules.chat.lacking import all_lacking
 from modules.chat.preset_files import Preset
 from modules.chat.preset_orders import sampler_names
 from modules.extensions.host import Extensions
+from modules.serving.launcher import Loaded
 
 Form = Mapping[str, str]
 
@@ -51,7 +53,8 @@ class Control:
     name: str
     setting: Setting
     text: str  # what the control holds
-    is_off: bool  # with its extension
+    is_off: bool  # with its extension, or because the loaded model lacks it
+    why_not: str = ""  # in the second case
 
     @property
     def label(self) -> str:
@@ -110,6 +113,14 @@ class Draft:
             )
         )
 
+    def without(self, lacking: Form) -> "Draft":
+        """Those controls are disabled, each for its reason."""
+        controls = [
+            replace(each, is_off=True, why_not=lacking[each.name]) if each.name in lacking else each
+            for each in self.controls
+        ]
+        return replace(self, controls=controls)
+
     def groups(self) -> dict[str, list[Control]]:
         """By heading. The common controls have none."""
         groups: dict[str, list[Control]] = {"": []}
@@ -153,6 +164,14 @@ def settings_that_are_off(extensions: Extensions) -> dict[str, str]:
         if each not in active
         for name in each.manifest.sampler_settings
     }
+
+
+def settings_that_are_lacking(loaded: Loaded | None, extensions: Extensions) -> dict[str, str]:
+    """Each with the reason."""
+    if not loaded:
+        return {}
+    reason = f"The server of {loaded.model.name} does not support this. The value is kept."
+    return dict.fromkeys(all_lacking(loaded, extensions), reason)
 
 
 def label(name: str) -> str:

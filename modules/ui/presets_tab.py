@@ -21,7 +21,15 @@ from modules.ui.panel import (
     panel,
     uploaded,
 )
-from modules.ui.preset_form import NAME, OPENED, Draft, Form, draft_of, settings_that_are_off
+from modules.ui.preset_form import (
+    NAME,
+    OPENED,
+    Draft,
+    Form,
+    draft_of,
+    settings_that_are_lacking,
+    settings_that_are_off,
+)
 
 
 class PresetsTab:
@@ -99,8 +107,9 @@ class PresetsTab:
             saved = presets.get(presets.current_name(opened), loaded.model if loaded else None)
         else:  # deleted elsewhere; the edits can still be saved as a new one
             saved = Preset(opened)
-        off = settings_that_are_off(self._services.extensions)
-        return draft_of(saved, form, presets.settings, off)
+        extensions = self._services.extensions
+        draft = draft_of(saved, form, presets.settings, settings_that_are_off(extensions))
+        return draft.without(settings_that_are_lacking(loaded, extensions))
 
     def _draw(self, draft: Draft, report: str = "", **facts: Any) -> Content:
         presets, draw = self._presets, macros("presets")

@@ -138,7 +138,8 @@ class SettingsPanel:
                 choices["environment"] = tuple(each.folder.name for each in shelf.installed)
         controls = []
         for name, setting in load_settings(specs).items():
-            applies = name in COMMON or (plan is not None and name in plan.loader.settings)
+            is_common = name == "ctx_size" if advice.model.facts.served else name in COMMON
+            applies = is_common or (plan is not None and name in plan.loader.settings)
             if name in options or (applies and (advice.hardware.gpus or name not in GPU_ONLY)):
                 value, offered = _text(options.get(name, "")), choices.get(name, setting.choices)
                 offered = ("true", "false") if setting.kind is bool else offered

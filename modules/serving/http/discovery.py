@@ -132,7 +132,9 @@ def _stem(model: str) -> str:
 
 def _number(stated: list[Any], names: tuple[str, ...], least: int = 1) -> int | None:
     places = [each for each in stated if isinstance(each, dict)]
-    places += [each[name] for each in places for name in _WITHIN if isinstance(each.get(name), dict)]
+    places += [
+        each[name] for each in places for name in _WITHIN if isinstance(each.get(name), dict)
+    ]
     values = (str(place.get(name)) for place in places for name in names)
     numbers = (int(value) for value in values if value.isdecimal() and len(value) < 9)
     return next((min(number, 2**24) for number in numbers if number >= least), None)

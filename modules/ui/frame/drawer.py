@@ -7,6 +7,7 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import well_formed
 from modules.chat.archive import TEMPORARY
 from modules.chat.chats import Setup
+from modules.library.inspection import Model
 from modules.services import Services
 from modules.ui.frame.regions import View
 from modules.ui.panel import macros
@@ -68,8 +69,13 @@ class Drawer:
         """Reading every model is too slow to repeat for each pause in typing."""
         library = self._services.library
         if (paths := library.paths()) != self._read[0]:
-            self._read = paths, {m.name: m.name for m in library.chat_models()}
+            self._read = paths, {m.name: _label(m) for m in library.chat_models()}
         return self._read[1]
 
     def _current_name(self, preset: str | None) -> str | None:
         return preset and (self._services.presets.current_name(preset) or preset)
+
+
+def _label(model: Model) -> str:
+    served = model.facts.served
+    return f"{model.name} (sent to {served.hosts})" if served else model.name

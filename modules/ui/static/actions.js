@@ -4,6 +4,17 @@ window.loadstoneActions = (() => {
   const inspector = () => document.getElementById("inspector");
   const act = (name, message) => loadstoneConversation.act(name, { message });
 
+  // The notice holds the reason for each action that the model's server cannot do.
+  const whyNot = (action) => document.getElementById(`cannot-${action}`)?.textContent;
+
+  function showDisabled() {
+    for (const button of document.querySelectorAll("#conversation :is([data-action=continue], [data-action=impersonate])")) {
+      const reason = whyNot(button.dataset.action);
+      button.ariaDisabled = reason ? "true" : null;
+      button.title = reason ?? button.ariaLabel ?? "";
+    }
+  }
+
   async function copy(button, text) {
     try {
       await loadstoneClipboard.write(text);
@@ -57,6 +68,7 @@ window.loadstoneActions = (() => {
       attach: loadstoneAttachments.choose,
       detach: () => loadstoneAttachments.remove(subject),
     };
+    if (whyNot(action)) return loadstoneComposer.refuse(whyNot(action));
     return action in special ? special[action]() : act(action, id);
   }
 
@@ -82,5 +94,5 @@ window.loadstoneActions = (() => {
     inspector().addEventListener("keydown", (event) => event.key === "Escape" && event.stopPropagation());
   }
 
-  return { mount };
+  return { mount, showDisabled };
 })();

@@ -64,10 +64,11 @@ window.loadstoneConversation = (() => {
   function show(frame) {
     const before = { ...visit };
     loadstoneTranscript.draw(frame, visit);
-    if (!frame.state) return;
+    if (!frame.state) return loadstoneActions.showDisabled();
     const { state, replying, notice, last = null, window = {} } = frame;
     Object.assign(visit, { state, replying, notice, last, window, move: "", reveal: undefined, isFromNew: false });
     loadstonePatch(byId("notice"), notice);
+    loadstoneActions.showDisabled();
     showReplying(replying);
     if (!replying) loadstoneComposer.settle();
     if (frame.gone && !loadstoneDraft.isTemporary(visit.chat)) become("");
