@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from loaders.errors import LoadstoneError
 
 EXAMPLE = "http://localhost:8080"
+_CHAT = "/chat/completions"
 _ROUTE = re.compile(r"/(chat/completions|completions|embeddings|models|responses)$")
 _HOST = re.compile(r"([\w-]+(\.[\w-]+)*\.?|\[[0-9a-f:.]+\])(:\d{1,5})?")
 
@@ -17,6 +18,11 @@ def parse_addresses(text: str) -> tuple[str, ...]:
     if not (addresses := tuple(dict.fromkeys(map(_parse, filter(None, words))))):
         raise _invalid(f"Give the server's address, such as {EXAMPLE}.")
     return addresses
+
+
+def base_of(address: str) -> str:
+    """What the OpenAI routes are under."""
+    return address.removesuffix(_CHAT)
 
 
 def host_of(address: str) -> str:
@@ -33,7 +39,7 @@ def is_loopback(address: str) -> bool:
 
 
 def _parse(word: str) -> str:
-    """Up to its /v1, or whatever stands in that place."""
+    """Up to its version. One that has none keeps its route, which shows that /v1 is not meant."""
     if re.search("[@?]", word):
         raise _invalid("An address cannot hold a password or a query. Give a key on its own.")
     try:
@@ -49,8 +55,8 @@ def _parse(word: str) -> str:
         raise _invalid(f"That is not an address such as {EXAMPLE}.")
     scheme = parts.scheme or ("http" if port or is_near else "https")
     path, routes = _ROUTE.subn("", parts.path.rstrip("/"))
-    is_whole = (routes and path) or re.search(r"/v\d", path)
-    return f"{scheme}://{host}{path}{'' if is_whole else '/v1'}"
+    ending = "" if re.search(r"/v\d", path) else _CHAT if routes else "/v1"
+    return f"{scheme}://{host}{path}{ending}"
 
 
 def _invalid(message: str) -> LoadstoneError:

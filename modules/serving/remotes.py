@@ -10,7 +10,7 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import Done, Embed, Generate, Message
 from loaders.sampling import Sampling
 from modules.library.catalog import Library
-from modules.library.remote_addresses import host_of, is_loopback, parse_addresses
+from modules.library.remote_addresses import base_of, host_of, is_loopback, parse_addresses
 from modules.library.remote_models import (
     Remote,
     RemoteModels,
@@ -56,11 +56,11 @@ class Remotes:
     def edit(self, name: str, changes: Changes) -> list[str]:
         path = self.models.find(name)
         notes = self._save(path, _changed(read_remote(path), changes))
-        manager = self.manager()
-        own = manager.own
+        manager, model = self.manager(), self.library().at(path)
+        own = manager.status.model
         manager.release(path)
-        if own and own.model.path == path and not (model := self.library().at(path)).facts.embeds:
-            manager.load_in_background(model, own.options)
+        if own and own.path == path and not model.facts.embeds:
+            manager.load_in_background(model, manager.usual_options(model))
         return notes
 
     def remove(self, path: Path) -> None:
@@ -85,6 +85,10 @@ class Remotes:
         from modules.serving.http.discovery import discover  # the HTTP client is slow to import
 
         found = discover(remote)
+        if found.dialect.owner:  # these have the OpenAI routes under /v1, whatever else they take
+            remote = replace(
+                remote, addresses=parse_addresses(" ".join(map(base_of, remote.addresses)))
+            )
         learnt = replace(remote, model=found.model, owner=found.dialect.owner)
         write_remote(path, replace(learnt, context=found.context))
         bare = (a for a in remote.addresses if a.startswith("http:") and not is_loopback(a))

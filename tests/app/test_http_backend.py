@@ -249,7 +249,11 @@ def test_a_chat_is_trimmed_further_if_the_server_finds_it_too_long(serve):
     (accepted,) = of(Accepted, backend.generate(request))
     first, *_, last = [body["messages"] for body in server.bodies]
     assert 12 < len(first) < 32
-    assert [last[0]["content"], last[1]["role"], int(last[-1]["content"])] == ["Be Ivo.", "user", 80]
+    assert [last[0]["content"], last[1]["role"], int(last[-1]["content"])] == [
+        "Be Ivo.",
+        "user",
+        80,
+    ]
     assert accepted.dropped_messages == int(last[1]["content"])
     assert backend.render(Render(request)).prompt_tokens <= 750
 
@@ -264,7 +268,9 @@ def test_without_trim_only_optional_messages_give_way(serve):
 
 def test_a_character_gets_through_a_template_that_wants_alternating_roles(serve):
     refusal = 500, {"error": {"message": "Conversation roles must alternate user/assistant"}}
-    backend, server = serve(lambda b: saying("ok") if b["messages"][0]["role"] == "user" else refusal)
+    backend, server = serve(
+        lambda b: saying("ok") if b["messages"][0]["role"] == "user" else refusal
+    )
     turns = ("system", "Be Ivo."), ("assistant", "Hello"), ("user", "Hi"), ("system", "Be brief.")
     assert said(backend.generate(Generate(tuple(Message(*each) for each in turns)))) == ("", "ok")
     assert [[tuple(each.values()) for each in body["messages"]] for body in server.bodies] == [

@@ -54,17 +54,16 @@ def command(tmp_path, capsys, monkeypatch):
             (f"http://localhost:8080{ending}", "http://localhost:8080/v1")
             for ending in ("", "/", "/v1", "/v1/", "/v1/chat/completions", "/v1/models", "/#/chat")
         ],
-        (' "LOCALHOST:8080/chat/completions/" ', "http://localhost:8080/v1"),
+        (' "LOCALHOST:8080/v1/chat/completions/" ', "http://localhost:8080/v1"),
         ("[::1]:80", "http://[::1]:80/v1"),
         ("box.test", "https://box.test/v1"),
         ("https://box.test/api", "https://box.test/api/v1"),
         ("https://box.test/v1beta/openai/", "https://box.test/v1beta/openai"),
-        ("https://box.test/own/chat/completions", "https://box.test/own"),
+        ("https://box.test/own/chat/completions", "https://box.test/own/chat/completions"),
     ],
 )
 def test_an_address_is_read_as_people_paste_it(pasted, address):
-    assert parse_addresses(pasted) == (address,)
-    assert parse_addresses(address) == (address,) or "own" in address
+    assert parse_addresses(pasted) == parse_addresses(address) == (address,)
 
 
 @pytest.mark.parametrize(

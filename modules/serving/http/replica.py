@@ -10,7 +10,7 @@ import httpx2
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import well_formed
-from modules.library.remote_addresses import host_of, is_loopback
+from modules.library.remote_addresses import base_of, host_of, is_loopback
 from modules.serving.http.refusals import UNREACHABLE, odd_answer, refusal
 
 CONNECT_SECONDS = 10
@@ -21,7 +21,7 @@ END = None  # stands for the event that closes a stream
 
 class Replica:
     def __init__(self, address: str, key: str) -> None:
-        self.address, self.host = address, host_of(address)
+        self._base, self.host = base_of(address), host_of(address)
         self.load, self.is_up = 0, True
         # llama-server hangs up after a stream, unannounced, so a kept connection would look dead.
         headers = {"Connection": "close", "Content-Type": "application/json"}
@@ -81,8 +81,8 @@ class Replica:
     def _url(self, path: str) -> str:
         """The OpenAI routes are under the address. A server's own are beside its /v1."""
         if path.startswith("/v1/"):
-            return self.address + path.removeprefix("/v1")
-        return self.address.removesuffix("/v1") + path
+            return self._base + path.removeprefix("/v1")
+        return self._base.removesuffix("/v1") + path
 
     def _parsed(self, data: bytes | str) -> Any:
         try:
