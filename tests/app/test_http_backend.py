@@ -137,8 +137,8 @@ def test_a_server_that_does_not_stream_or_count_still_answers_and_the_estimate_i
 def test_what_a_server_passes_over_is_told(serve):
     backend, _ = serve([chunk("plain", "content_filter"), USAGE, DONE])
     request = replace(HI, sampling=Sampling(json_schema='{"type": "object"}'), odds=0)
-    *_, done = backend.generate(request)
-    assert done.warnings == (answer.FILTERED, answer.NOT_JSON, answer.NO_ODDS)
+    *_, done = backend.generate(replace(request, toolbox=Toolbox((Tool("add"),), "required")))
+    assert done.warnings == (answer.FILTERED, answer.NOT_JSON, answer.NO_CALL, answer.NO_ODDS)
 
 
 def call(index, id_=None, name=None, arguments=None):

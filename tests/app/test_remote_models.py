@@ -9,6 +9,7 @@ import pytest
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Message
+from loaders.server_dialect import find_dialects
 from modules.chat.replies import Ask
 from modules.cli.main import main
 from modules.library.catalog import Broken
@@ -161,7 +162,7 @@ def test_nothing_is_saved_unless_the_servers_answer_with_one_model(services, ser
     assert [has_answered for has_answered, _ in services.remotes.test("box")] == [False, True]
 
 
-@pytest.mark.parametrize("owner", ["llamacpp", "vllm", "sglang", "loadstone"])
+@pytest.mark.parametrize("owner", [dialect.owner for dialect in find_dialects()])
 def test_a_known_server_gets_its_wider_dialect_even_behind_a_proxy(services, owner):
     with MockServer(models=[{"id": "m", "owned_by": owner, "max_model_len": 300}]) as server:
         assert "estimates" in services.remotes.add("box", Changes(server.url))[1]

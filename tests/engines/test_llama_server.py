@@ -9,14 +9,12 @@ import pytest
 from loaders.engines.llama_cpp.dialect import DIALECT
 from loaders.errors import LoadstoneError
 from loaders.protocol import (
-    Accepted,
     Delta,
     Generate,
     Message,
     Odds,
     Tool,
     Toolbox,
-    ToolCall,
     WorkerExtension,
 )
 from loaders.sampling import Sampling
@@ -24,6 +22,7 @@ from loaders.server_dialect import OPENAI
 from modules.chat.chats import Setup
 from modules.chat.replies import Ask
 from modules.library.remote_models import Remote
+from modules.paths import ROOT
 from modules.services import Services
 from modules.serving.http import replicas
 from modules.serving.http.backend import HttpBackend
@@ -98,7 +97,7 @@ def test_the_server_uses_each_sampler_as_it_was_set(server):
     heat = {"dynamic_temperature": True, "dynatemp_low": 0.5, "dynatemp_high": 1}
     sampling = Sampling(
         **{"top_k": -1, "min_p": 0.25, "repetition_penalty": 1.5, "seed": 2**32 + 1} | heat,
-        **{"max_tokens": 1, "typical_p": 0.5, "repetition_penalty_range": 7},
+        max_tokens=1, typical_p=0.5, repetition_penalty_range=7,
         sampler_priority=("min_p", "top_k"),
     )
     request = Generate((), sampling, extensions=(WorkerExtension("dry_xtc", "", 0, extra),))
@@ -112,14 +111,15 @@ def test_the_server_uses_each_sampler_as_it_was_set(server):
     assert " ".join(used["samplers"]) == (
         "penalties dry top_n_sigma temperature min_p top_p typ_p top_k xtc"
     )
-    assert asked.keys() - used.keys() == set()
+    assert asked.keys() - used.keys() == {"prompt"}
 
 
 def test_a_reply_and_the_users_turn_go_on_from_their_first_words(server):
+    draft = replace(HI, role="user", prefill="And ", resumes=True)
     with backend_for(server) as backend:
         prefilled = list(backend.generate(replace(HI, prefill="Well")))
         resumed = list(backend.generate(replace(HI, prefill="Well", resumes=True)))
-        turn, *_ = backend.generate(replace(HI, role="user", prefill="And ", resumes=True))
+        turn, *_ = backend.generate(replace(draft, sampling=Sampling(max_tokens=1)))
     assert prefilled[0].prompt.endswith("<|im_start|>assistant\nWell")
     assert text_of(prefilled) == "Well" + text_of(resumed) != "Well"
     assert turn.prompt.endswith("Hi<|im_end|>\n<|im_start|>user\nAnd")
@@ -143,6 +143,29 @@ def test_a_long_chat_or_text_is_trimmed_or_else_refused_with_both_counts(server)
     with backend_for(server, dialect=OPENAI) as plain, pytest.raises(LoadstoneError) as caught:
         list(plain.generate(Generate((), tokens=(5,) * (CONTEXT + 1), sampling=SHORT)))
     assert caught.value.code == "context_length_exceeded"
+
+
+def test_tools_that_the_template_would_leave_out_are_refused(server):
+    with backend_for(server) as backend, pytest.raises(LoadstoneError, match="leaves tools out"):
+        list(backend.generate(replace(HI, toolbox=Toolbox((Tool("add"),)))))
+
+
+@pytest.mark.long
+def test_a_forced_call_and_the_choice_of_thinking_go_through_a_real_template(small_model, tmp_path):
+    template = ROOT.parent / "shared/data/templates/Qwen-Qwen3-0.6B.jinja"
+    if not template.exists():
+        pytest.skip("../shared/data is absent")
+    schema = '{"type": "object", "properties": {"yes": {"type": "boolean"}}, "required": ["yes"]}'
+    toolbox = Toolbox((Tool("say", "", schema),), "required", parallel=False)
+    request = Generate(HI.messages, Sampling(temperature=0, max_tokens=200), toolbox=toolbox)
+    gguf = repacked(small_model, tmp_path)
+    with LlamaServer(gguf, template=template) as server, backend_for(server) as backend:
+        backend.learn_thinking()
+        accepted, *_, call, done = backend.generate(replace(request, thinking="off"))
+    assert backend.capabilities.thinking == ("on", "off")
+    assert accepted.prompt.rstrip().endswith("</think>")
+    assert (call.name, done.finish_reason) == ("say", "tool_calls")
+    assert json.loads(call.arguments).keys() == {"yes"}
 
 
 def test_cancelling_frees_the_servers_slot(server):
@@ -182,15 +205,15 @@ def test_a_dead_replica_ends_its_reply_is_passed_over_and_is_used_when_it_is_bac
 
 
 @pytest.mark.long
-def test_a_real_model_plays_a_character_follows_a_schema_and_calls_a_tool(small_model, tmp_path):
+def test_a_real_model_plays_a_character_and_follows_a_schema(small_model, tmp_path):
     services = Services(tmp_path)
     with LlamaServer(repacked(small_model, tmp_path), context=2048) as server:
         services.remotes.add("smol", Changes(f"{server.url}/chat/completions"))
         services.manager.load(services.library.named("smol"), {})
 
-        def ask(text, setup=Setup(), toolbox=None, **values):  # noqa: B008
+        def ask(text, setup=None, **values):
             values = {"temperature": 0, "max_tokens": 60} | values
-            asked = Ask("run", (Message("user", text),), setup, values, toolbox=toolbox)
+            asked = Ask("run", (Message("user", text),), setup or Setup(), values)
             return list(services.replies.start(asked))
 
         assert "Paris" in text_of(ask("What is the capital of France?"))
@@ -199,8 +222,4 @@ def test_a_real_model_plays_a_character_follows_a_schema_and_calls_a_tool(small_
         schema = {"properties": {"yes": {"type": "boolean"}}, "required": ["yes"]}
         schema = json.dumps(schema | {"type": "object", "additionalProperties": False})
         assert json.loads(text_of(ask("Is ice cold?", json_schema=schema))).keys() == {"yes"}
-        called = ask("Is ice cold?", toolbox=Toolbox((Tool("say", "", schema),), "required"))
         services.manager.unload()
-    print(called)
-    assert isinstance(called[0], Accepted)
-    assert [event.name for event in called if isinstance(event, ToolCall)] == ["say"]

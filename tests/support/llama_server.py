@@ -11,13 +11,14 @@ from tests.support.product import wait_until
 
 PROGRAM = """
 import sys, xllamacpp
-gguf, port, threads, slots, context, key, embeds = sys.argv[1:]
+gguf, port, threads, slots, context, key, embeds, template = sys.argv[1:]
 settings = xllamacpp.CommonParams()
 settings.model.path = gguf
 settings.hostnames, settings.port = ["127.0.0.1"], int(port)
 settings.cpuparams.n_threads = settings.cpuparams_batch.n_threads = int(threads)
 settings.n_ctx, settings.n_parallel = int(context) * int(slots), int(slots)
 settings.api_keys, settings.embedding = [key] if key else [], bool(embeds)
+settings.chat_template = open(template, encoding="utf-8").read() if template else ""
 server = xllamacpp.Server(settings)
 sys.stdin.read()
 """
@@ -28,9 +29,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def llama_server_command(gguf, port, *, threads=1, slots=2, context=512, key="", embeds=False):
+def llama_server_command(
+    gguf, port, *, threads=1, slots=2, context=512, key="", embeds=False, template=""
+):
     """It serves until its input ends. `context` is each slot's."""
-    values = gguf, port, threads, slots, context, key, "yes" if embeds else ""
+    values = gguf, port, threads, slots, context, key, "yes" if embeds else "", template
     return [sys.executable, "-c", PROGRAM, *map(str, values)]
 
 

@@ -18,6 +18,7 @@ ESTIMATED = "The server did not count the tokens, so the counts are estimates."
 FILTERED = "The server's content filter ended this reply."
 BROKEN_CALL = "The model began a tool call that is not whole, so it is given as text."
 NOT_JSON = "The server did not keep to the JSON schema."
+NO_CALL = "The server did not make the model call a tool."
 NO_ODDS = "The server did not give the tokens' odds."
 
 
@@ -91,6 +92,7 @@ class Answer:
         remarks = {
             FILTERED: self.finish_reason == "content_filter",
             NOT_JSON: is_whole_json and not is_json("".join(self._text)),
+            NO_CALL: request.toolbox and request.toolbox.choice == "required" and reason == "stop",
             NO_ODDS: request.odds is not None and self._text and not self._has_odds,
             ESTIMATED: _count(self._usage, "completion_tokens") is None,
         }

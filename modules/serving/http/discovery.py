@@ -2,6 +2,7 @@
 
 import asyncio
 import difflib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -37,7 +38,8 @@ def discover(remote: Remote) -> Found:
     """
     key = remote.secret()
     try:
-        found = asyncio.run(_survey(remote, key))
+        with ThreadPoolExecutor(1) as thread:  # the caller's may have an event loop already
+            found = thread.submit(asyncio.run, _survey(remote, key)).result()
     except LoadstoneError as error:
         raise LoadstoneError(without_key(str(error), key), error.code) from None
     return replace(found, notes=tuple(without_key(note, key) for note in found.notes))

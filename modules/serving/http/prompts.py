@@ -12,7 +12,7 @@ from loaders.protocol import Generate, Message, count_opening_system
 from loaders.sampling import constraint_of
 from loaders.server_dialect import Fields
 from modules.serving.http.bodies import chat_fields
-from modules.serving.http.refusals import TOO_LONG
+from modules.serving.http.refusals import TOO_LONG, UNSUPPORTED
 from modules.serving.http.tokens import LETTERS_PER_TOKEN, TURN_OVERHEAD, Tokens, estimate
 
 _MARK = "loadstone0turn"  # shows where a template puts the user's text
@@ -70,9 +70,12 @@ class Prompts:
             text = json.dumps(fields["messages"], indent=1, ensure_ascii=False)
             return Prompt(fields, text, _rough_size(request), False)
         if isinstance(rendered := await self.tokens.render(fields), str):
-            return replace(await self._raw(rendered), fields=fields)
-        text = await self.tokens.spell(rendered) if dialect.spell else ""
-        return Prompt(fields, text, len(rendered), True)
+            prompt = replace(await self._raw(rendered), fields=fields)
+        else:
+            text = await self.tokens.spell(rendered) if dialect.spell else ""
+            prompt = Prompt(fields, text, len(rendered), True)
+        _check_tools_shown(prompt)
+        return prompt
 
     async def _raw(self, text: str) -> Prompt:
         size = await self._count(text, with_bos=True)
@@ -120,6 +123,15 @@ def without_last_space(request: Generate) -> Generate:
     if request.resumes and re.fullmatch(r"\S ", text[-2:]) and not constraint_of(request.sampling):
         return replace(request, **{name: text[:-1]})
     return request
+
+
+def _check_tools_shown(prompt: Prompt) -> None:
+    """A server takes tools without a word, though its template has no place for them."""
+    names = [tool["function"]["name"] for tool in prompt.fields.get("tools", ())]
+    is_wanted = names and prompt.fields["tool_choice"] != "none"
+    if is_wanted and prompt.text and not all(name in prompt.text for name in names):
+        message = "The server's chat template leaves tools out. Start it with one that has them."
+        raise LoadstoneError(message, UNSUPPORTED, "tools")
 
 
 def _rough_size(request: Generate) -> int:
