@@ -35,6 +35,16 @@ def read_model_config(folder: Path) -> dict[str, Any]:
     return config
 
 
+def read_chat_template(folder: Path) -> str | None:
+    if (file := folder / "chat_template.jinja").is_file():
+        return file.read_text(encoding="utf-8-sig")
+    template = read_json(folder / "tokenizer_config.json").get("chat_template")
+    template = template or read_json(folder / "chat_template.json").get("chat_template")
+    if isinstance(template, list):
+        return next((each["template"] for each in template if each["name"] == "default"), None)
+    return template if isinstance(template, str) else None
+
+
 def says_act_order(folder: Path) -> bool:
     """Without groups it means nothing."""
     stated = read_json(folder / "config.json").get("quantization_config") or {}

@@ -12,6 +12,8 @@ from typing import Any
 
 from loaders.sampling import Sampling
 
+CHECK_SENTENCE = "One day a little girl went to the shop to buy some bread and milk. "
+
 
 @dataclass(frozen=True)
 class Tool:
@@ -183,6 +185,7 @@ class Progress:
     stage: str
     fraction: float | None = None
     detail: str = ""
+    notice: str = ""  # lines that the user must act on, shown whole
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from loaders.facts import ModelFacts
 from loaders.hardware import Hardware
 from loaders.memory import Footprint, Packing, Setup
 from loaders.protocol import WorkerExtension
+from loaders.servers import ServerSpec
 from loaders.settings import Setting
 
 
@@ -92,7 +93,7 @@ class EngineSpec:
     An extension's loader has its module and its requirements/ in the extension's folder.
     """
 
-    module: str  # has `open_engine`
+    module: str  # has `open_engine`, or for a server, `serve`
     packages: tuple[str, ...] = ()  # those whose versions decide its results
     # Best first; the first that works is kept. None: the user supplies an installation, whose
     # folder goes on the worker's path.
@@ -103,6 +104,7 @@ class EngineSpec:
     installs_itself: bool = False  # when a load needs it, without being asked for
     has_run_on_gpu: bool = False
     borrows: str = ""  # the loader in whose environment it runs, if it has none of its own
+    server: ServerSpec | None = None  # it is launched as one, in place of a worker
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,10 @@ class LoaderSpec:
     def environment(self) -> str:
         """The id of the loader that is installed to run it."""
         return (self.engine and self.engine.borrows) or self.id
+
+    @property
+    def server(self) -> ServerSpec | None:
+        return self.engine.server if self.engine else None
 
     def answers_to(self, name: str) -> bool:
         return name.lower() in (self.id, *self.aliases)

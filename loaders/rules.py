@@ -1,6 +1,6 @@
 """Rules and settings that several loaders' specs share. Standard library only."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from loaders.facts import ModelFacts
@@ -19,9 +19,6 @@ QUANTISE = Setting(
 )
 LORA = Setting(str, "The path of a LoRA adapter: a GGUF file, or a PEFT folder.")
 GET_GGUF = "No other loader reads this format. A GGUF version of the model would run on llama.cpp."
-SERVER_REASON = (
-    "It serves many users at once, but starts slowly and takes most of the GPU's memory."
-)
 
 
 def wrong_format(model: ModelFacts, *formats: str) -> Misfit | None:
@@ -60,20 +57,6 @@ def wrong_gpu(
     else:
         return None
     return Misfit(f"{lack} {advice}".strip())
-
-
-def wrong_for_server(
-    model: ModelFacts, hardware: Hardware, capability: float, amd_chips: Sequence[str]
-) -> Misfit | None:
-    formats = ("safetensors", "gptq", "awq", "fp8", "compressed-tensors")
-    if misfit := wrong_format(model, *formats) or wrong_gpu(hardware, capability, amd=True):
-        return misfit
-    if hardware.os != "linux":
-        return Misfit("It runs only on Linux.")
-    for gpu in hardware.gpus:
-        if gpu.vendor == "amd" and gpu.arch not in amd_chips:
-            return Misfit(f"It has no build for the {gpu.name} ({gpu.arch}).")
-    return None
 
 
 def fp16_objection(hardware: Hardware) -> str | None:

@@ -31,6 +31,7 @@ class TerminalProgress:
         self._lock = threading.Lock()
         self._last: object = None
         self._drawn = 0
+        self._notice = ""
 
     def __enter__(self) -> "TerminalProgress":
         return self
@@ -39,6 +40,9 @@ class TerminalProgress:
         self.say("")
 
     def __call__(self, progress: Progress) -> None:
+        if progress.notice != self._notice:
+            self._notice = progress.notice
+            self.say(progress.notice)
         live, fraction = sys.stderr.isatty(), progress.fraction
         step = (
             progress.stage,

@@ -18,6 +18,7 @@ FOLDER = Path(__file__).resolve().parent
 HEADER = "# Written by requirements/update.py. Exact pins for every platform, indirect ones too.\n"
 # These differ between torch's builds for CPU, CUDA and ROCm, and each build pins its own.
 GPU_RUNTIME = re.compile(r"(nvidia-(?!ml-py)|cuda-|triton(?!-windows))")
+CUDA_ONLY = ("vllm", "sglang")  # each has one build, and keeps them
 # The tests import from these at once, so they agree on each version.
 TOGETHER = ("app", "dev", "llama.cpp", "transformers")
 
@@ -51,7 +52,7 @@ def main() -> None:
                 pins = moved([name]).read_text().splitlines(keepends=True)
             else:
                 continue
-            kept = [pin for pin in pins if not GPU_RUNTIME.match(pin)]
+            kept = [pin for pin in pins if name in CUDA_ONLY or not GPU_RUNTIME.match(pin)]
             (FOLDER / f"{name}.txt").write_text(HEADER + "".join(kept), encoding="utf-8")
 
 

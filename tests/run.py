@@ -2,7 +2,7 @@
 
 python tests/run.py             the tests that CI runs
 python tests/run.py --long      also the real installs from nothing
-python tests/run.py --gpu       only the tests that need a GPU
+python tests/run.py --gpu       only the tests that need a GPU; it also installs vLLM and SGLang
 python tests/run.py --lint      ruff, mypy and the import rules
 python tests/run.py --bench X   the benchmark in tests/benchmarks/X.py
 """
@@ -32,7 +32,7 @@ LINTERS = (
 )
 
 
-def set_up_product_environments(every_loader):
+def set_up_product_environments(every_loader, servers):
     """The tests import the very packages that the app and the usual workers run on."""
     from modules.planning.probe import probe_hardware  # needs the development environment
 
@@ -42,7 +42,7 @@ def set_up_product_environments(every_loader):
         for shelf in (Shelf(spec, hardware, cache_folder()) for spec in specs):
             if shelf.engine.installs_itself:
                 borrowed.append(shelf.provide(progress))
-            elif shelf.recipes and every_loader:
+            elif shelf.recipes and every_loader and (servers or not shelf.spec.server):
                 try:
                     shelf.provide(progress)
                 except LoadstoneError as error:
@@ -57,7 +57,9 @@ def set_up_product_environments(every_loader):
 
 def main(arguments):
     enter("dev", __file__)
-    set_up_product_environments(every_loader="--lint" not in arguments)
+    set_up_product_environments(
+        every_loader="--lint" not in arguments, servers="--gpu" in arguments
+    )
     os.chdir(ROOT)
     if "--lint" in arguments:
         tools = Path(sys.executable).parent

@@ -10,18 +10,24 @@ from loaders.errors import LoadstoneError
 from loaders.memory import Footprint
 from loaders.registry import EngineSpec, Fit, LoaderSpec, Misfit
 from loaders.runtime.engine import EngineInfo, Vocabulary
+from loaders.server_dialect import OPENAI, ServerDialect
+from loaders.servers import Invocation, ServerSpec
 
 if TYPE_CHECKING:
     from loaders.engines.transformers.tokenizer import Tokenizer
 
 __all__ = [
+    "OPENAI",
     "EngineInfo",
     "EngineSpec",
     "Fit",
     "Footprint",
+    "Invocation",
     "LoaderSpec",
     "LoadstoneError",
     "Misfit",
+    "ServerDialect",
+    "ServerSpec",
     "Vocabulary",
     "read_tokenizer",
 ]

@@ -8,9 +8,10 @@ import math
 
 import numpy as np
 
+from loaders.protocol import CHECK_SENTENCE
 from loaders.runtime.engine import Engine, Logits, Run
 
-TEXT = "One day a little girl went to the shop to buy some bread and milk. " * 2
+TEXT = CHECK_SENTENCE * 2
 SCORED_TOKENS = 8
 SINGLE_STEPS = 4  # writing uses other kernels than reading a prompt
 # Surprise is 0 for a perfect guess and 1 for chance. Small real models score below 0.3.

@@ -6,7 +6,7 @@ Every loader that starts from a folder uses this, so they all prompt and stop al
 from pathlib import Path
 from typing import Any
 
-from loaders.model_folder import read_json
+from loaders.model_folder import read_chat_template, read_json
 from loaders.runtime.engine import Vocabulary
 
 
@@ -33,7 +33,7 @@ def read_vocabulary(folder: Path, tokenizer: dict[str, Any]) -> Vocabulary:
     bos, eos = named("bos"), named("eos")
     controls = {t["content"]: t["id"] for t in added if t["special"] or t["content"] in (bos, eos)}
     return Vocabulary(
-        template=_template(folder, settings),
+        template=read_chat_template(folder),
         control_tokens=controls,
         end_tokens=frozenset(
             _listed(configs, "eos_token_id") | ({ids[eos]} if eos in ids else set())
@@ -57,13 +57,3 @@ def _prepends(processor: dict[str, Any] | None) -> bool:
     if processor["type"] == "Sequence":
         return any(map(_prepends, processor["processors"]))
     return processor["type"] == "TemplateProcessing" and "SpecialToken" in processor["single"][0]
-
-
-def _template(folder: Path, settings: dict[str, Any]) -> str | None:
-    if (file := folder / "chat_template.jinja").is_file():
-        return file.read_text(encoding="utf-8-sig")
-    template = settings.get("chat_template")
-    template = template or read_json(folder / "chat_template.json").get("chat_template")
-    if isinstance(template, list):
-        return next((each["template"] for each in template if each["name"] == "default"), None)
-    return template if isinstance(template, str) else None

@@ -62,7 +62,7 @@ def add_setting_flags(
 
 
 def add_load_flags(parser: argparse.ArgumentParser, services: Services) -> None:
-    section = add_setting_flags(parser, "loading", load_settings(services.specs))
+    section = add_setting_flags(parser, "loading", load_settings(services.specs, command_line=True))
     for bits in (8, 4):
         flags, cache_type = (f"--cache-{bits}bit", f"--cache_{bits}bit"), f"q{bits}"
         options = {"dest": "cache_type", "action": "store_const", "const": cache_type}
@@ -73,7 +73,7 @@ def add_load_flags(parser: argparse.ArgumentParser, services: Services) -> None:
 
 
 def load_options(arguments: argparse.Namespace, specs: Sequence[LoaderSpec]) -> Options:
-    return parse_options(vars(arguments), specs)
+    return parse_options(vars(arguments), specs, command_line=True)
 
 
 def _parse(setting: Setting, text: str) -> Any:

@@ -17,7 +17,7 @@ from modules.chat.archive import UNDO_SECONDS
 from modules.cli.access import Access, add_access_flags, addresses, claim_port, read_access
 from modules.cli.flags import add_load_flags, add_setting_flags, load_options
 from modules.cli.prepare import describe, prepare
-from modules.planning.options import Options
+from modules.planning.options import Options, load_settings
 from modules.progress import Cancelled, TerminalProgress
 from modules.services import Services
 
@@ -53,8 +53,9 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
         conversations, manager = services.conversations, services.manager
         manager.on_loaded = services.remember_model
         manager.idle_seconds = 60 * (arguments.idle_timeout or 0) or None
-        # An adapter is made for one model.
-        manager.start_up_options = {k: v for k, v in options.items() if k != "lora"}
+        # An adapter is made for one model, and a request for another must open no port.
+        usual = load_settings(services.specs).keys() - {"lora"}
+        manager.start_up_options = {k: v for k, v in options.items() if k in usual}
         try:
             _serve(listener, access, arguments, options, services)
         finally:

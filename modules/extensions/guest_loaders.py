@@ -12,6 +12,8 @@ from loaders.facts import ModelFacts
 from loaders.hardware import Hardware
 from loaders.memory import CACHE_BYTES, Footprint, Setup
 from loaders.registry import Build, EngineSpec, Fit, LoaderSpec, Misfit
+from loaders.server_dialect import ServerDialect
+from loaders.servers import Invocation, ServerSpec
 from loaders.settings import listed
 from modules.environments.recipe import read_pins
 from modules.extensions.annotations import check
@@ -68,7 +70,19 @@ class Guest:
             engine,
             builds=engine.builds and partial(self._builds, engine.builds),
             smoke_test=_LOOP_TEST + engine.smoke_test,
+            server=engine.server and self._server(engine.server),
             installs_itself=False,
+        )
+
+    def _server(self, server: ServerSpec) -> ServerSpec:
+        def checked(name: str, kind: type, argument: Any) -> Any:
+            check(result := getattr(server, name)(argument), kind, f"The result of {name}")
+            return result
+
+        return replace(
+            server,
+            invoke=partial(self._attempt, checked, "invoke", Invocation),
+            dialect=partial(self._attempt, checked, "dialect", ServerDialect),
         )
 
     def _builds(self, builds: Callable[[Hardware], Any], hardware: Hardware) -> Any:

@@ -16,6 +16,7 @@ from loaders.registry import Fit, LoaderSpec
 from modules.planning.caches import Caches, Chooser, Ladder
 from modules.planning.options import Options
 from modules.planning.placement import Placement, place
+from modules.planning.servers import place_evenly
 
 DEFAULT_CONTEXT = 8192
 SHORTEST_CONTEXT = 2048
@@ -130,6 +131,9 @@ class Fitter:
 
     def _attempt(self, target: Target, setup: Setup, layers: int, experts: int) -> Attempt:
         need = self.spec.footprint(self.model, setup)
+        if self.spec.server and target.gpus:
+            even = place_evenly(need, self.model, self.hardware, target.gpus, self.options)
+            return Attempt(target, setup, even)
         return Attempt(target, setup, place(need, self.hardware, target.gpus, layers, experts))
 
 

@@ -39,17 +39,24 @@ COMMON = {
     "environment": Setting(
         str, "Run in this installed environment of the loader, in place of the current one."
     ),
+    "throughput": Setting(
+        bool, "Prefer a serving engine, which writes many replies at once and fills the GPU."
+    ),
 }
 
 
-def load_settings(specs: Sequence[LoaderSpec]) -> dict[str, Setting]:
+def load_settings(specs: Sequence[LoaderSpec], *, command_line: bool = False) -> dict[str, Setting]:
+    """No request, page or file may open a port to the network, so they are offered fewer."""
     types = dict.fromkeys([*CACHE_BYTES, *(name for spec in specs for name in spec.coded_types)])
     own = {name: setting for spec in specs for name, setting in spec.settings.items()}
+    own = {name: each for name, each in own.items() if command_line or not each.opens_ports}
     return COMMON | {"cache_type": replace(COMMON["cache_type"], choices=tuple(types))} | own
 
 
-def parse_options(values: Mapping[str, Any], specs: Sequence[LoaderSpec]) -> dict[str, Any]:
-    options = parsed(load_settings(specs), values)
+def parse_options(
+    values: Mapping[str, Any], specs: Sequence[LoaderSpec], *, command_line: bool = False
+) -> dict[str, Any]:
+    options = parsed(load_settings(specs, command_line=command_line), values)
     if "loader" in options:
         options["loader"] = find_loader(specs, options["loader"]).id
     if "lora" in options:  # it may be saved, and used from another folder

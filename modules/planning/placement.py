@@ -68,7 +68,9 @@ def place(
     """The first `cpu_layers` stay in RAM, and the rest go to the GPUs by their room."""
     weights, count = need.weights, len(need.caches)
     if not gpus:
-        ram = _use(None, count, weights.total, sum(need.caches), need.working + need.host, hardware)
+        ram = use_of(
+            None, count, weights.total, sum(need.caches), need.working + need.host, hardware
+        )
         return Placement((), ram)
 
     def layer_weights(layers: range) -> float:
@@ -94,10 +96,10 @@ def place(
         gpus, tables, borrowed, itertools.pairwise(edges), strict=True
     ):
         held, cache = table + layer_weights(range(start, end)), extra + sum(need.caches[start:end])
-        uses.append(_use(gpu, end - start, held, cache, need.working, hardware))
+        uses.append(use_of(gpu, end - start, held, cache, need.working, hardware))
     in_ram = weights.dense + weights.experts - layer_weights(range(cpu_layers, count))
     in_ram += 0 if need.tables_on_first_gpu else weights.embedding
-    ram = _use(None, cpu_layers, in_ram, cached_in_ram, need.host, hardware)
+    ram = use_of(None, cpu_layers, in_ram, cached_in_ram, need.host, hardware)
     if gpus[0].vendor == "apple":  # the GPU's memory is part of the RAM
         ram = replace(ram, free=max(0, hardware.ram_mib - uses[0].total))
     return Placement(tuple(uses), ram, cpu_experts if weights.experts else 0)
@@ -112,7 +114,7 @@ def _cut(costs: list[float], rooms: list[float]) -> list[int]:
     return [0, *inner, len(costs)]
 
 
-def _use(
+def use_of(
     gpu: Gpu | None, layers: int, weights: float, cache: float, working: float, hardware: Hardware
 ) -> DeviceUse:
     free = gpu.free_mib if gpu else hardware.free_ram_mib

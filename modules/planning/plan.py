@@ -8,6 +8,8 @@ from typing import Any
 from loaders.memory import MIB
 from loaders.protocol import Load, WorkerExtension
 from loaders.registry import LoaderSpec
+from loaders.servers import layout_of
+from modules.planning import servers
 from modules.planning.fitting import Attempt, Fitter
 from modules.planning.placement import Placement
 from modules.progress import format_size
@@ -57,7 +59,9 @@ class Plan:
         if self.loader.at_address:
             return "its own server"
         counts = Counter(device.name for device in self.placement.devices)
-        return " and ".join(f"{'the' if n == 1 else n} {name}" for name, n in counts.items())
+        here = " and ".join(f"{'the' if n == 1 else n} {name}" for name, n in counts.items())
+        nodes = self.settings.get("nodes", 1)
+        return f"{here} in each of {nodes} machines" if nodes > 1 else here
 
     @property
     def summary(self) -> str:
@@ -118,7 +122,8 @@ def make_plan(fitter: Fitter, attempt: Attempt, notes: list[str]) -> Plan:
     chosen_by = ladder.extension if ladder.types[0] != "f16" else ""
     choice = [f"The extension {chosen_by} chose {ladder.types[0]} for the cache."] * bool(chosen_by)
     sizes = [f"The repack takes about {format_size(fit.repack_size)} of disk."] * bool(fit.repack)
-    reasons = [*fit.reasons, *sizes, *choice, *given_up.values(), *notes]
+    reasons = [*fit.reasons, *sizes, *choice, *given_up.values()]
+    reasons += [*_as_a_server(fitter, attempt), *notes]
     if is_deterministic := fitter.options.get("deterministic", False):
         unproved = " That has been checked only on CPUs." * bool(placement.gpus)
         reasons.append(f"It is deterministic, so replies take turns.{unproved}")
@@ -150,6 +155,15 @@ def make_plan(fitter: Fitter, attempt: Attempt, notes: list[str]) -> Plan:
     )
 
 
+def _as_a_server(fitter: Fitter, attempt: Attempt) -> list[str]:
+    if not (server := fitter.spec.server):
+        is_asked = fitter.options.get("throughput") and not fitter.spec.at_address
+        return [servers.NOT_A_SERVER] if is_asked else []
+    gpus, nodes = max(len(attempt.target.gpus), 1), fitter.options.get("nodes", 1)
+    spread = servers.describe_layout(layout_of(fitter.model, gpus, nodes))
+    return [*spread, *servers.describe_lacks(server.dialect(attempt.setup.settings))]
+
+
 def _given_up(fitter: Fitter, attempt: Attempt) -> dict[str, str]:
     setup, placement, count = attempt.setup, attempt.placement, len(fitter.model.shape.layers)
     wanted, first = fitter.wanted_context(attempt.target.fit), attempt.target.ladder.types[0]
@@ -157,7 +171,9 @@ def _given_up(fitter: Fitter, attempt: Attempt) -> dict[str, str]:
         "cache_type": setup.cache_type != first and f"the cache is {setup.cache_type}, not {first}",
         "ctx_size": setup.ctx_size < wanted
         and f"the context is {setup.ctx_size} tokens, not {wanted}",
-        "gpu_split": len(placement.gpus) > 1 and f"it is spread over {len(placement.gpus)} GPUs",
+        "gpu_split": len(placement.gpus) > 1
+        and not (fitter.spec.server and servers.wants_all_gpus(fitter.options))
+        and f"it is spread over {len(placement.gpus)} GPUs",
         "cpu_experts": placement.cpu_experts
         and f"the experts of {placement.cpu_experts} of {count} layers are on the slower CPU",
         "gpu_layers": placement.gpus

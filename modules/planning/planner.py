@@ -13,6 +13,7 @@ from modules.planning.caches import Chooser, only_f16
 from modules.planning.fitting import Attempt, Fitter
 from modules.planning.options import COMMON, Options
 from modules.planning.plan import Plan, make_plan
+from modules.planning.servers import alike, wants_all_gpus
 from modules.progress import format_size
 
 SMALLEST_SECOND_GPU_MIB = 3072  # below it, one that only drives a screen
@@ -157,7 +158,10 @@ def _best_attempt(fitter: Fitter, gpus: tuple[Gpu, ...], notes: list[str]) -> At
         if wants_gpu:
             notes.append("There is no GPU for it, so the GPU settings have no effect.")
         return best_on([()])
-    on_gpus = best_on(_groups(gpus, "gpu_split" in options))
+    groups = _groups(gpus, "gpu_split" in options)
+    if fitter.spec.server and wants_all_gpus(options) and "gpu_split" not in options:
+        groups = list(dict.fromkeys([alike(gpus), *groups]))
+    on_gpus = best_on(groups)
     if wants_gpu or (isinstance(on_gpus, Attempt) and on_gpus.placement.fits):
         return on_gpus
     on_cpu = best_on([()])

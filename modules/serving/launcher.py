@@ -1,8 +1,8 @@
-"""Turns a model into a running worker that has passed its self-check. Each plan gets a new one."""
+"""Turns a model into a backend that has passed its self-check. Each plan gets a new process."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from loaders.errors import LoadstoneError
 from loaders.hardware import Hardware
@@ -16,6 +16,7 @@ from modules.planning.plan import Plan
 from modules.progress import Cancelled, Report
 from modules.serving.advisor import Advice, Advisor, refusal
 from modules.serving.backend import Backend
+from modules.serving.servers.assignment import assign
 from modules.serving.verdicts import FAULTS
 from modules.serving.worker import WorkerBackend
 
@@ -28,6 +29,13 @@ NEAR_RANDOM = (
     "This model's output is close to random on every plan that was tried. "
     "Its weights may be damaged or untrained."
 )
+
+
+class Started(Backend, Protocol):
+    """A worker, or a server that we launched."""
+
+    def check(self) -> str:
+        """sound, or one of the faults."""
 
 
 @dataclass(frozen=True)
@@ -220,7 +228,7 @@ class Launcher:
         launch: Launch,
         report: Report,
         on_crash: Callable[[Backend, str], None],
-    ) -> WorkerBackend:
+    ) -> Started:
         launch.close()
         if launch.failures:
             failed, why = list(launch.failures.items())[-1]
@@ -230,13 +238,21 @@ class Launcher:
             raise LoadstoneError(f"{plan.environment or 'Its environment'} is not installed.")
         uses = plan.placement.gpus
         variables = variables_showing(tuple(use.gpu for use in uses if use.gpu))
+        if plan.loader.server:
+            # Its HTTP client is slow to import.
+            from modules.serving.servers.backend import ServerBackend
+
+            job = assign(plan, model.path, model.facts, self.probe())
+            server = launch.hold(ServerBackend(plan.loader, job, environment, variables, on_crash))
+            server.wait_until_up(report)
+            return server
         worker = launch.hold(WorkerBackend(environment, variables, on_crash))
         repacks = self.advisor.repacks
         path = repacks.gguf_for(model, plan, worker.repack, report) if plan.repack else model.path
         worker.load(plan.load_request(path), report)
         return worker
 
-    def _check(self, model: Model, plan: Plan, worker: WorkerBackend, report: Report) -> str:
+    def _check(self, model: Model, plan: Plan, worker: Started, report: Report) -> str:
         if model.facts.embeds:
             return "sound"  # it writes no text to judge
         if (verdict := self.advisor.verdicts.get(model, plan)) != "sound":

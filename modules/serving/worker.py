@@ -23,7 +23,7 @@ from modules.serving.backend import Events
 LOG_TAIL_LINES = 12
 KILLED, HUNG_UP = -9, -1  # Windows has no names for these signals
 _START = "import loaders.runtime.worker as worker; worker.main()"
-_QUIET = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+QUIET = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 log = logging.getLogger("loadstone.worker")
 
@@ -44,7 +44,7 @@ class WorkerBackend:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=_QUIET | dict(os.environ) | lending.offer() | environment.variables() | variables,
+            env=QUIET | dict(os.environ) | lending.offer() | environment.variables() | variables,
         )
         self._input = cast(IO[bytes], self._process.stdin)
         self._lock = threading.Lock()  # over _pending and _ending
@@ -72,8 +72,7 @@ class WorkerBackend:
     @property
     def faulted(self) -> bool:
         """It has ended, and not because someone told it to."""
-        status = self._process.poll()
-        return bool(status) and status not in (KILLED, HUNG_UP, -signal.SIGTERM)
+        return is_fault(self._process.poll())
 
     def repack(self, request: protocol.Repack, report: Report) -> None:
         self._wait_for(request, report)
@@ -160,7 +159,7 @@ class WorkerBackend:
         self._log_reader.join(2)
         if not self._ending:
             status = self._process.wait()
-            message = _describe_crash(status, list(self._log_tail))
+            message = describe_crash(status, list(self._log_tail))
             lacked_memory = status == KILLED or "out of memory" in message.lower()
             self._on_crash(self, message)  # first, so that a retry finds the manager knowing
             self._end(Failure(message, "out_of_memory" if lacked_memory else "worker_crashed"))
@@ -181,7 +180,11 @@ class WorkerBackend:
             self._release_environment()
 
 
-def _describe_crash(status: int, tail: list[str]) -> str:
+def is_fault(status: int | None) -> bool:
+    return bool(status) and status not in (KILLED, HUNG_UP, -signal.SIGTERM)
+
+
+def describe_crash(status: int, tail: list[str]) -> str:
     cause = f"exit status {status}"
     if status == KILLED:
         cause = "killed, which often means that memory ran out"

@@ -26,7 +26,9 @@ def settings_table(settings, shows_defaults):
 TABLES = {
     "sampling": settings_table(declared(Sampling), shows_defaults=True),
     "dry_xtc": settings_table(DRY_XTC.sampler_settings, shows_defaults=True),
-    "loading": settings_table(load_settings(find_loaders()), shows_defaults=False),
+    "loading": settings_table(
+        load_settings(find_loaders(), command_line=True), shows_defaults=False
+    ),
 }
 
 

@@ -142,7 +142,7 @@ def test_a_loader_follows_its_extensions_settings(services):
         ("spec(engine=EngineSpec('absent'))", "has no module 'absent'"),
         ("spec(engine=EngineSpec('../mine/engine'))", "has no module"),
         ("spec(engine=EngineSpec('engine'))", "needs pins in requirements/guest.txt"),
-        ("spec(engine=EngineSpec('engine', borrows='vllm'))", "not 'vllm'"),
+        ("spec(engine=EngineSpec('engine', borrows='remote'))", "not 'remote'"),
         ("spec(assess=lambda *_: 1 / 0)", "ZeroDivisionError: division by zero (app.py, line 16)"),
         ("spec(assess=lambda *_: sys.exit())", "SystemExit"),
         ("spec(assess=lambda *_: True)", "The result of assess must be"),

@@ -37,7 +37,7 @@ def test_an_environment_holds_exactly_its_pins(name):
         installed = {package: lent[package] for package in pins if package in lent} | installed
     for seeded in {"pip", "setuptools"} - set(pins):
         installed.pop(seeded, None)
-    assert installed == pins
+    assert installed == {name: pin for name, pin in pins.items() if not GPU_RUNTIME.match(name)}
 
 
 def versions_in(environment):

@@ -204,12 +204,12 @@ def test_a_build_that_cannot_use_the_gpu_gives_way_to_one_that_can():
     assert "Its build cannot use the Tesla P40: it is a CPU build." in second.reasons
 
 
-def test_what_is_not_installed_or_not_built_is_rejected_on_this_machine():
+def test_what_is_not_installed_is_rejected_on_this_machine():
     ranking = rank(LLAMA_8B, None, machine("RTX 3090"), {"llama.cpp": Installation("No compiler.")})
     assert order(ranking) == ["transformers"]
     assert (ranking.rejected["llama.cpp"], ranking.rejected["vllm"]) == (
         "No compiler.",
-        ONLY_PLANNED,
+        "It is not installed.",
     )
 
 

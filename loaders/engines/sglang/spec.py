@@ -1,20 +1,32 @@
 """What SGLang runs."""
 
-from collections.abc import Mapping
-from typing import Any
+from functools import partial
 
-from loaders.facts import ModelFacts
-from loaders.hardware import Hardware
-from loaders.memory import gpu_library_footprint
-from loaders.registry import Fit, LoaderSpec, Misfit
-from loaders.rules import SERVER_REASON, wrong_for_server
+from loaders.engines import server_rules
+from loaders.engines.sglang.command import invoke
+from loaders.engines.sglang.dialect import dialect
+from loaders.registry import EngineSpec, LoaderSpec
+from loaders.servers import ServerSpec
+from loaders.torch_builds import GPU_TEST
 
-AMD_CHIPS = ("gfx942", "gfx950")
+OLDEST_GPU = 8.0
+STAGES = {
+    "Init torch distributed begin": "Joining the GPUs",
+    "Load weight begin": "Loading the weights",
+    "CUDA graph begin": "Recording CUDA graphs",
+}
 
-
-def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> Fit | Misfit:
-    fit = Fit(41, (SERVER_REASON,), cache_types=("f16", "fp8"))
-    return wrong_for_server(model, hardware, 8.0, AMD_CHIPS) or fit
-
-
-SPEC = LoaderSpec(id="sglang", assess=assess, footprint=gpu_library_footprint)
+SPEC = LoaderSpec(
+    id="sglang",
+    assess=partial(server_rules.assess, capability=OLDEST_GPU, edge=0),
+    footprint=server_rules.footprint,
+    engine=EngineSpec(
+        module="loaders.engines.sglang.engine",
+        packages=("sglang", "sglang-kernel", "torch"),
+        builds=lambda hardware: server_rules.builds(hardware, OLDEST_GPU, size_mib=11_000),
+        smoke_test="import sglang.launch_server",
+        gpu_test=GPU_TEST,
+        server=ServerSpec(invoke, dialect, STAGES),
+    ),
+    settings=server_rules.SETTINGS,
+)

@@ -3,22 +3,46 @@
 from collections.abc import Mapping
 from typing import Any
 
-from loaders import rules
+from loaders.engines import server_rules
+from loaders.engines.vllm.command import invoke
+from loaders.engines.vllm.dialect import DIALECT
 from loaders.facts import ModelFacts
 from loaders.hardware import Hardware
-from loaders.memory import gpu_library_footprint
-from loaders.registry import Fit, LoaderSpec, Misfit
+from loaders.registry import EngineSpec, Fit, LoaderSpec, Misfit
+from loaders.servers import ServerSpec
+from loaders.torch_builds import GPU_TEST
 
-AMD_CHIPS = "gfx90a gfx942 gfx950 gfx1100 gfx1101 gfx1150 gfx1151 gfx1200 gfx1201".split()
+OLDEST_GPU = 7.5
+STAGES = {
+    "Waiting for creating a placement group": "Waiting for the other nodes",
+    "Loading safetensors checkpoint shards": "Loading the weights",
+    "Dynamo bytecode transform": "Compiling",
+    "Capturing CUDA graphs": "Recording CUDA graphs",
+}
 
 
 def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> Fit | Misfit:
-    if misfit := rules.wrong_for_server(model, hardware, 7.5, AMD_CHIPS):
-        return misfit
+    fit = server_rules.assess(model, hardware, chosen, OLDEST_GPU, edge=1)
+    if isinstance(fit, Misfit):
+        return fit
     if model.format == "gptq" and model.has_act_order:
         return Misfit("It no longer reads GPTQ with act-order.")
-    objection = rules.fp16_objection(hardware)
-    return Fit(42, (rules.SERVER_REASON,), cache_types=("f16", "fp8"), objection=objection)
+    if chosen.get("batch_invariant") and (old := hardware.nvidia_below(8.0)):
+        return Misfit(f"The {old.name} is too old for its batch-invariant kernels.")
+    return fit
 
 
-SPEC = LoaderSpec(id="vllm", assess=assess, footprint=gpu_library_footprint)
+SPEC = LoaderSpec(
+    id="vllm",
+    assess=assess,
+    footprint=server_rules.footprint,
+    engine=EngineSpec(
+        module="loaders.engines.vllm.engine",
+        packages=("vllm", "torch", "ray"),
+        builds=lambda hardware: server_rules.builds(hardware, OLDEST_GPU, size_mib=9000),
+        smoke_test="import ray, vllm.entrypoints.cli.serve",
+        gpu_test=GPU_TEST,
+        server=ServerSpec(invoke, lambda _: DIALECT, STAGES),
+    ),
+    settings=server_rules.SETTINGS,
+)
