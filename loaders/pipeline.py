@@ -6,6 +6,7 @@ Whatever would change the vectors is either read here or refused by name.
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -84,7 +85,7 @@ def read_pipeline(read: Reader) -> Pipeline | None:
     return Pipeline(
         _poolings(pooling),
         tuple(steps),
-        int(float(limit)) if limit and 0 < float(limit) < 2**30 else None,  # or 1e30, for none
+        _limit(limit) if limit else None,
         _is_on(model.get("do_lower_case")),
         prompt,
     )
@@ -134,6 +135,14 @@ def _dense(folder: str, values: dict[str, Any]) -> Dense:
     if not function.startswith("torch.") or function.rpartition(".")[2] not in ACTIVATIONS:
         raise _refusal(f"a Dense layer with {function}")
     return Dense(folder, function.rpartition(".")[2], _is_on(values.get("bias", True)))
+
+
+def _limit(value: Any) -> int | None:
+    with suppress(TypeError, ValueError, OverflowError):
+        if (limit := float(value)) >= 1:
+            return int(limit) if limit < 2**30 else None  # Transformers writes 1e30 for none
+    message = f"Its max_seq_length or model_max_length is {value!r}, which is no count of tokens."
+    raise LoadstoneError(message, "model_damaged")
 
 
 def _is_on(value: object) -> bool:

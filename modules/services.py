@@ -181,8 +181,10 @@ class Services:
     def load_path(self, path: Path) -> None:
         self.load(self.library.at(path))
 
-    def load(self, model: Model) -> None:
-        self.manager.load_in_background(model, self.manager.usual_options(model))
+    def load(self, model: Model, options: Options | None = None) -> None:
+        """Only a chat model's failure has a place on the page, so any other load is waited for."""
+        load = self.manager.load_beside if model.facts.embeds else self.manager.load_in_background
+        load(model, self.manager.usual_options(model) if options is None else options)
 
     def remember_model(self, loaded: Loaded) -> None:
         last = {"path": str(loaded.model.path), "options": dict(loaded.options)}

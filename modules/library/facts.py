@@ -96,7 +96,7 @@ def folder_facts(
         counts = count_parameters(config, shape)
         weights = _totalling(counts.scaled(tables=DTYPE_BYTES[dtype], layers=bits / 8), size)
     rope = config.section("rope_scaling") or config.section("rope_parameters")
-    limits = config.size("max_position_embeddings"), pipeline and pipeline.limit
+    limits = config.size("max_position_embeddings"), pipeline.limit if pipeline else None
     return ModelFacts(
         format="pytorch" if is_pickled and not scheme else format_,
         architecture=str(values.get("model_type", "unknown")),

@@ -95,7 +95,7 @@ class SettingsPanel:
             gr.Info("Saved. Every load of this model now starts from these settings.", title="Done")
             return self._draw(model, given)
         if action == "load":
-            self._services.manager.load_in_background(model, given)
+            self._services.load(model, given)
         return drawn
 
     def _model(self, name: str) -> Model:

@@ -5,8 +5,10 @@ import shutil
 
 import pytest
 
+from loaders.engines.transformers.embedder import open_embedder
 from loaders.errors import LoadstoneError
 from loaders.pipeline import pipeline_in
+from loaders.protocol import Load
 from loaders.registry import find_loaders
 from modules.library.address import Address
 from modules.library.catalog import Library
@@ -104,7 +106,7 @@ MODEL = module("Transformer", "")
         ("2_Dense/config.json", DENSE | {"activation_function": "own.Tanh"}, "own.Tanh"),
         ("2_Dense/config.json", DENSE | {"use_residual": True}, "use_residual"),
         ("sentence_bert_config.json", {"modality_config": {"message": {}}}, "modality_config"),
-        ("sentence_bert_config.json", {"max_seq_length": "long"}, "damaged"),
+        ("sentence_bert_config.json", {"max_seq_length": "long"}, "max_seq_length.*'long'"),
         ("config.json", {"auto_map": {"AutoModel": "own.Model"}}, "code of its own"),
     ],
 )
@@ -122,3 +124,6 @@ def test_its_settings_read_the_same_however_they_were_saved(folder, original, en
     for path in folder.rglob("*.json"):
         path.write_text(path.read_text("utf-8"), encoding)
     assert pipeline_in(folder) == pipeline_in(original)
+    loads = (Load("", str(f), 128, 1, settings={"dtype": "float32"}) for f in (folder, original))
+    saved, clean = (m.embed([m.prepare("Naïve café")]).tolist() for m in map(open_embedder, loads))
+    assert saved == clean

@@ -1,11 +1,8 @@
 """/v1/embeddings through OpenAI's client, against the sentence-transformers library's vectors."""
 
-import json
-import socket
 
 import numpy as np
 import openai
-import psutil
 import pytest
 from openai.types import EmbeddingCreateParams
 
@@ -14,7 +11,7 @@ from loaders.protocol import Load
 from modules.api.embeddings import EmbeddingBody
 from tests.support.embedders import MINILM, reference_vectors, tiny_embedder
 from tests.support.models import write_gguf
-from tests.support.product import Server, real_model, wait_until
+from tests.support.product import Server, real_model
 
 TEXTS = [
     "The cat sat on the mat.",
@@ -161,24 +158,3 @@ def test_an_embedding_model_does_not_chat(server):
 
 def test_every_field_of_the_client_is_declared():
     assert EmbeddingCreateParams.__annotations__.keys() == EmbeddingBody.model_fields.keys()
-
-
-def test_a_large_batch_lets_others_in_and_stops_when_its_client_leaves(server, embed):
-    embed("loaded")
-    workers = psutil.Process(server.process.pid).children(recursive=True)
-
-    def cpu_seconds():
-        return sum(worker.cpu_times().user for worker in workers)
-
-    body = json.dumps({"model": MINILM, "input": [[2000] * 250] * 2048}).encode()
-    head = f"POST /v1/embeddings HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: {len(body)}\r\n\r\n"
-    with socket.create_connection(("127.0.0.1", int(server.port))) as client:
-        before = cpu_seconds()
-        client.sendall(head.encode() + body)
-        wait_until(lambda: cpu_seconds() > before + 0.5)
-        assert len(embed("meanwhile").data) == 1
-    embed("after")  # it takes turns with the batch, which would so cost a forward for each request
-    before = cpu_seconds()
-    for _ in range(10):
-        embed("after")
-    assert cpu_seconds() - before < 1

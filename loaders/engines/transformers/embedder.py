@@ -1,6 +1,8 @@
 """Runs a sentence-transformers folder as that library would, with Transformers alone."""
 
+import json
 import os
+import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,10 +15,12 @@ from torch import Tensor
 
 from loaders.engines.transformers.checkpoint import Checkpoint, check_leftovers, unsupported
 from loaders.engines.transformers.weights import check_complete, parse_config
-from loaders.model_folder import damaged
+from loaders.model_folder import damaged, read_json
 from loaders.pipeline import INDEX, Dense, Normalise, Pipeline, pipeline_in
 from loaders.protocol import Load
 from loaders.runtime.embedding import Vectors
+
+TOKENIZER_FILES = ("*token*.json", "vocab.*", "merges.txt", "*.model", "*.codes")
 
 
 class TransformersEmbedder:
@@ -91,9 +95,11 @@ def _pool(states: Tensor, mode: str) -> Tensor:
 def _tokenizer(folder: Path, config: Any) -> Any:
     problem = f"{folder} has no tokenizer that this loader can read."
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
-            folder, config=config, trust_remote_code=False
-        )
+        with tempfile.TemporaryDirectory() as copy:
+            _copy_tokenizer(folder, Path(copy))
+            tokenizer = transformers.AutoTokenizer.from_pretrained(
+                copy, config=config, trust_remote_code=False
+            )
     except Exception as error:
         raise unsupported(f"{problem} ({error})") from error
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # which is what it makes of no files
@@ -101,11 +107,19 @@ def _tokenizer(folder: Path, config: Any) -> Any:
     return tokenizer
 
 
+def _copy_tokenizer(folder: Path, target: Path) -> None:
+    """Transformers reads JSON only as plain UTF-8, which an editor may not have kept."""
+    for path in (path for pattern in TOKENIZER_FILES for path in folder.glob(pattern)):
+        is_json = path.suffix == ".json"
+        data = json.dumps(read_json(path)).encode() if is_json else path.read_bytes()
+        (target / path.name).write_bytes(data)
+
+
 def _model(folder: Path, config: Any, request: Load) -> Any:
     encoders = transformers.MODEL_FOR_TEXT_ENCODING_MAPPING  # T5's, without its decoder
-    classes = encoders if type(config) in encoders else transformers.MODEL_MAPPING
+    classes: Any = encoders if type(config) in encoders else transformers.MODEL_MAPPING
     config.use_cache = False
-    transformers.utils.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    transformers.utils.logging.disable_progress_bar()
     with ExitStack() as open_files:
         tensors = Checkpoint(folder, open_files).tensors
         model, found = classes[type(config)].from_pretrained(
