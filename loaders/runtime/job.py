@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -53,6 +54,8 @@ class Job:
             self._seed,
             prompt.end_tokens,
         )
+        if prompt.banned:
+            sampling = replace(sampling, banned_tokens=(*sampling.banned_tokens, *prompt.banned))
         self._sampler = Sampler(sampling, *about_reply, hooks.processors, hooks.samplers)
         self._warnings, self._has_called = prompt.warnings, False
         # Few models were trained to write the user's turns, and many would leave one empty.

@@ -15,6 +15,7 @@ from loaders.runtime.thinking import thinking_modes
 from loaders.runtime.tools.checking import callable_schemas, guarded_message, guarded_tool
 from loaders.runtime.tools.format import ToolFormat
 from loaders.runtime.tools.reader import Calling
+from loaders.runtime.tools.scanner import TAG
 from loaders.runtime.tools.turns import as_plain_text, paired
 from loaders.sampling import constraint_of
 
@@ -49,6 +50,7 @@ class Prompt:
     owes_space: bool = False  # one was taken off its end, which the model will most likely write
     warnings: tuple[str, ...] = ()
     calling: Calling | None = None  # if the reply may call tools
+    banned: tuple[int, ...] = ()  # tokens that the reply may not have
 
 
 class PromptFormat:
@@ -114,7 +116,7 @@ class PromptFormat:
         toolbox = request.toolbox or Toolbox(())
         if not (schemas := callable_schemas(toolbox)):
             if any(each.calls or each.role == "tool" for each in messages):
-                return self._tools.render(messages, ()), self._blank
+                return self._tools.render(messages, ()), self._without_calls(toolbox)
             return self._template.render(self._dialect.adapt(messages)), self._blank
         tools = [guarded_tool(tool, self._guard) for tool in toolbox.tools]
         syntax, controls = self._tools.syntax, self._vocabulary.control_tokens
@@ -123,6 +125,14 @@ class PromptFormat:
         calling = Calling(syntax, schemas, toolbox.parallel, is_forced)
         prompt = replace(self._blank, end_tokens=ends, calling=calling)
         return self._tools.render(messages, tools), prompt
+
+    def _without_calls(self, toolbox: Toolbox) -> Prompt:
+        """Earlier calls tempt a model to make another. A token that opens one can be denied it."""
+        if toolbox.choice != "none":
+            return self._blank
+        tag = TAG.match(self._tools.syntax.openers[0])
+        tokens = self._engine.encode(tag[0]) if tag else []
+        return replace(self._blank, banned=(*tokens,) if len(tokens) == 1 else ())
 
     def _users_turn(self) -> Prompt:
         """It also ends where the model starts to reason, which only the assistant does."""

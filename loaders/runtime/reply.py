@@ -31,7 +31,8 @@ class ReplyText:
         self.ended = False
         self.reasoning_tokens, self._reasoning_limit = 0, request.reasoning_limit
         self._closer = itertools.cycle(engine.encode(prompt.style.closer))
-        self.reader = prompt.calling and CallReader(prompt.calling, f"{seed} {prompt.text}")
+        calling = prompt.calling
+        self.reader = CallReader(calling, f"{seed} {prompt.text}") if calling else None
         self.calls: list[ToolCall] = []  # for the caller to take. They follow the last delta
         self._control_stop = ""
         if prompt.is_answering:

@@ -18,6 +18,7 @@ class StopFilter:
 
     def __init__(self, stops: Sequence[str]) -> None:
         self._stops = [*filter(None, stops)]
+        self._firsts = {stop[0] for stop in self._stops}
         self._held = ""
         self.stopped_at = ""
 
@@ -26,7 +27,7 @@ class StopFilter:
         self._held = text
 
     def feed(self, text: str) -> str:
-        if not self._stops:
+        if not self._held and self._firsts.isdisjoint(text):
             return text
         text = self._held + text
         found = [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]

@@ -193,6 +193,14 @@ def test_with_a_json_schema_the_reply_is_a_call_or_an_answer_that_fits():
     assert (reply.text, calls_of(reply), reply.end.finish_reason) == ('"yes"', [], "stop")
 
 
+@pytest.mark.parametrize(("choice", "opens"), [("none", False), ("auto", True)])
+def test_a_model_that_may_not_call_cannot_copy_an_earlier_call(choice, opens):
+    model = model_for("json")
+    earlier = [Message("user", "Hi"), Message("assistant", "", calls=(call("add"),))]
+    reply = model.says("<|call|>", messages=earlier, choice=choice, max_tokens=1)
+    assert (reply.end.tokens == (model.engine.controls["<|call|>"],)) is opens
+
+
 def test_a_reply_says_which_stop_string_ended_it():
     assert says("go E", "ND x", stop=("END", "x")).end.stopped_at == "END"
     assert says("go", "<s>", stop=("<s>",)).end.stopped_at == "<s>"

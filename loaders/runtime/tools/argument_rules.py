@@ -148,7 +148,8 @@ class ArgumentRules:
 def _members(schema: Schema) -> list[tuple[str, Any, bool]]:
     """Each one's key and schema, and whether it is required."""
     required = schema.get("required", [])
-    named = properties(schema) | {key: {} for key in required if key not in properties(schema)}
+    named = dict(properties(schema))
+    named |= {key: {} for key in required if key not in named}
     return [(key, value, key in required) for key, value in named.items() if value is not False]
 
 

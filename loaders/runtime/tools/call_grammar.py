@@ -50,7 +50,7 @@ class CallGrammar:
     def _usable(self, name: str, schema: Schema, is_strict: bool) -> Schema:
         if not properties(schema) and schema.keys() <= {"type", "properties", "required"}:
             schema = {"additionalProperties": bool(schema.get("required"))} | schema
-        schema, subject = closed(schema), f"The schema of {name}"
+        schema, subject = dict(closed(schema)), f"The schema of {name}"
         about = self._syntax.notation, self._tokenizer, is_strict
         try:
             self.warnings += _try(subject, json.dumps(schema), *about)
