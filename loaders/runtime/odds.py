@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Event, Generate, Odds
@@ -66,7 +67,7 @@ class OddsTeller:
         return Odds(token, spelling, logprob, tuple(rivals), in_prompt)
 
 
-def _best(row: np.ndarray, count: int) -> list[int]:
+def _best(row: NDArray[np.float64], count: int) -> list[int]:
     """Of equals the lowest id comes first, as at temperature 0. None that is ruled out."""
     if not (count := min(count, len(row))):
         return []

@@ -118,7 +118,7 @@ def _steps(fault: Mapping[str, Any], value: Any) -> list[str | int]:
     """The way to the fault, without the names that pydantic gives to a union's members."""
     source, *location = fault["loc"]
     if source != "body":
-        return location
+        return list(location)
     steps = []
     for number, step in enumerate(location, 1):
         is_tag = isinstance(value, dict) and value.get("type") == step and number < len(location)

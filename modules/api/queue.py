@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from fastapi import Request
 
@@ -93,7 +93,8 @@ class Place:
         future = asyncio.get_running_loop().run_in_executor(
             self._queue.threads, lambda: work(self._queue.model_named(model_name), self._gone.done)
         )
-        await asyncio.wait([future, self._gone], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [future, self._gone]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if future.cancel():
             raise Cancelled("The request")
         return future.result()

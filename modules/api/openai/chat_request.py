@@ -49,7 +49,7 @@ class JsonSchema(Body):
 class ResponseFormat(Body):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: JsonSchema | None = None
-    schema_: dict[str, Any] = Field({}, alias="schema")
+    schema_: dict[str, Any] = Field(default={}, alias="schema")
     """With json_object, as llama.cpp's clients give it."""
 
     def constraint(self) -> dict[str, Any]:
@@ -64,15 +64,15 @@ class ChatRequest(OpenAIBody):
     messages: list[ChatMessage] = Field(min_length=1)
     logprobs: bool = False
     """Give each token of the content with its log-probability, before any sampler."""
-    top_logprobs: int = Field(0, ge=0, le=MOST_RIVALS)
+    top_logprobs: int = Field(default=0, ge=0, le=MOST_RIVALS)
     """And this many of the likeliest tokens at its place."""
     reasoning_effort: Effort | None = None
     """The nearest choice that the model's template has is taken."""
     response_format: ResponseFormat = ResponseFormat(type="text")
-    tools: list[ToolDefinition] = Field([])
+    tools: list[ToolDefinition] = Field(default=[])
     tool_choice: Choice = "auto"
     parallel_tool_calls: bool = True
-    functions: list[Function] = Field([])
+    functions: list[Function] = Field(default=[])
     """The older form of tools. A call then comes in `function_call`."""
     function_call: Literal["none", "auto"] | Named = "auto"
     store: bool = False

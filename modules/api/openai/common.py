@@ -26,7 +26,7 @@ class StreamOptions(Body):
 
 
 class OpenAIBody(ReplyBody):
-    n: int = Field(1, ge=1, le=MOST_CHOICES)
+    n: int = Field(default=1, ge=1, le=MOST_CHOICES)
     """How many replies to write. Their seeds derive from the request's."""
     stream_options: StreamOptions = StreamOptions()
     user: str | None = None

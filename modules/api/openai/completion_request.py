@@ -18,9 +18,9 @@ class CompletionRequest(OpenAIBody):
     """A text or token ids, or a list of either. Ids are taken as they are, with no BOS added."""
     echo: bool = False
     """Put the prompt before the reply, in `logprobs` too."""
-    logprobs: int | None = Field(None, ge=0, le=MOST_RIVALS)
+    logprobs: int | None = Field(default=None, ge=0, le=MOST_RIVALS)
     """Give each token's log-probability before any sampler, and this many of the likeliest."""
-    best_of: int | None = Field(None, ge=1, le=MOST_CHOICES)
+    best_of: int | None = Field(default=None, ge=1, le=MOST_CHOICES)
     """Write this many replies, and give the `n` whose tokens are likeliest on average."""
     suffix: str = ""
     """Refused."""

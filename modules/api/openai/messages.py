@@ -37,7 +37,7 @@ class ChatMessage(Body):
     refusal: str = ""
     reasoning_content: str = ""
     """An assistant's reasoning, for the templates that keep it between tool calls."""
-    tool_calls: list[Call] = Field([])
+    tool_calls: list[Call] = Field(default=[])
     tool_call_id: str = ""
     function_call: FunctionCall | None = None
     audio: dict[str, Any] | None = None

@@ -17,7 +17,7 @@ class Named(Body):
 
 class Function(Named):
     description: str = ""
-    parameters: dict[str, Any] = Field({"type": "object", "properties": {}})
+    parameters: dict[str, Any] = Field(default={"type": "object", "properties": {}})
     """A JSON schema."""
     strict: bool = False
     """Hold the arguments to the schema, even in a call that is not forced."""
