@@ -53,7 +53,7 @@ WORK = {
         *BOTH_WORK,
         *({"max_completion_tokens": 1, "max_tokens": None}, {"reasoning_effort": "low"}),
         *({"logprobs": True}, {"logprobs": True, "top_logprobs": 1}),
-        {"response_format": {"type": "json_object"}},
+        *({"store": True}, {"response_format": {"type": "json_object"}}),
         {"response_format": {"type": "json_schema", "json_schema": SHAPE}},
         *({"tools": [F, G], "tool_choice": each} for each in ("auto", "none", "required", F, G)),
         *(
@@ -92,7 +92,6 @@ REFUSED = {
         "modalities": {"modalities": ["text", "audio"]},
         "moderation": {"moderation": {"model": "m"}},
         "prediction": {"prediction": {"type": "content", "content": "a"}},
-        "store": {"store": True},
         "verbosity": {"verbosity": "low"},
         "web_search_options": {"web_search_options": {}},
         "stream_options.include_obfuscation": OBFUSCATION,
@@ -136,7 +135,9 @@ def outcome(api, route, fields):
     api.use(thinking=("off", "low"))
     response = api.post(route, **fields)
     assert (response.status_code, "no effect" in response.text) == (200, False), response.text
-    return repr(api.requests), re.sub(r'"(id|created)": ?[^,]+', "", response.text)
+    receipt = api.services.ledger.find(re.search(r'"receipts": ?\["([^"]+)', response.text)[1])
+    lasting = re.sub(r'"(id|created)": ?[^,]+|"receipts".*', "", response.text)
+    return repr(api.requests), lasting, bool(receipt.texts)
 
 
 @each_route

@@ -28,7 +28,9 @@ class App:
         self.capabilities = Capabilities(4096, True, "f16")
 
     def using(self, *_):
-        model = Fields(name="m", path=Path("m"), files=(), facts=Fields(format="safetensors"))
+        model = Fields(
+            name="m", path=Path("m"), files=(), facts=Fields(format="safetensors", served=None)
+        )
         plan = Fields(loader=Fields(id="l"), placement=Fields(gpus=()), settings={}, repack=None)
         vars(plan).update(ctx_size=4096, cache_type="f16", threads=1, deterministic=False)
         loaded = Fields(model=model, warnings=(), plan=plan, backend=self, environment=None)
