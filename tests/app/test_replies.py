@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from loaders.errors import LoadstoneError
 from loaders.protocol import Accepted, Delta, Message
 from modules.chat.chats import Setup
 from modules.chat.replies import Ask
@@ -72,6 +73,19 @@ def test_a_raw_text_gets_only_the_workers_hooks(run):
     assert (request.text, request.messages, request.prefill) == ("Once", (), "")
     assert "meddler" in [each.name for each in request.extensions]
     assert (events, reply.output, reply.preset) == ([Delta(" upon")], None, "Creative")
+
+
+def test_a_start_that_the_backend_lacks_warns_if_a_hooks_and_is_refused_if_the_users(tmp_path):
+    meddler = write_extension(tmp_path / "meddler", app=MEDDLER)
+    model = App(tmp_path / "other/loadstone.db")
+    model.capabilities = replace(model.capabilities, lacks=("prefill",))
+    replies = replace(Services(tmp_path, extensions=[str(meddler)]).replies, manager=model)
+    reply = replies.start(CHAT)
+    request, events = model.started.get()
+    events.put(done())
+    assert (request.prefill, "already begun" in list(reply)[-1].warnings[0]) == ("", True)
+    with pytest.raises(LoadstoneError, match="does not support a reply that is already begun"):
+        replies.start(replace(CHAT, prefill="So"))
 
 
 def test_dropped_messages_are_the_chats_own(run):
