@@ -15,6 +15,7 @@ from modules.chat.notebooks import Notebooks
 from modules.chat.presets import Presets
 from modules.chat.replies import Replies
 from modules.chat.store import ChatStore
+from modules.evaluation.runner import Runner
 from modules.extensions.cards import offered_cards, read_card
 from modules.extensions.catalogue import Catalogue
 from modules.extensions.host import Extensions
@@ -64,6 +65,7 @@ class Services:
         self._preferences = Records(self.database, "preference")
         self.archive = Archive(self.store, self._preferences)
         self.repacks = RepackCache(data / "repacked", self._preferences)
+        self.runner = Runner()
         self._fixed_folders = [self.own_models.folder, ROOT / "models", *model_folders]
 
     @property

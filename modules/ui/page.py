@@ -8,6 +8,7 @@ import gradio as gr
 from fastapi import FastAPI
 
 from modules.services import Services
+from modules.ui.benchmarks_tab import BenchmarksTab
 from modules.ui.characters_tab import CharactersTab
 from modules.ui.chat_tab import add_conversation
 from modules.ui.conversation.routes import conversation_routes
@@ -32,6 +33,7 @@ TAB_ICONS = {
     "Models": "box",
     "Download": "download",
     "Loaders": "chip",
+    "Benchmarks": "chart",
     "Extensions": "puzzle",
 }
 
@@ -95,6 +97,8 @@ def _build(services: Services) -> tuple[gr.Blocks, Regions]:
                     (download := DownloadTab(services)).connect(tab)
                 with _tab("Loaders") as tab:
                     (loaders := LoadersTab(services)).connect(tab)
+                with _tab("Benchmarks") as tab:
+                    (benchmarks := BenchmarksTab(services)).connect(tab)
                 with _tab("Extensions") as tab:
                     extensions = ExtensionsTab(services.extensions)
                 extensions.add_their_tabs()
@@ -103,7 +107,7 @@ def _build(services: Services) -> tuple[gr.Blocks, Regions]:
     page.queue(default_concurrency_limit=None)  # or one slow event would hold up the next
     # An idle queue looks for work a thousand times a second, and has no setting for that.
     page._queue.sleep_when_free, page._queue.progress_update_sleep_when_free = 0.03, 0.1
-    return page, {**models.regions, **download.regions, **loaders.regions}
+    return page, {**models.regions, **download.regions, **loaders.regions, **benchmarks.regions}
 
 
 def _tab(name: str) -> gr.Tab:

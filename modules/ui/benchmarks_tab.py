@@ -1,0 +1,16 @@
+"""The Benchmarks tab: the loader table, and comparisons."""
+
+import gradio as gr
+
+from modules.services import Services
+from modules.ui.frame.regions import Region
+
+
+class BenchmarksTab:
+    def __init__(self, services: Services) -> None:
+        self.regions: dict[str, Region] = {}
+        with gr.Row(elem_classes="sheet"), gr.Column(min_width=320):
+            pass
+
+    def connect(self, tab: gr.Tab) -> None:
+        pass
