@@ -18,6 +18,18 @@ _KEYS = {
     "bearer": {"type": "http", "scheme": "bearer"},
     "x-api-key": {"type": "apiKey", "in": "header", "name": "x-api-key"},
 }
+_HELLO = [{"role": "user", "content": "Hello"}]
+# The page would otherwise fill in every field with a made-up value, which no route accepts.
+_EXAMPLES: dict[str, dict[str, Any]] = {
+    "/v1/chat/completions": {"messages": _HELLO, "max_tokens": 50},
+    "/v1/completions": {"prompt": "Once upon a time", "max_tokens": 50},
+    "/v1/embeddings": {"model": "NAME", "input": ["Hello"]},
+    "/v1/messages": {"messages": _HELLO, "max_tokens": 50},
+    "/v1/messages/count_tokens": {"messages": _HELLO},
+    "/manage/plan": {"model": "NAME", "options": {"ctx_size": 4096}},
+    "/manage/load": {"model": "NAME", "options": {"ctx_size": 4096}},
+    "/manage/tokenise": {"text": "Hello"},
+}
 
 
 def described_app(**options: Any) -> FastAPI:
@@ -44,6 +56,9 @@ def describe(app: FastAPI, public: Sequence[BaseRoute]) -> None:
     def description() -> dict[str, Any]:
         whole = get_openapi(title=app.title, version="1", description=ABOUT, routes=public)
         whole["components"]["securitySchemes"] = _KEYS
+        for path, methods in whole["paths"].items():
+            if body := methods.get("post", {}).get("requestBody"):
+                _complete(body["content"]["application/json"], _EXAMPLES.get(path))
         return whole | {"security": [*({name: []} for name in _KEYS), {}]}
 
     described = (
@@ -51,3 +66,11 @@ def describe(app: FastAPI, public: Sequence[BaseRoute]) -> None:
     )
     app.state.public_paths = [route.path for route in described]
     app.openapi = description  # type: ignore[method-assign]
+
+
+def _complete(content: dict[str, Any], example: dict[str, Any] | None) -> None:
+    if example:
+        content["example"] = example
+    # Swagger UI lets the fields beside a reference hide all of its own.
+    if {"$ref", "properties"} <= (schema := content["schema"]).keys():
+        content["schema"] = {"allOf": [{"$ref": schema.pop("$ref")}, schema]}

@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
         "--port", "--listen-port", type=_port, default=7860, help="7860 unless set; 0 takes any."
     )
     parser.add_argument("--no-browser", action="store_true", help="Do not open the page.")
-    parser.add_argument("--no-ui", action="store_true", help="Serve the API alone.")
+    parser.add_argument("--no-ui", "--nowebui", action="store_true", help="Serve the API alone.")
     add_setting_flags(parser, "serving", SERVING)
     add_access_flags(parser)
     add_load_flags(parser, services)

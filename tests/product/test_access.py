@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import chromium_path
-from tests.support.page import button, composer, message, turn
+from tests.support.page import button, composer, message, open_tab, turn
 from tests.support.product import OFFLINE, Server, wait_until
 
 KEY = "marker-key-8c1f"
@@ -227,9 +227,13 @@ def test_a_distant_browser_signs_in_chats_copies_and_signs_in_again(distant_page
     page.context.clear_cookies()
     again = page.get_by_role("form", name="Sign in again")
     expect(again).to_contain_text("You are signed out")
+    with page.expect_response("**/queue/join*"):
+        open_tab(page, "Presets")
     again.get_by_label("Key").fill(KEY)
     again.get_by_label("Key").press("Enter")
     expect(again).to_be_hidden()
+    expect(page.locator("#presets .card").first).to_be_visible()
+    open_tab(page, "Chat")
     composer(page).press("Enter")
     expect(page.locator(".message.assistant.complete")).to_have_count(2)
 

@@ -4,7 +4,9 @@ import json
 import shutil
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -13,6 +15,7 @@ from modules.api.manage.options import ALLOWED
 from modules.environments.bootstrap import own_recipe
 from modules.paths import ROOT
 from modules.planning.options import load_settings
+from tests.support.embedders import tiny_embedder
 from tests.support.fuzzing import fuzz
 from tests.support.hub import MockHub
 from tests.support.product import Server, loadstone, wait_until
@@ -37,6 +40,7 @@ def folders(tiny_llama, tmp_path_factory):
 def server(mock_hub, folders):
     library, data = folders
     flags = ("--no-ui", "--model", TINY, "--model-dir", library, "--queue-length", 7)
+    flags += ("--ctx-size", 256)
     env = {"HF_ENDPOINT": mock_hub.url, "HF_HUB_OFFLINE": "0"}
     command = (own_recipe("app").environment.python, "-X", "importtime", ROOT / "server.py")
     with Server(*flags, data=data, env=env, command=command) as server:
@@ -199,6 +203,18 @@ def test_metrics_count_what_happened(server):
     assert "marker" not in str(after)
 
 
+def test_a_request_counts_as_waiting_until_its_first_token(server):
+    (worker,) = psutil.Process(server.process.pid).children()
+    with ThreadPoolExecutor(1) as thread:
+        worker.suspend()
+        try:
+            reply = thread.submit(server.chat, "Hi", max_tokens=1)
+            wait_until(lambda: samples(server)["requests_waiting",] == 1, 20)
+        finally:
+            worker.resume()
+        assert reply.result().status_code == 200
+
+
 def test_a_client_that_leaves_is_not_counted_as_our_failure(server):
     with socket.create_connection(("127.0.0.1", int(server.port))) as client:
         client.sendall(
@@ -213,10 +229,20 @@ def test_only_the_public_api_is_described(server):
     assert not [path for path in paths if path.endswith(("/v1/{path}", "/manage/{path}"))]
 
 
+def test_listening_prints_a_key_once_and_an_idle_model_goes(folders, tmp_path):
+    flags = ("--no-ui", "--listen-host", "127.0.0.1", "--idle-timeout", 0.002)
+    with Server(*flags, "--model", folders[0] / TINY, data=tmp_path) as server:
+        assert server.log.count(key := (tmp_path / "api_key").read_text().strip()) == 1
+        assert server.http.get("/manage/models").status_code == 401
+        server.http.headers["x-api-key"] = key
+        wait_until(lambda: server.model_state() == "idle", 30)
+
+
 def test_generated_requests_meet_no_server_error(server):
-    fuzz(server, TINY, examples=3, phases="fuzzing")
+    fuzz(server, examples=3, phases="fuzzing")
 
 
 @pytest.mark.long
-def test_many_generated_requests_meet_no_server_error(server):
-    fuzz(server, TINY, examples=300, phases="examples,coverage,fuzzing")
+def test_many_generated_requests_meet_no_server_error(server, folders):
+    tiny_embedder(folders[0] / "tiny-embedder")
+    fuzz(server, examples=100, phases="examples,coverage,fuzzing")

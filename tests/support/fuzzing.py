@@ -4,10 +4,10 @@ The server must be offline or use a mock hub, since generated names are looked u
 """
 
 import os
+import random
 import subprocess
 import sys
 import tempfile
-import zlib
 from pathlib import Path
 
 from modules.paths import ROOT
@@ -20,17 +20,19 @@ not_a_server_error.enabled = true
 # 502 and 503 are answers: the hub has no such model, or none is loaded.
 not_a_server_error.expected-statuses = ["2xx", "3xx", "4xx", "502", "503"]
 """
+NAMES = {"chat": "tiny-llama", "/v1/embeddings": "tiny-embedder", "/manage/downloads": "owner/tiny"}
+REPLY_ROUTES = ("/v1/chat/completions", "/v1/completions", "/v1/messages")
 # A named loader is tried even if it does not fit, so these stay within the machine's means.
 MOST = {"ctx_size": 512, "threads": 1}
 
 
-def fuzz(server, model, examples, phases):
+def fuzz(server, examples, phases):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "schemathesis.toml").write_text(CONFIG)
         flags = f"--seed 1 --max-examples {examples} --phases {phases} --request-timeout 300"
         flags += " --generation-database none --suppress-health-check all --no-color"
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
-        env = {"SCHEMATHESIS_HOOKS": __name__, "PYTHONPATH": str(ROOT), "FUZZED_MODEL": model}
+        env = {"SCHEMATHESIS_HOOKS": __name__, "PYTHONPATH": str(ROOT)}
         result = subprocess.run(
             [*command, *flags.split()],
             cwd=folder,
@@ -43,12 +45,20 @@ def fuzz(server, model, examples, phases):
 
 
 def before_call(context, case, kwargs):
-    """Most requests name the real model, or they would end at the first check."""
+    """Most bodies are mended in part, or they would all end at the first check."""
     if not isinstance(body := case.body, dict):
         return
-    if isinstance(body.get("model", ""), str) and zlib.crc32(ascii(body).encode()) % 4:
-        is_download = case.path.startswith("/manage/downloads")
-        body |= {} if is_download else {"model": os.environ["FUZZED_MODEL"]}
+    chance = random.Random(ascii(body))
+    if case.path in REPLY_ROUTES and chance.random() < 0.7:
+        for name in body.keys() - {"messages", "prompt", "max_tokens"} if len(body) > 8 else ():
+            if random.Random(ascii([name, body[name]])).random() < 0.7:
+                del body[name]
+        if "messages" in body and chance.random() < 0.7:
+            body["messages"] = [{"role": "user", "content": "Hi"}]
+    if case.path in REPLY_ROUTES and body.get("max_tokens") is None:
+        body["max_tokens"] = 16
+    if not case.path.startswith("/manage/downloads/") and chance.random() < 0.8:
+        body["model"] = NAMES.get(case.path, NAMES["chat"])
     if isinstance(options := body.get("options"), dict):
         for name, most in MOST.items():
             if isinstance(options.get(name), int | float) and options[name] > most:

@@ -70,6 +70,7 @@ window.loadstoneFrame = (() => {
       tab: (name) => loadstone.openTab(name),
       dialog: (id) => byId(id).showModal(),
       help: () => byId("shortcuts").showModal(),
+      api: () => open("/docs"),
       install: () => installPrompt.prompt().finally(() => (installPrompt = null)),
     });
     loadstoneShortcuts.mount();

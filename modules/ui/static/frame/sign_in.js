@@ -17,6 +17,15 @@ window.loadstoneSignIn = (() => {
     form().reset();
     loadstoneRegions.redraw();
     loadstone.refresh();
+    drawTab();
+  }
+
+  // A tab is drawn as it is opened, so one that was opened meanwhile is opened again.
+  function drawTab() {
+    const tab = loadstone.tab();
+    if (!document.querySelector(`#${CSS.escape(tab.toLowerCase())}-tab .panel:empty`)) return;
+    loadstone.openTab("Chat");
+    requestAnimationFrame(() => loadstone.openTab(tab));
   }
 
   const mount = () => form().addEventListener("submit", submit);
