@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fastapi import FastAPI, Request
+from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
 
@@ -23,6 +24,10 @@ from modules.services import Services
 
 NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
 STARTING: Any = {503: {"description": "The model given with --model is still loading."}}
+
+
+class _Rest(PathConvertor):
+    regex = "(?s:.*)"  # `path` stops at a line break
 
 
 def create_api(
@@ -64,10 +69,11 @@ def create_api(
     describe(app, public=list(app.routes))
     add_extension_routes(app, services.extensions)
 
-    methods = ["GET", "POST", "PUT", "PATCH", "DELETE"]
+    methods = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
+    register_url_convertor("rest", _Rest())
 
-    @app.api_route("/v1/{path:path}", methods=methods)
-    @app.api_route("/manage/{path:path}", methods=methods)
+    @app.api_route("/v1/{path:rest}", methods=methods)
+    @app.api_route("/manage/{path:rest}", methods=methods)
     async def unknown(request: Request) -> None:
         message = f"There is no route {request.method} {request.scope['path']}. /docs lists them."
         raise LoadstoneError(message, "unknown_route")

@@ -223,6 +223,11 @@ def test_a_client_that_leaves_is_not_counted_as_our_failure(server):
     wait_until(lambda: ("requests_total", "/manage/load", "499") in samples(server), 20)
 
 
+def test_an_unknown_route_has_the_shape_of_an_error(server):
+    for path in ("/manage/load", "/manage/marker", "/v1/models/a%0Ab"):
+        assert server.http.get(path).json()["error"]["code"] == "unknown_route"
+
+
 def test_only_the_public_api_is_described(server):
     paths = server.http.get("/openapi.json").json()["paths"]
     assert {path.split("/")[1] for path in paths} == {"v1", "manage", "health", "metrics"}
