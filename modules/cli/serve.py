@@ -28,6 +28,9 @@ SERVING = {
     "idle_timeout": Setting(
         float, "Minutes after which an unused model is unloaded, until it is next wanted.", 0
     ),
+    "keep_prompts": Setting(
+        bool, "Keep the text of API and notebook replies in their receipts, to replay them."
+    ),
 }
 
 
@@ -52,6 +55,7 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
         services.archive.purge(UNDO_SECONDS)  # a database that cannot be used stops us here
         conversations, manager = services.conversations, services.manager
         manager.on_loaded = services.remember_model
+        services.ledger.keeps_every_prompt = bool(arguments.keep_prompts)
         manager.idle_seconds = 60 * (arguments.idle_timeout or 0) or None
         # An adapter is made for one model, and a request for another must open no port.
         usual = load_settings(services.specs).keys() - {"lora"}

@@ -15,6 +15,7 @@ from modules.api.manage.options import ALLOWED
 from modules.environments.bootstrap import own_recipe
 from modules.paths import ROOT
 from modules.planning.options import load_settings
+from modules.services import Services
 from tests.support.embedders import tiny_embedder
 from tests.support.fuzzing import fuzz
 from tests.support.hub import MockHub
@@ -97,12 +98,17 @@ def test_the_list_and_the_plans_are_the_commands(server, manage, folders):
 
 
 def test_unload_save_and_load(server, manage):
+    def planned_with(**options):
+        best = manage("plan", model=TINY, options=options)["plans"][0]
+        return best["ctx_size"], best["cache_type"]
+
     assert manage("unload", model=TINY) == {"loaded": []}
     assert server.chat("Hi").status_code == 503
-    manage("settings", 204, model=TINY, options={"ctx_size": 96, "cache_type": "f16"})
-    assert manage("plan", model=TINY)["plans"][0]["ctx_size"] == 96
-    assert manage("plan", model=TINY, options={"ctx_size": None})["plans"][0]["ctx_size"] != 96
+    manage("settings", 204, model=TINY, options={"cache_type": "q8"})
+    assert planned_with() == (256, "q8")  # the start-up flags count too
+    assert planned_with(ctx_size=None, cache_type=None) == (2048, "f16")
     manage("settings", 204, model=TINY)
+    assert planned_with() == (256, "f16")
     result = manage("load", model=TINY, options={"ctx_size": "128"})
     assert (result["plan"]["ctx_size"], result["is_default"]) == (128, True)
     assert loaded(server) == {TINY: result}
@@ -234,13 +240,16 @@ def test_only_the_public_api_is_described(server):
     assert not [path for path in paths if path.endswith(("/v1/{path}", "/manage/{path}"))]
 
 
-def test_listening_prints_a_key_once_and_an_idle_model_goes(folders, tmp_path):
-    flags = ("--no-ui", "--listen-host", "127.0.0.1", "--idle-timeout", 0.002)
+def test_the_flags_for_listening_idling_and_keeping_prompts(folders, tmp_path):
+    flags = ("--no-ui", "--listen-host", "127.0.0.1", "--idle-timeout", 0.002, "--keep-prompts")
     with Server(*flags, "--model", folders[0] / TINY, data=tmp_path) as server:
-        assert server.log.count(key := (tmp_path / "api_key").read_text().strip()) == 1
+        key = (tmp_path / "api_key").read_text().strip()
+        assert server.log.count(key) == 1
         assert server.http.get("/manage/models").status_code == 401
         server.http.headers["x-api-key"] = key
         wait_until(lambda: server.model_state() == "idle", 30)
+        (receipt,) = server.chat("marker", max_tokens=1).json()["receipts"]
+    assert Services(tmp_path).ledger.find(receipt).texts.request.messages[-1].content == "marker"
 
 
 def test_generated_requests_meet_no_server_error(server):
