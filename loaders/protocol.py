@@ -61,6 +61,16 @@ class WorkerExtension:
     settings: dict[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Weighing:
+    """One model keeps all its odds at some places of a prompt, and another is weighed by them."""
+
+    file: str
+    places: tuple[int, ...]  # ascending
+    vocabulary_size: int  # of the one that keeps; a place takes two bytes for each token
+    keeps: bool
+
+
 # Requests
 
 
@@ -122,6 +132,7 @@ class Generate:
     toolbox: Toolbox | None = None
     odds: int | None = None  # send `Odds` for each token of the reply, with this many rivals
     prompt_odds: bool = False  # and before those, for each token of the prompt
+    weighing: Weighing | None = None  # with `prompt_odds`
     is_alternative: bool = False  # it has the prompt of the request before, and may wait for that
 
     @property
@@ -214,6 +225,7 @@ class Odds:
     logprob: float | None  # None for a prompt's first token
     rivals: tuple["Odds", ...] = ()  # the likeliest tokens at its place, best first
     in_prompt: bool = False
+    divergence: float | None = None  # KL from the kept odds to these, at a `Weighing`'s place
 
 
 @dataclass(frozen=True)
@@ -249,6 +261,7 @@ class Capabilities:
     own_samplers: tuple[str, ...] = ()  # extensions' settings that it honours without their hook
     slots: int = 1  # how many replies it can write at once
     template_sha256: str = ""  # of the model's own, where that is known
+    vocabulary_size: int = 0  # 0 for a server, which cannot be weighed
 
 
 @dataclass(frozen=True)
@@ -260,6 +273,7 @@ class Checked:
 class Rendered:
     text: str
     prompt_tokens: int
+    tokens: tuple[int, ...] = ()  # a server does not give them
 
 
 @dataclass(frozen=True)
@@ -311,7 +325,7 @@ Answer = Rendered | Counted | Tokenised | Spelt | Embedded
 Final = Repacked | Capabilities | Checked | Answer | Done | Failure
 Event = Progress | Accepted | Delta | ToolCall | Odds | Note | Fault | Final
 
-_PARTS = Message | Sampling | Tool | Toolbox | WorkerExtension
+_PARTS = Message | Sampling | Tool | Toolbox | Weighing | WorkerExtension
 _KINDS = {kind.__name__: kind for kind in (Request | Event | _PARTS).__args__}
 
 

@@ -1,6 +1,7 @@
 """Tells how likely the model found each token, from its own logits and before any sampler."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import Event, Generate, Odds
 from loaders.runtime.engine import Engine, Logits
 from loaders.runtime.sampling.sampler import fitted
+from loaders.runtime.weighing import Scales
 
 
 class OddsTeller:
@@ -23,6 +25,7 @@ class OddsTeller:
     ) -> None:
         self._engine, self._rivals, self._emit = engine, request.odds, emit
         self._prompt = tuple(prompt) if request.prompt_odds else ()
+        self._scales = Scales(request.weighing) if request.weighing else None
         self._told = 0
 
     @property
@@ -36,16 +39,17 @@ class OddsTeller:
             self._emit(self._odds(self._prompt[0], None, in_prompt=True))
             self._told = 1
         tokens = self._prompt[self._told : self._told + len(rows)]
-        for token, logits in zip(tokens, rows, strict=False):
-            self._tell(token, logits, in_prompt=True)
+        for place, (token, logits) in enumerate(zip(tokens, rows, strict=False), self._told):
+            self._tell(token, logits, place)
         self._told += len(tokens)
         return rows[len(tokens) :]
 
     def tell_reply(self, token: int, logits: Logits) -> None:
         if self._rivals is not None:
-            self._tell(token, logits, in_prompt=False)
+            self._tell(token, logits)
 
-    def _tell(self, token: int, logits: Logits, *, in_prompt: bool) -> None:
+    def _tell(self, token: int, logits: Logits, place: int | None = None) -> None:
+        """`place` is in the prompt."""
         row = fitted(logits, self._engine.info.vocabulary.size).astype(np.float64)
         if not np.isfinite(best := row.max()):
             message = (
@@ -54,7 +58,10 @@ class OddsTeller:
             raise LoadstoneError(message, "bad_logits")
         row -= best + np.log(np.exp(row - best).sum())
         rivals = [self._odds(each, float(row[each])) for each in _best(row, self._rivals or 0)]
-        self._emit(self._odds(token, float(row[token]), rivals, in_prompt))
+        odds = self._odds(token, float(row[token]), rivals, in_prompt=place is not None)
+        if self._scales and place is not None:
+            odds = replace(odds, divergence=self._scales.see(place, row))
+        self._emit(odds)
 
     def _odds(
         self,

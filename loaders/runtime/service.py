@@ -55,6 +55,7 @@ class Service:
             tuple(thinking_modes(template)),
             slots=1 if steady_block else info.slots,
             template_sha256=hashlib.sha256(template.encode(errors="surrogatepass")).hexdigest(),
+            vocabulary_size=info.vocabulary.size,
         )
 
     def handle(self, request_id: int, request: Request) -> None:
@@ -77,7 +78,7 @@ class Service:
                     emit(protocol.Checked(check_engine(self._engine)))
                 case protocol.Render(generate):
                     prompt = self._render(self._timed(generate), emit)
-                    emit(protocol.Rendered(prompt.text, len(prompt.tokens)))
+                    emit(protocol.Rendered(prompt.text, len(prompt.tokens), tuple(prompt.tokens)))
                 case protocol.Count(texts):
                     counts = (len(encode_plain(self._engine, text)) for text in texts)
                     emit(protocol.Counted(tuple(counts)))
