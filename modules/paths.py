@@ -8,6 +8,7 @@ from pathlib import Path
 from loaders.errors import LoadstoneError
 
 ROOT = Path(__file__).resolve().parent.parent
+LONGEST_NAME = 255
 
 # Separators, what Windows forbids or silently strips, and its device names.
 _UNSAFE_PART = re.compile(r'[\\<>:"|?*\x00-\x1f]|[. ]$|^$|^(?i:con|prn|aux|nul|com\d|lpt\d)(\.|$)')
@@ -38,6 +39,8 @@ def _user_folder(variable: str, linux: str, macos: str, windows: str) -> Path:
 def inside(folder: Path, name: str) -> Path:
     """The path for a name from a user or a hub. It cannot lead out of `folder`."""
     parts = name.split("/")
+    if any(len(part) > LONGEST_NAME for part in parts):
+        raise LoadstoneError(f"{name[:60]!r}... is too long for a file name.", "invalid_request")
     if any(map(_UNSAFE_PART.search, parts)):
         raise LoadstoneError(f"{name!r} cannot be used as a file name.", "invalid_request")
     return folder.joinpath(*parts)

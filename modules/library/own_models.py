@@ -69,7 +69,7 @@ class OwnModels:
         def give_up() -> None:
             raise LoadstoneError("Another download is writing these files.")
 
-        with suppress(LoadstoneError):  # also, a name that cannot be a path has no files
+        with suppress(LoadstoneError, OSError):  # also, a name that cannot be a path has no files
             staging = staging_folder(self.folder, address)
             with locked(Path(f"{staging}.lock"), give_up):
                 shutil.rmtree(staging, ignore_errors=True)

@@ -179,7 +179,10 @@ def test_a_download_shows_progress_and_is_paused_and_cancelled(server, manage, m
     mock_hub.gate.set()
     wait_until(lambda: not partial_files())
     manage("downloads/cancel", 404, id=key)
-    manage("downloads", 400, model="owner/large", file="../../marker")
+    for name in ("../../marker", "a" * 300):
+        manage("downloads", 400, model="owner/large", file=name)
+    # A file could have this name, but the folder for its unfinished download could not.
+    manage("downloads/cancel", 204, id=manage("downloads", 202, model="o/m", file="é" * 250)["id"])
 
 
 def test_metrics_count_what_happened(server):
