@@ -11,7 +11,14 @@ from loaders.errors import LoadstoneError
 from loaders.server_dialect import OPENAI, ServerDialect, dialect_of
 from loaders.settings import listed
 from modules.library.remote_models import Remote
-from modules.serving.http.refusals import NOT_THERE, odd_answer, plain, without_key
+from modules.serving.http.refusals import (
+    KEY_PART,
+    NOT_THERE,
+    UNSUPPORTED,
+    odd_answer,
+    plain,
+    without_key,
+)
 from modules.serving.http.replica import Replica
 from modules.serving.http.replicas import USUAL_SLOTS, joined
 from modules.serving.http.tokens import Tokens
@@ -19,6 +26,7 @@ from modules.serving.http.tokens import Tokens
 ASK_SECONDS = 15
 MOST_NAMED = 8
 _CONTEXTS = ("max_model_len", "n_ctx", "context_length", "context_window", "max_context_length")
+_NO_TOKENIZER = (NOT_THERE, UNSUPPORTED, "invalid_request")  # a proxy may pass on only /v1
 _WITHIN = ("meta", "default_generation_settings")
 
 
@@ -65,9 +73,12 @@ async def _survey(remote: Remote, key: str) -> Found:
         message = f"Replicas must serve one model, and these have {listed(sorted(names))}."
         raise LoadstoneError(message, "invalid_request")
     first = found[0]
+    dialect = max((each.dialect for each in found), key=lambda each: len(each.lacks))
+    if any(each.dialect.owner != dialect.owner for each in found):
+        dialect = OPENAI
     return Found(
         first.model,
-        first.dialect if all(each.dialect == first.dialect for each in found) else OPENAI,
+        dialect,
         min((each.context for each in found if each.context), default=None),
         sum(each.slots for each in found) + len(failures) * first.slots,
         (*(note for each in found for note in each.notes), *map(str, failures)),
@@ -76,7 +87,8 @@ async def _survey(remote: Remote, key: str) -> Found:
 
 async def _identify(replica: Replica, wanted: str, key: str) -> Found:
     models = await _models(replica, is_needed=not wanted)
-    models = {name: each for name, each in models.items() if without_key(name, key) == name}
+    if len(key) >= KEY_PART:  # a model's name is saved and shown
+        models = {name: each for name, each in models.items() if key not in name}
     dialect = dialect_of(str(next(iter(models.values()), {}).get("owned_by")))
     alike = [name for name in models if not wanted or _stem(name) == _stem(wanted)]
     name = wanted if wanted in models or len(alike) != 1 else alike[0]
@@ -93,11 +105,10 @@ async def _identify(replica: Replica, wanted: str, key: str) -> Found:
         if dialect.tokenise and _number(stated, _CONTEXTS):  # else it may have to load the model
             await Tokens(replica, name, dialect).of("Hi")
     except LoadstoneError as error:
-        if error.code == NOT_THERE:  # behind a proxy that passes on only /v1
-            dialect = replace(dialect, tokenise=None, spell=None, render=None, health=OPENAI.health)
-            notes.append(f"{replica.host} offers no tokenizer, so token counts are estimates.")
-        else:
+        if error.code not in _NO_TOKENIZER:
             raise
+        dialect = replace(dialect, tokenise=None, spell=None, render=None, health=OPENAI.health)
+        notes.append(f"{replica.host} offers no tokenizer, so token counts are estimates.")
     context, slots = _number(stated, _CONTEXTS, least=16), _number(stated, ("total_slots",))
     return Found(name, dialect, context, slots or USUAL_SLOTS, tuple(notes))
 

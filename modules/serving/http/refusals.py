@@ -27,7 +27,7 @@ _SAYS_BAD_ROLES = re.compile(
     r"|(first message|start) .{0,30}user",
     re.IGNORECASE,
 )
-_KEY_PART = 8  # characters of a key that give away too much of it
+KEY_PART = 8  # characters of a key that give away too much of it
 
 
 def refusal(host: str, status: int, body: Any) -> LoadstoneError:
@@ -69,12 +69,12 @@ def odd_answer(host: str) -> LoadstoneError:
 
 def without_key(text: str, key: str) -> str:
     """A server may echo it whole, escaped, or with its middle left out."""
-    if len(key) < _KEY_PART:
+    if len(key) < KEY_PART:
         return re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", text) if key else text
     parts = {
-        spelling[start : start + _KEY_PART]
+        spelling[start : start + KEY_PART]
         for spelling in (key, quote(key, safe=""))
-        for start in range(len(spelling) - _KEY_PART + 1)
+        for start in range(len(spelling) - KEY_PART + 1)
     }
     return re.sub(r"\S+", lambda w: "[key]" if any(p in w[0] for p in parts) else w[0], text)
 
