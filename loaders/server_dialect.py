@@ -85,6 +85,7 @@ class ServerDialect:
             "prompt_odds": self.echoes_odds,
             "tokenise": self.tokenise,
             "spell": self.spell,
+            "render": self.render,
         }
         samplers = (name for name in declared(Sampling) if name not in self.samplers)
         return (*samplers, *(name for name in has if not has[name]), *WORKER_HOOKS)

@@ -15,6 +15,8 @@ from modules.chat.notebooks import Notebooks
 from modules.chat.presets import Presets
 from modules.chat.replies import Replies
 from modules.chat.store import ChatStore
+from modules.evaluation.compare.comparer import Comparer
+from modules.evaluation.compare.history import History as Comparisons
 from modules.evaluation.runner import Runner
 from modules.extensions.cards import offered_cards, read_card
 from modules.extensions.catalogue import Catalogue
@@ -119,6 +121,11 @@ class Services:
     def replies(self) -> Replies:
         parts = self.manager, self.extensions, self.presets, self.gallery
         return Replies(*parts, lambda: self.library, self.ledger)
+
+    @cached_property
+    def comparer(self) -> Comparer:
+        folder = self.data / "comparisons"
+        return Comparer(self.replies, Comparisons(folder), folder / "scratch")
 
     @cached_property
     def conversations(self) -> Conversations:

@@ -145,6 +145,10 @@ class Replies:
         with self.manager.using(model, is_abandoned) as loaded:
             return loaded.backend.render(Render(self._prepare(ask, cast, loaded).request))
 
+    def prepare(self, ask: Ask, loaded: Loaded) -> Prepared:
+        """The request that it comes to, for a model that the caller holds."""
+        return self._prepare(ask, self.check(ask, loaded.model), loaded)
+
     def opening(self, setup: Setup) -> tuple[str, list[tuple[str, str]]]:
         """The character's name, and each greeting as the model reads it and as it is shown."""
         cast = self.gallery.cast(setup.character, setup.persona)

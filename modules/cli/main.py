@@ -12,6 +12,7 @@ from loaders.errors import LoadstoneError
 from modules.cli import (
     batch,
     bench,
+    compare,
     doctor,
     download,
     exporting,
@@ -34,6 +35,7 @@ COMMANDS: dict[str, ModuleType] = {
     "run": run,
     "batch": batch,
     "bench": bench,
+    "compare": compare,
     "download": download,
     "list": listing,
     "plan": plan,

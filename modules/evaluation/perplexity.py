@@ -71,19 +71,24 @@ def perplexity(loaded: Loaded, text: Text, report: Report, window: int = WINDOW)
 def score(
     loaded: Loaded, text: Text, report: Report, rivals: int = 0, window: int = WINDOW
 ) -> Iterator[Odds]:
-    """The odds of each token but a window's first. Windows do not overlap."""
-    backend = loaded.backend
+    """The odds of each token but a window's first."""
     report(Progress("Scoring the text", 0.0))
+    parts = windows(loaded.backend, text, window)
+    for done, (tokens, first) in enumerate(parts):
+        for place, odds in enumerate(_read(loaded.backend, tokens, rivals)):
+            if place >= first:
+                report(Progress("Scoring the text", (done + place / len(tokens)) / len(parts)))
+                yield odds
+
+
+def windows(backend: Backend, text: Text, window: int) -> list[tuple[tuple[int, ...], int]]:
+    """The tokens of each, and the first place that is scored. They do not overlap."""
     tokens, start = backend.tokenise(text.content), opening(backend)
     if len(tokens) < 2:
         raise LoadstoneError(f"{text.name} is too short to score.", "invalid_request")
     size = min(window, backend.capabilities.context) - len(start)
-    for first in range(0, len(tokens) - 1, size):
-        part = tokens[first : first + size]
-        for place, odds in enumerate(_read(backend, (*start, *part), rivals), -len(start)):
-            if place > 0:
-                report(Progress("Scoring the text", (first + place) / len(tokens)))
-                yield odds
+    firsts = range(0, len(tokens) - 1, size)
+    return [((*start, *tokens[first : first + size]), len(start) + 1) for first in firsts]
 
 
 def opening(backend: Backend) -> tuple[int, ...]:

@@ -1,0 +1,1 @@
+"""How far two models, loaders or settings disagree. docs/compare.md states the method."""
