@@ -86,8 +86,8 @@ def read_remote(path: Path) -> Remote:
             parse_addresses(addresses if isinstance(addresses, str) else " ".join(addresses)),
             str(stated["model"]),
             _EMBEDS.parse("embeds", stated.get("embeds", False)),
-            *(str(stated.get(name, "")) for name in ("key", "key_variable", "owner")),
-            _CONTEXT.parse("context", stated["context"]) if "context" in stated else None,
+            context=_CONTEXT.parse("context", stated["context"]) if "context" in stated else None,
+            **{name: str(stated.get(name, "")) for name in ("key", "key_variable", "owner")},
         )
     except FileNotFoundError:
         message = f"The remote model {path.stem} has been removed."

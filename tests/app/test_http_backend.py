@@ -71,10 +71,16 @@ def test_an_unknown_server_gets_every_openai_sampler_and_no_other_field(serve):
     events = list(backend.generate(replace(HI, sampling=sampling)))
     assert server.bodies == [
         {
-            "model": "mock", "messages": [{"role": "user", "content": "Hi"}], "seed": 5,
-            "temperature": 1, "top_p": 1, "presence_penalty": 0, "frequency_penalty": 0,
+            "model": "mock",
+            "messages": [{"role": "user", "content": "Hi"}],
+            "seed": 5,
+            "temperature": 1,
+            "top_p": 1,
+            "presence_penalty": 0,
+            "frequency_penalty": 0,
             "logit_bias": {"1": 2, "9": -100},
-            "stream": True, "stream_options": {"include_usage": True},
+            "stream": True,
+            "stream_options": {"include_usage": True},
         }
     ]
     assert server.keys == [f"Bearer {KEY}"]

@@ -143,7 +143,7 @@ def test_a_key_goes_to_a_new_address_only_if_it_is_given_again(services, server,
 def test_a_server_with_several_models_needs_one_named(services):
     models = [{"id": "a/small", "context_length": "4096"}, {"id": "large"}]
     with MockServer(models=models) as server:
-        with pytest.raises(LoadstoneError, match="has a/small and large. Name the one"):
+        with pytest.raises(LoadstoneError, match=r"has a/small and large\. Name the one"):
             services.remotes.add("box", Changes(server.url))
         assert "does not list lrage" in services.remotes.add("box", Changes(server.url, "lrage"))[1]
         services.remotes.edit("box", Changes(model="small"))

@@ -1,6 +1,8 @@
 """Remote models against real llama-servers on loopback."""
 
 import json
+from array import array
+from base64 import b64decode
 from contextlib import closing
 from dataclasses import replace
 
@@ -10,6 +12,7 @@ from loaders.engines.llama_cpp.dialect import DIALECT
 from loaders.errors import LoadstoneError
 from loaders.protocol import (
     Delta,
+    Embed,
     Generate,
     Message,
     Odds,
@@ -97,7 +100,9 @@ def test_the_server_uses_each_sampler_as_it_was_set(server):
     heat = {"dynamic_temperature": True, "dynatemp_low": 0.5, "dynatemp_high": 1}
     sampling = Sampling(
         **{"top_k": -1, "min_p": 0.25, "repetition_penalty": 1.5, "seed": 2**32 + 1} | heat,
-        max_tokens=1, typical_p=0.5, repetition_penalty_range=7,
+        max_tokens=1,
+        typical_p=0.5,
+        repetition_penalty_range=7,
         sampler_priority=("min_p", "top_k"),
     )
     request = Generate((), sampling, extensions=(WorkerExtension("dry_xtc", "", 0, extra),))
@@ -166,6 +171,15 @@ def test_a_forced_call_and_the_choice_of_thinking_go_through_a_real_template(sma
     assert accepted.prompt.rstrip().endswith("</think>")
     assert (call.name, done.finish_reason) == ("say", "tool_calls")
     assert json.loads(call.arguments).keys() == {"yes"}
+
+
+def test_vectors_are_the_servers_own(gguf):
+    with LlamaServer(gguf, embeds=True) as server, backend_for(server) as backend:
+        (result,) = backend.embed(Embed(("one", "the other")))
+        direct = server.http.post("/v1/embeddings", json={"input": ["one", "the other"]}).json()
+    for vector, row in zip(result.vectors, direct["data"], strict=True):
+        assert list(array("f", b64decode(vector))) == pytest.approx(row["embedding"], abs=1e-4)
+    assert result.prompt_tokens == direct["usage"]["prompt_tokens"]
 
 
 def test_cancelling_frees_the_servers_slot(server):

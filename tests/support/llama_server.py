@@ -18,6 +18,8 @@ settings.hostnames, settings.port = ["127.0.0.1"], int(port)
 settings.cpuparams.n_threads = settings.cpuparams_batch.n_threads = int(threads)
 settings.n_ctx, settings.n_parallel = int(context) * int(slots), int(slots)
 settings.api_keys, settings.embedding = [key] if key else [], bool(embeds)
+if embeds:
+    settings.pooling_type = xllamacpp.llama_pooling_type.LLAMA_POOLING_TYPE_MEAN
 settings.chat_template = open(template, encoding="utf-8").read() if template else ""
 server = xllamacpp.Server(settings)
 sys.stdin.read()

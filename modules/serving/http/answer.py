@@ -50,8 +50,8 @@ class Answer:
         self._echoed_odds = prompt.size if request.prompt_odds else 0
 
     def add(self, chunk: dict[str, Any]) -> None:
-        """It may raise any of `ODD` for a chunk of the wrong shape."""
-        choice = next(iter(chunk.get("choices") or ()), {})
+        """It may raise any of `refusals.ODD` for a chunk of the wrong shape."""
+        choice: dict[str, Any] = next(iter(chunk.get("choices") or ()), {})
         self._usage = dict(chunk.get("usage") or self._usage)
         if isinstance(warnings := chunk.get("warnings"), list):
             self._warnings = [plain(each) for each in warnings if isinstance(each, str)]
@@ -139,9 +139,6 @@ class Answer:
             self._text.append(delta.text)
         if delta.text or delta.reasoning:
             self._emit(delta)
-
-
-ODD = (AttributeError, LookupError, TypeError, ValueError, OverflowError)
 
 
 def _text_of(content: Any) -> str:

@@ -7,8 +7,7 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Embed, Embedded
-from modules.serving.http.answer import ODD
-from modules.serving.http.refusals import odd_answer
+from modules.serving.http.refusals import ODD, odd_answer
 from modules.serving.http.replica import Replica
 from modules.serving.http.tokens import estimate
 

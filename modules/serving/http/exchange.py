@@ -7,10 +7,10 @@ from typing import Any
 from loaders.errors import LoadstoneError
 from loaders.protocol import Done, Generate
 from loaders.runtime.reasoning import THINK
-from modules.serving.http.answer import ODD, Answer
+from modules.serving.http.answer import Answer
 from modules.serving.http.bodies import STREAMED, odds_fields, sampler_fields
 from modules.serving.http.prompts import Prompt, Prompts
-from modules.serving.http.refusals import BAD_ROLES, TOO_LONG, UNREACHABLE, odd_answer
+from modules.serving.http.refusals import BAD_ROLES, ODD, TOO_LONG, UNREACHABLE, odd_answer
 from modules.serving.http.replica import END
 
 

@@ -17,6 +17,9 @@ NOT_THERE = "server_lacks_route"
 # Another replica may do better. Any other code is the request's own fault.
 SERVER_FAULTS = (UNREACHABLE, NOT_THERE, "server_failed", "server_busy", "key_refused")
 
+# What reading an answer of the wrong shape raises.
+ODD = (AttributeError, LookupError, TypeError, ValueError, OverflowError)
+
 _SAYS_TOO_LONG = re.compile(
     r"context.length.exceeded|exceed\w*.(the )?(\w+ )?context|maximum (context|model) length"
     r"|longer than the (model's )?(context|maximum)|(prompt|input) is too long|context window",

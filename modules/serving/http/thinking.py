@@ -5,7 +5,8 @@ from modules.serving.http.tokens import Tokens
 
 _CHOICES: tuple[dict[str, Fields], ...] = (
     {level: {"reasoning_effort": level} for level in ("low", "medium", "high")},
-    *({"on": {name: True}, "off": {name: False}} for name in ("enable_thinking", "thinking")),
+    {"on": {"enable_thinking": True}, "off": {"enable_thinking": False}},
+    {"on": {"thinking": True}, "off": {"thinking": False}},
 )
 
 
