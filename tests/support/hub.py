@@ -3,16 +3,16 @@
 import hashlib
 import json
 import re
-import threading
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from tests.support.loopback import LoopbackServer
 
-class MockHub(ThreadingHTTPServer):
+
+class MockHub(LoopbackServer):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
         self.branches = {}  # (repository, branch) -> {file name: bytes}
         self.cuts = {}  # file name -> how many more times to hang up halfway
         self.corrupt = set()
@@ -29,14 +29,6 @@ class MockHub(ThreadingHTTPServer):
 
     def add_folder(self, repo, folder):
         self.add(repo, {path.name: path.read_bytes() for path in folder.iterdir()})
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):

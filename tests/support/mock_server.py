@@ -4,7 +4,9 @@ import json
 import select
 import threading
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from tests.support.loopback import LoopbackServer
 
 KEY = "sk-marker-0123456789abcdef"
 DONE = "[DONE]"
@@ -20,7 +22,7 @@ def saying(*texts):
     return [*map(chunk, texts), chunk(finish="stop"), USAGE, DONE]
 
 
-class MockServer(ThreadingHTTPServer):
+class MockServer(LoopbackServer):
     """An answer is a status with a body and perhaps headers, or a list of events to stream.
 
     Among events, a `threading.Event` holds the stream until it is set or the client leaves.
@@ -29,19 +31,10 @@ class MockServer(ThreadingHTTPServer):
     request_queue_size = 1024
 
     def __init__(self, answer=None, models=({"id": "mock"},)):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
         self.answer = saying("Hello", " there") if answer is None else answer  # or a function
         self.routes = {"/v1/models": (200, {"data": list(models)})}
         self.bodies, self.keys, self.leavers = [], [], []
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):
