@@ -6,6 +6,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from loaders.errors import LoadstoneError
 
+COMMIT = re.compile(r"[0-9a-f]{40}")
 _ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)/?(?::(\S+))?", re.ASCII)
 _PAGE = re.compile(
     r"/([^/]+/[^/]+)"
@@ -30,9 +31,9 @@ class Address:
 
     @property
     def folder_name(self) -> str:
-        """Where it goes in the library. Each branch has a folder of its own."""
-        branch = "" if self.revision == "main" else f"@{self.revision.replace('/', '-')}"
-        return self.repo + branch
+        """Where it goes in the library. Each branch or commit has a folder of its own."""
+        short = self.revision[:8] if COMMIT.fullmatch(self.revision) else self.revision
+        return self.repo + ("" if short == "main" else f"@{short.replace('/', '-')}")
 
     @property
     def library_path(self) -> str:
@@ -40,7 +41,7 @@ class Address:
 
 
 def parse_address(text: str) -> Address:
-    """An id, `id:branch`, or the address of any of a model's pages. Its host is never contacted."""
+    """An id, `id:branch`, `id:commit` or the address of a page, whose host is never contacted."""
     text = text.strip().strip("\"'<>")
     if re.match(r"(www\.)?(huggingface|hf)\.co/", text):
         text = f"https://{text}"

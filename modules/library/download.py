@@ -9,7 +9,7 @@ import os
 import shutil
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from modules.library.hub import Hub, RemoteFile
 from modules.library.layouts import DESCRIPTIONS, WEIGHTS
 from modules.library.offers import choose_files
 from modules.library.own_models import SET_ASIDE, staging_folder
+from modules.library.sources import Source, write_note
 from modules.locks import locked
 from modules.paths import inside
 from modules.progress import Report, format_size
@@ -30,16 +31,24 @@ ATTEMPTS = 4
 SPEED_WINDOW_SECONDS = 5
 
 
-def download_model(address: Address, library: Path, report: Report, hub: Hub) -> Path:
-    """Returns the model's folder or GGUF file. Files that are already there are kept."""
+def download_model(
+    address: Address, library: Path, report: Report, hub: Hub, only: Sequence[str] = ()
+) -> Path:
+    """Returns the model's folder or GGUF file. Files that are already there are kept.
+
+    `only` names the files to take, in place of the usual choice.
+    """
     stage = f"Downloading {address.repo}"
     report(Progress(stage))
     folder = inside(library, address.folder_name)
-    staging, offered = staging_folder(library, address), hub.files(address)
-    files = [offered[name] for name in choose_files(list(offered), address)]
+    staging, (commit, offered) = staging_folder(library, address), hub.snapshot(address)
+    if absent := [name for name in only if name not in offered]:
+        raise LoadstoneError(f"{address.library_path} has no {absent[0]}.", "model_not_found")
+    files = [offered[name] for name in only or choose_files(list(offered), address)]
     waiting = Progress(f"Waiting for another download of {address.repo}")
     is_gguf = files[0].name.lower().endswith(".gguf")
     first = inside(folder, files[0].name)
+    model = first if is_gguf else first.parent
 
     def is_whole(path: Path, file: RemoteFile) -> bool:
         return _is_whole(path, file, lambda: report(Progress(f"Checking {address.repo}")))
@@ -65,11 +74,22 @@ def download_model(address: Address, library: Path, report: Report, hub: Hub) ->
             for file in sorted(parts, key=lambda file: Path(file.name) == config):
                 inside(folder, file.name).parent.mkdir(parents=True, exist_ok=True)
                 parts[file].replace(inside(folder, file.name))
+            _note_source(model, folder, address.repo, commit, files)
             shutil.rmtree(staging, ignore_errors=True)
     except OSError as error:
         message = f"{address.repo} could not be saved in {library}: {error.strerror or error}."
         raise LoadstoneError(f"{message} Mend that and it resumes.", "download_failed") from error
-    return first if is_gguf else first.parent
+    return model
+
+
+def _note_source(model: Path, top: Path, repo: str, commit: str, files: list[RemoteFile]) -> None:
+    def sha256(file: RemoteFile) -> str:
+        if len(file.digest) == 64:
+            return file.digest
+        return hashlib.sha256(inside(top, file.name).read_bytes()).hexdigest()  # a small one
+
+    source = Source(repo, commit, "/".join(model.relative_to(top).parts))
+    write_note(model, source, {inside(top, file.name): sha256(file) for file in files})
 
 
 def _reject(file: RemoteFile, part: Path) -> None:

@@ -1,15 +1,15 @@
 """Asks the Hugging Face hub, or a mirror of it, about models, and explains its refusals."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, replace
 
 import httpx2
 from huggingface_hub import HfApi, RepoFile, errors, get_session, hf_hub_url
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from loaders.errors import LoadstoneError
-from modules.library.address import Address
+from modules.library.address import COMMIT, Address
 
 STALL_SECONDS = 60
 SEARCH_LIMIT = 20
@@ -48,6 +48,19 @@ class Hub:
             return [branch.name for branch in self._api.list_repo_refs(repo).branches]
         except (*_UNAVAILABLE, KeyError):
             return []
+
+    def snapshot(self, address: Address) -> tuple[str, dict[str, RemoteFile]]:
+        """The commit that it names now, and that commit's files. Some mirrors know no commits."""
+        if COMMIT.fullmatch(address.revision):
+            return address.revision, self.files(address)
+        # Whatever else is wrong, asking for the branch's files explains it.
+        with suppress(*_UNAVAILABLE, LookupError, TypeError, LoadstoneError):
+            about = self._api.model_info(
+                address.repo, revision=address.revision, timeout=STALL_SECONDS
+            )
+            if about.sha and COMMIT.fullmatch(about.sha):
+                return about.sha, self.files(replace(address, revision=about.sha))
+        return "", self.files(address)
 
     def files(self, address: Address) -> dict[str, RemoteFile]:
         repo, revision, endpoint = address.repo, address.revision, self._api.endpoint
@@ -89,7 +102,8 @@ class Hub:
             yield
         except errors.RevisionNotFoundError as error:
             others = f" It has: {', '.join(names)}." if (names := self.branches(repo)) else ""
-            message = f"{repo} has no branch {address.revision!r}.{others}"
+            kind = "commit" if COMMIT.fullmatch(address.revision) else "branch"
+            message = f"{repo} has no {kind} {address.revision!r}.{others}"
             raise LoadstoneError(message, "model_not_found") from error
         except (errors.HfHubHTTPError, httpx2.HTTPStatusError) as error:
             raise LoadstoneError(_refusal(repo, error.response), "download_failed") from error

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from loaders.pipeline import INDEX, STEP_FOLDER
 from modules.library.address import Address
 from modules.library.inspection import Model, gguf_shards
 from modules.library.layouts import DESCRIPTIONS, WEIGHTS, is_gguf
+from modules.library.sources import note_for
 from modules.locks import locked
 from modules.paths import inside
 from modules.progress import Report
@@ -49,10 +51,10 @@ class OwnModels:
             self._token_file.touch(0o600)
             self._token_file.write_text(token, "utf-8")
 
-    def download(self, address: Address, report: Report) -> Path:
+    def download(self, address: Address, report: Report, only: Sequence[str] = ()) -> Path:
         from modules.library.download import download_model
 
-        return download_model(address, self.folder, report, self.hub)
+        return download_model(address, self.folder, report, self.hub, only)
 
     def preview(self, address: Address) -> Model:
         """The model as it would be once downloaded. Only its headers are fetched."""
@@ -83,6 +85,8 @@ class OwnModels:
             message = f"{path} is not in {self.folder}, so Loadstone does not delete it."
             raise LoadstoneError(message, "invalid_request")
         try:
+            if not path.is_dir():
+                note_for(path).unlink(missing_ok=True)
             if path.is_symlink() or not path.is_dir():
                 for name in gguf_shards(path.name):
                     path.with_name(name).unlink(missing_ok=True)

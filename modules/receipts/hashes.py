@@ -3,15 +3,16 @@
 import hashlib
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Progress
 from modules.library.inspection import Model
 from modules.library.layouts import DESCRIPTIONS
+from modules.library.sources import noted_hashes
 from modules.planning.plan import Plan
 from modules.progress import Report
 from modules.storage.records import Records
@@ -25,6 +26,7 @@ class Content:
 
     files: tuple[Path, ...]
     stamp: str  # of their places, sizes and times: known at once, unlike their hash
+    noted: Mapping[Path, str] = field(default_factory=dict, compare=False)  # by their download
 
     @classmethod
     def of(cls, files: Sequence[Path]) -> "Content":
@@ -37,7 +39,8 @@ class Content:
     def of_model(cls, model: Model) -> "Content":
         beside = model.path.iterdir() if model.path.is_dir() else ()
         described = (f for f in beside if f.name.endswith(DESCRIPTIONS) and f.name[0] != ".")
-        return cls.of([*model.files, *filter(Path.is_file, described)])
+        content = cls.of([*model.files, *filter(Path.is_file, described)])
+        return replace(content, noted=noted_hashes(model.path))
 
     @classmethod
     def of_adapter(cls, path: Path) -> "Content":
@@ -68,7 +71,7 @@ class Hashes:
         if (found := self.known(content.stamp)) or not content.files:
             return found
         try:
-            found = _hash(content.files, report)
+            found = _hash(content, report)
         except OSError:
             return None
         if Content.of(content.files) != content:
@@ -97,17 +100,25 @@ class Hashes:
             thread.join(max(0, deadline - time.monotonic()))
 
 
-def _hash(files: Sequence[Path], report: Report) -> str:
-    total, done, lines = max(1, sum(file.stat().st_size for file in files)), 0, []
-    for file in files:
+def joined(hashes: Mapping[Path, str]) -> str:
+    """The hash of these files together, from the hash of each."""
+    if len(hashes) == 1:
+        return next(iter(hashes.values()))
+    lines = (f"{hashes[file]}  {file.name}\n" for file in sorted(hashes))
+    return hashlib.sha256("".join(lines).encode(errors="surrogateescape")).hexdigest()
+
+
+def _hash(content: Content, report: Report) -> str:
+    hashes = {file: content.noted[file] for file in content.files if file in content.noted}
+    unread = [file for file in content.files if file not in hashes]
+    total, done = max(1, sum(file.stat().st_size for file in unread)), 0
+    for file in unread:
         digest = hashlib.sha256()
-        with file.open("rb") as content:
+        with file.open("rb") as data:
             report(Progress("Hashing the model", done / total))
-            while block := content.read(BLOCK):
+            while block := data.read(BLOCK):
                 digest.update(block)
                 done += len(block)
                 report(Progress("Hashing the model", done / total))
-        lines.append(f"{digest.hexdigest()}  {file.name}\n")
-    if len(files) == 1:
-        return digest.hexdigest()
-    return hashlib.sha256("".join(lines).encode(errors="surrogateescape")).hexdigest()
+        hashes[file] = digest.hexdigest()
+    return joined(hashes)

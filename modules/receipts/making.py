@@ -14,6 +14,7 @@ from modules.environments.environment import Environment
 from modules.extensions.extension import Extension
 from modules.files import code_digest
 from modules.library.inspection import Model
+from modules.library.sources import source_of
 from modules.paths import ROOT
 from modules.planning.plan import Plan
 from modules.receipts.hashes import contents_of
@@ -21,6 +22,7 @@ from modules.receipts.receipt import Making, sha256
 
 # They say where a thing is or what it is called, which changes no answer.
 _LABELS = {"model.name", "model.path", "plan.lora", "preset", "loader.environment"}
+_LABELS |= {"model.source.repo", "model.source.commit", "model.source.path"}
 
 
 def describe_load(
@@ -49,8 +51,10 @@ def describe_load(
         },
         "loadstone": {"version": VERSION, "code": _own_code()},
     }
-    for section, content in contents_of(model, plan).items():
+    for section, content in (contents := contents_of(model, plan)).items():
         making.setdefault(section, {})["stamp"] = content.stamp
+    if source := source_of(model.path, contents["model"].files):
+        making["model"]["source"] = vars(source)
     return _as_stored(making)
 
 

@@ -167,7 +167,7 @@ def test_a_real_download(tmp_path):
     app, address = Services(tmp_path), Address("HuggingFaceTB/SmolLM2-135M-Instruct")
     (offer, *_) = list_offers(app.own_models.hub, address)
     model = app.library.at(app.own_models.download(address, lambda _: None))
-    assert offer.size == sum(path.stat().st_size for path in model.path.iterdir())
+    assert offer.size == sum(path.stat().st_size for path in model.path.glob("[!.]*"))
     assert offer.facts.shape == model.facts.shape
     assert offer.facts.weights.total == pytest.approx(model.facts.weights.total, rel=0.001)
     app.delete_model(model.path)

@@ -14,18 +14,26 @@ class MockHub(LoopbackServer):
     def __init__(self):
         super().__init__(_Handler)
         self.branches = {}  # (repository, branch) -> {file name: bytes}
+        self.commits = {}  # (repository, commit) -> the same, once someone has asked for it
         self.cuts = {}  # file name -> how many more times to hang up halfway
         self.corrupt = set()
         self.honours_range = True
         self.refusal = None  # (status, X-Error-Code) for every file
         self.token = None  # if set, files are gated behind it
-        self.is_mirror = False  # with no search and no list of branches
+        self.is_mirror = False  # with no search, no list of branches and no commits
         self.gate = None  # an Event that holds a large file halfway until it is set
         self.bytes_sent = 0
         self.fetches = []  # (file name, first byte asked for)
 
     def add(self, repo, files, branch="main"):
         self.branches[repo, branch] = files
+
+    def commit(self, repo, branch="main"):
+        files = self.branches[repo, branch]
+        entries = [_entry(*file) for file in sorted(files.items())]
+        commit = hashlib.sha1(json.dumps(entries).encode()).hexdigest()
+        self.commits[repo, commit] = dict(files)
+        return commit
 
     def add_folder(self, repo, folder):
         self.add(repo, {path.name: path.read_bytes() for path in folder.iterdir()})
@@ -34,7 +42,7 @@ class MockHub(LoopbackServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, unquote(urlsplit(self.path).path)
-        if hub.is_mirror and path.endswith(("/refs", "/api/models")):
+        if hub.is_mirror and (path.endswith(("/refs", "/api/models")) or "/revision/" in path):
             return self._answer(403)
         if path == "/api/models":
             words = parse_qs(urlsplit(self.path).query)["search"][0].lower()
@@ -44,21 +52,24 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer_for_repository(self, path):
         hub = self.server
-        pattern = r"(?:/api/models)?/([^/]+/[^/]+)/(refs|tree|resolve)/?([^/]*)/?(.*)"
+        pattern = r"(?:/api/models)?/([^/]+/[^/]+)/(refs|revision|tree|resolve)/?([^/]*)/?(.*)"
         repo, kind, branch, name = re.fullmatch(pattern, path).groups()
         branches = [each for known, each in hub.branches if known == repo]
+        files = (hub.branches | hub.commits).get((repo, branch))
         if not branches:
             self._answer(404, headers={"X-Error-Code": "RepoNotFound"})
         elif kind == "refs":
             refs = [{"name": each, "ref": each, "targetCommit": "0"} for each in branches]
             self._answer(200, json.dumps({"branches": refs, "converts": [], "tags": []}).encode())
-        elif branch not in branches:
+        elif files is None:
             self._answer(404, headers={"X-Error-Code": "RevisionNotFound"})
+        elif kind == "revision":
+            self._answer(200, json.dumps({"id": repo, "sha": hub.commit(repo, branch)}).encode())
         elif kind == "tree":
-            entries = [_entry(*file) for file in hub.branches[repo, branch].items()]
+            entries = [_entry(*file) for file in files.items()]
             self._answer(200, json.dumps(entries).encode())
         else:
-            self._send_file(name, hub.branches[repo, branch][name])
+            self._send_file(name, files[name])
 
     def _send_file(self, name, data):
         hub = self.server
