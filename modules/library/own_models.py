@@ -73,8 +73,9 @@ class OwnModels:
 
         with suppress(LoadstoneError, OSError):  # also, a name that cannot be a path has no files
             staging = staging_folder(self.folder, address)
-            with locked(Path(f"{staging}.lock"), give_up):
-                shutil.rmtree(staging, ignore_errors=True)
+            if staging.exists():
+                with locked(Path(f"{staging}.lock"), give_up):
+                    shutil.rmtree(staging, ignore_errors=True)
 
     def owns(self, path: Path) -> bool:
         """A link to a folder elsewhere does not make what is in that folder ours."""
