@@ -1,7 +1,7 @@
 """A machine, as the loaders' specs see it, and what is known of GPUs. Standard library only."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 VENDORS = ("nvidia", "amd", "apple", "intel")
 # They report compute capability 7.5 but have no tensor cores, so only the name tells.
@@ -16,6 +16,7 @@ class Gpu:
     vram_mib: int
     free_mib: int
     id: str = ""  # what its driver's *_VISIBLE_DEVICES takes
+    index: int = field(default=0, compare=False)  # among NVIDIA's, in the order of the bus
 
     @property
     def compute_capability(self) -> float:

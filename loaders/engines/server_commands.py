@@ -3,8 +3,10 @@
 import ipaddress
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from loaders.hardware import Gpu
 
 MODEL, ADAPTER = "model", "adapter"  # the names that they are served under
 HEAD_PORT = 29500
@@ -29,6 +31,15 @@ def flags(values: Mapping[str, object]) -> tuple[str, ...]:
         for name, value in values.items()
         if value is not None and value is not False
     )
+
+
+def showing(gpus: Sequence[Gpu]) -> dict[str, str]:
+    """SGLang takes only numbers for GPUs, and vLLM refuses a HIP list that differs from CUDA's."""
+    return {
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        "CUDA_VISIBLE_DEVICES": ",".join(str(gpu.index) for gpu in gpus),
+        "HIP_VISIBLE_DEVICES": "",
+    }
 
 
 def share(part: float, whole: float) -> float:

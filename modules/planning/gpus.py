@@ -38,8 +38,8 @@ def _nvidia_gpu(index: int, shared_mib: tuple[int, int]) -> Gpu | None:
     try:
         memory = pynvml.nvmlDeviceGetMemoryInfo(card)
     except pynvml.NVMLError:  # it has no memory of its own
-        return Gpu("nvidia", name, arch, *shared_mib, uuid)
-    return Gpu("nvidia", name, arch, memory.total // MIB, memory.free // MIB, uuid)
+        return Gpu("nvidia", name, arch, *shared_mib, uuid, index)
+    return Gpu("nvidia", name, arch, memory.total // MIB, memory.free // MIB, uuid, index)
 
 
 def find_amd_gpus(system: Path) -> tuple[Gpu, ...]:

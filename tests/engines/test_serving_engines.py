@@ -137,6 +137,14 @@ def test_their_shares_are_what_the_plan_counts(judges, options):
         assert (use.total > 18_000) == ("throughput" in options)
 
 
+@pytest.mark.parametrize("loader", SPECS)
+def test_it_is_shown_its_gpus_by_number(loader):
+    job = job_for(loader, ["RTX 3090"] * 2, throughput=True)
+    gpus = (replace(gpu, id=f"GPU-{n}", index=n) for gpu, n in zip(job.gpus, (1, 3), strict=True))
+    variables = SPECS[loader].server.invoke(replace(job, gpus=tuple(gpus))).variables
+    assert (variables["CUDA_VISIBLE_DEVICES"], variables["HIP_VISIBLE_DEVICES"]) == ("1,3", "")
+
+
 def test_sglangs_nodes_agree_and_none_is_given_the_key(judges):
     job = job_for("sglang", ["RTX 3090"] * 2, **CLUSTER)
     call = SPECS["sglang"].server.invoke(job)

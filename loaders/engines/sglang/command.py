@@ -18,8 +18,8 @@ def invoke(job: Assignment) -> Invocation:
     settings, head = job.settings, commands.head_of(job.settings)
     own = flags({"port": job.port, "api-key": job.key})
     name = f"{MODEL}:{ADAPTER}" if "lora" in settings else MODEL
+    variables = VARIABLES | commands.showing(job.gpus) | ({} if head else commands.ALONE)
     if not head:
-        variables = VARIABLES | commands.ALONE
         return Invocation((*_arguments(job), *own), name, variables, settings["slots"])
 
     def on_node(rank: int) -> tuple[str, ...]:
@@ -29,7 +29,7 @@ def invoke(job: Assignment) -> Invocation:
 
     ranks = range(1, job.layout.nodes)
     others = tuple(Command(("python", "-m", MODULE, *on_node(rank))) for rank in ranks)
-    return Invocation((*on_node(0), *own), name, VARIABLES, settings["slots"], (), others)
+    return Invocation((*on_node(0), *own), name, variables, settings["slots"], (), others)
 
 
 def _arguments(job: Assignment) -> tuple[str, ...]:

@@ -67,6 +67,7 @@ def invoke(job: Assignment) -> Invocation:
     }
     variables = {
         **VARIABLES,
+        **commands.showing(job.gpus),
         "VLLM_BATCH_INVARIANT": "1" if settings.get("batch_invariant") else "0",
         "VLLM_HOST_IP": head[0] if head else LOOPBACK,
         **({"RAY_ADDRESS": "{}:{}".format(*head)} if head else commands.ALONE),

@@ -44,7 +44,7 @@ def instructions(loader: str, commands: Sequence[Command], programs: Path) -> st
     if not commands:
         return ""
     lines = [
-        f"Each other node needs `loadstone loaders install {loader}`, the same GPUs, and the "
+        f"Each other node needs the {loader} loader installed, the same GPUs, and the "
         f"model at the same path. {PRIVATE_ONLY}"
     ]
     for number, command in enumerate(commands, 2):
@@ -67,4 +67,4 @@ def _rank(adapter: Path) -> int:
     config = read_json(adapter / "adapter_config.json")
     by_layer = config.get("rank_pattern")
     ranks = [config.get("r"), *(by_layer.values() if isinstance(by_layer, dict) else ())]
-    return max((int(rank) for rank in ranks if str(rank).isdecimal()), default=0)
+    return max((int(str(rank)) for rank in ranks if str(rank).isdecimal()), default=0)

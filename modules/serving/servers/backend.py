@@ -122,13 +122,13 @@ class ServerBackend(HttpBackend):
 
     def _watch_health(self) -> None:
         headers = {"Authorization": self._authorisation, "Connection": "close"}
-        options = {"timeout": ANSWER_SECONDS, "trust_env": False, "verify": False}  # it has no TLS
-        with httpx2.Client(headers=headers, **options) as client:
+        # It has no TLS, and reading the certificates takes long.
+        with httpx2.Client(headers=headers, trust_env=False, verify=False) as client:
             misses = 0
             while not self._is_over.wait(HEALTH_SECONDS if self._is_up.is_set() else PULSE_SECONDS):
                 misses += self._is_up.is_set()
                 with suppress(httpx2.HTTPError):
-                    if client.get(self._health).is_success:
+                    if client.get(self._health, timeout=ANSWER_SECONDS).is_success:
                         misses = 0
                         self._log.forget_causes()
                         self._is_up.set()
