@@ -161,7 +161,7 @@ def _as_a_server(fitter: Fitter, attempt: Attempt) -> list[str]:
         return [servers.NOT_A_SERVER] if is_asked else []
     gpus, nodes = max(len(attempt.target.gpus), 1), fitter.options.get("nodes", 1)
     spread = servers.describe_layout(layout_of(fitter.model, gpus, nodes))
-    return [*spread, *servers.describe_lacks(server.dialect(attempt.setup.settings))]
+    return [*spread, *server.dialect(attempt.setup.settings).shortcomings]
 
 
 def _given_up(fitter: Fitter, attempt: Attempt) -> dict[str, str]:

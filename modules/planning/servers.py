@@ -7,23 +7,14 @@ from dataclasses import replace
 from loaders.facts import ModelFacts
 from loaders.hardware import Gpu, Hardware
 from loaders.memory import Footprint
-from loaders.sampling import Sampling
-from loaders.server_dialect import WORKER_HOOKS, ServerDialect
 from loaders.servers import Layout, cache_heads, layout_of
-from loaders.settings import declared, listed
+from loaders.settings import listed
 from modules.planning.options import Options
 from modules.planning.placement import Placement, use_of
 
 FILLED_SHARE = 0.92  # of free memory, for throughput
 NEARLY_AS_FREE = 0.8
 NOT_A_SERVER = "It is not built for throughput, as a serving engine is."
-_ABILITIES = {
-    "prefill": "continue a reply",
-    "role": "write the user's turn",
-    "template": "take another chat template",
-    "thinking": "switch thinking on and off",
-    "prompt_odds": "give the odds of a prompt's tokens",
-}
 
 
 def place_evenly(
@@ -67,12 +58,3 @@ def describe_layout(layout: Layout) -> list[str]:
     if layout.nodes > 1:
         where += f" in {layout.nodes} machines, each taken to be like this one"
     return [f"It uses {where}: {listed(cuts)}."] if cuts else []
-
-
-def describe_lacks(dialect: ServerDialect) -> list[str]:
-    lacks = dialect.lacks
-    samplers = [name for name in declared(Sampling) if name in lacks]
-    abilities = [text for name, text in _ABILITIES.items() if name in lacks]
-    lines = [f"It does not honour {listed(samplers, 'or')}."] if samplers else []
-    lines += [f"It cannot {listed(abilities, 'or')}."] if abilities else []
-    return [*lines, f"It runs no extension's {listed(WORKER_HOOKS, 'or')} hook."]

@@ -74,7 +74,7 @@ def test_it_is_launched_on_loopback_with_a_hidden_key_and_streams(load, services
     assert Progress("Checking its output") in stages
     assert (loaded.warnings, loaded.backend.capabilities.slots) == ((), 2)
     assert loaded.backend.own_ram > 2**20
-    assert "It runs no extension's logits_processor" in " ".join(loaded.plan.reasons)
+    assert "worker hooks do not run on it" in " ".join(loaded.plan.reasons)
 
     chat = Generate((Message("user", "Hi"),), Sampling(max_tokens=9, ban_eos_token=True))
     *events, done = loaded.backend.generate(chat)

@@ -40,7 +40,7 @@ def test_they_come_first_for_throughput_and_otherwise_last(scheme):
 
 def test_a_plan_says_what_it_cannot_honour():
     def lacks(**options):
-        return next(r for r in rank(**options).plans[0].reasons if "does not honour" in r)
+        return next(r for r in rank(**options).plans[0].reasons if "cannot honour" in r)
 
     assert "mirostat_mode" in lacks(loader="vllm")
     assert "top_k" not in lacks(loader="vllm")

@@ -199,8 +199,9 @@ def recorder():
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["content-length"])))
             asked.append((self.path, body))
+            prompt = "It may add or wait."  # one that names no tool would be refused
             choice = {"text": "", "message": {"content": ""}, "finish_reason": "stop"}
-            answer = {"tokens": [5, 6], "prompt": "Hi", "text": "Hi", "choices": [choice]}
+            answer = {"tokens": [5, 6], "prompt": prompt, "text": prompt, "choices": [choice]}
             self.send_response(200)
             self.send_header("content-type", "application/json")
             self.end_headers()
