@@ -35,8 +35,9 @@ from modules.paths import ROOT, cache_folder
 from modules.planning.options import Options, parse_options
 from modules.planning.probe import probe_hardware
 from modules.progress import Report
-from modules.receipts.hashes import Hashes
+from modules.receipts.hashes import RECORD_KIND, Hashes
 from modules.receipts.ledger import Ledger
+from modules.receipts.replay import Replay
 from modules.receipts.store import ReceiptStore
 from modules.serving.advisor import Advisor
 from modules.serving.installations import Installations
@@ -114,7 +115,7 @@ class Services:
     def ledger(self) -> Ledger:
         own = ReceiptStore(Database(self.data / "receipts.db", RECEIPT_STEPS, syncs=False))
         chats = self.archive.saved.receipts, self.archive.temporary.receipts
-        hashes = Hashes(Records(self.database, "content_hash"), lambda: self.manager.busy)
+        hashes = Hashes(Records(self.database, RECORD_KIND), lambda: self.manager.busy)
         return Ledger(own, chats, hashes, self._preferences, probe_hardware)
 
     @cached_property
@@ -146,6 +147,10 @@ class Services:
     @cached_property
     def completions(self) -> Completions:
         return Completions(self.notebooks, self.replies)
+
+    def replay(self, receipt_id: str, report: Report) -> Replay:
+        parts = self.manager, self.extensions, self.library, self.ledger
+        return Replay(*parts, self.ledger.find(receipt_id), report)
 
     def add_folder(self, text: str) -> None:
         path = os.path.realpath(os.path.expanduser(text := text.strip().strip("\"'")))

@@ -19,6 +19,7 @@ STATUS_BY_CODE = {
     "invalid_api_key": 401,
     "forbidden": 403,
     "model_not_found": 404,
+    "receipt_not_found": 404,
     "download_not_found": 404,
     "unknown_route": 404,
     "request_too_large": 413,

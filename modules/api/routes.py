@@ -16,6 +16,7 @@ from modules.api.errors import error_response
 from modules.api.extension_routes import add_extension_routes
 from modules.api.manage.downloads import downloads_router
 from modules.api.manage.models import models_router
+from modules.api.manage.receipts import receipts_router
 from modules.api.manage.tokens import tokens_router
 from modules.api.metrics import Metrics
 from modules.api.openai.routes import openai_router
@@ -52,6 +53,7 @@ def create_api(
     app.include_router(models_router(services, queue), prefix="/manage")
     app.include_router(downloads_router(services), prefix="/manage")
     app.include_router(tokens_router(services, queue), prefix="/manage")
+    app.include_router(receipts_router(services), prefix="/manage")
     app.include_router(metrics.router())
 
     @app.get("/health", tags=["Server"], summary="Whether it is ready", responses=STARTING)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from modules.receipts.receipt import Receipt
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -60,6 +62,11 @@ class StoredMessage:
     def is_greeting(self) -> bool:
         return self.role == "assistant" and self.parent_id is None
 
+    @property
+    def receipts(self) -> list[str]:
+        """Their ids. A reply that was continued has one for each part."""
+        return [each for each in self.details.get("receipts", ()) if isinstance(each, str)]
+
     def with_texts(self, shown: str, for_model: str) -> "StoredMessage":
         details = self.without("for_model").details
         differing = {} if shown == for_model else {"for_model": for_model}
@@ -78,6 +85,7 @@ class WholeChat:
 
     chat: Chat
     messages: Sequence[StoredMessage]
+    receipts: Sequence[Receipt] = ()  # only a backup carries them
 
 
 def with_attachments(text: str, attachments: Sequence[Attachment]) -> str:

@@ -38,6 +38,7 @@ def as_json(whole: WholeChat, prompts: Mapping[int, str] | None = None) -> bytes
     document = {"format": FORMAT, "version": VERSION} | asdict(chat)
     document["setup"] = {name: value for name, value in asdict(chat.setup).items() if value}
     document |= {"leaf_id": numbers.get(chat.leaf_id), "messages": [*map(written, whole.messages)]}
+    document |= {"receipts": [*map(asdict, whole.receipts)]} if whole.receipts else {}
     text = json.dumps(document, ensure_ascii=False, indent=1)
     return f"{text}\n".encode(errors="backslashreplace")
 

@@ -194,6 +194,8 @@ class ChatStore:
         self.run(f"INSERT INTO messages (chat_id, {_MESSAGE}) VALUES ({'?, ' * 9}?)", values)
         ((message_id,),) = self.run("SELECT last_insert_rowid()")
         self.run("INSERT INTO search (rowid, text) VALUES (?, ?)", (message_id, _indexed(each)))
+        for receipt_id in each.receipts:
+            self.receipts.cite(receipt_id, message_id)
         return replace(each, id=message_id)
 
 

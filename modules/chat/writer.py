@@ -114,9 +114,12 @@ class Writer:
             if time.monotonic() - saved_at >= SAVE_SECONDS and not writing.ended.is_set():
                 writing.store.save(writing.message)
                 saved_at = time.monotonic()
-        if reply.receipt:
-            writing.store.receipts.save(reply.receipt, writing.message.id)
-            writing.message = writing.message.with_details(receipt=reply.receipt.id)
+        if receipt := reply.receipt:
+            with writing.store.transaction():
+                writing.store.receipts.cite(receipt.id, writing.message.id)
+                writing.store.receipts.save_if_cited(receipt)
+            cited = [*writing.message.receipts, receipt.id]
+            writing.message = writing.message.with_details(receipts=cited)
         if reply.output is not None:
             writing.message = writing.message.with_texts(reply.output, writing.message.content)
 

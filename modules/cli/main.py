@@ -21,8 +21,10 @@ from modules.cli import (
     listing,
     loaders,
     plan,
+    receipts,
     remote,
     repacks,
+    replay,
     run,
     serve,
 )
@@ -33,6 +35,8 @@ from modules.services import Services
 
 COMMANDS: dict[str, ModuleType] = {
     "run": run,
+    "replay": replay,
+    "receipts": receipts,
     "batch": batch,
     "bench": bench,
     "compare": compare,

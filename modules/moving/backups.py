@@ -6,7 +6,7 @@ import time
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,7 +14,9 @@ from modules.characters.values import json_bytes
 from modules.chat.exporting import as_json
 from modules.chat.store import ChatStore
 from modules.moving.placing import files_in, new_file
+from modules.receipts.hashes import RECORD_KIND, Hashes
 from modules.storage.database import Database
+from modules.storage.records import Records
 
 MANIFEST, VERSION = "loadstone-backup.json", 1
 FOLDERS = ("lorebooks", "presets", "personas", "characters", "notebooks")
@@ -54,11 +56,14 @@ class Backups:
             settings["preferences"].pop(LAST_MODEL, None)
             settings["models"] = {self._portable(k): v for k, v in settings["models"].items()}
             yield SETTINGS, json_bytes(settings)
-            store = ChatStore(database)
+            store, hashes = ChatStore(database), Hashes(Records(database, RECORD_KIND))
             for chat in store.chats():
                 whole = store.whole(chat)
                 replies = (each.id for each in whole.messages if each.role == "assistant")
                 prompts = {id_: prompt for id_ in replies if (prompt := store.prompt(id_))}
+                cited = dict.fromkeys(id_ for each in whole.messages for id_ in each.receipts)
+                receipts = filter(None, map(store.receipts.find, cited))
+                whole = replace(whole, receipts=[*map(hashes.filled_in, receipts)])
                 yield f"chats/{chat.id}.json", as_json(whole, prompts)
 
     def _from_files(self) -> Iterator[tuple[str, bytes]]:

@@ -48,6 +48,8 @@ class Intake:
             return
         with self._store.transaction():
             results = [self._save(*each) for each in waiting]
+            for receipt in (receipt for whole, *_ in waiting for receipt in whole.receipts):
+                self._store.receipts.save_if_cited(receipt)
         for imported in results:
             self._outcome.add(imported)
 

@@ -42,7 +42,8 @@ class SettingsRestorer:
                 outcome.remarks.append(f"{some(absent)}: That folder of models is not here.")
         if "usual_setup" in theirs:
             theirs["usual_setup"] = asdict(followed(setup_from(theirs["usual_setup"])))
-        theirs["repack_budget"] = as_whole(theirs.get("repack_budget"))
+        for name in ("repack_budget", "receipt_budget"):
+            theirs[name] = as_whole(theirs.get(name))
         for name, value in theirs.items():
             if name != LAST_MODEL and value is not None and records.get(name) is None:
                 records.set(name, value)

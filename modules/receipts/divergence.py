@@ -1,7 +1,6 @@
 """Finds the first point at which two replies differ, and shows it in its context."""
 
 import json
-import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -38,8 +37,8 @@ class Divergence:
         """For a terminal: a line for each reply, with what differs in brackets."""
         width = max(map(len, labels)) + 1
         return [
-            f"{label + ':':<{width}} {_escaped(self.shared)}"
-            f"[[{_escaped(each.first) or 'the end'}]]{_escaped(each.rest)}"
+            f"{label + ':':<{width}} {printable(self.shared)}"
+            f"[[{printable(each.first) or 'the end'}]]{printable(each.rest)}"
             for label, each in zip(labels, self.branches, strict=True)
         ]
 
@@ -56,9 +55,10 @@ def find_divergence(one: Written, other: Written, spell: Spell | None = None) ->
         texts = spell(one.tokens), spell(other.tokens)
         ends = [len(spell(each.tokens[: shared + 1])) for each in (one, other)]
         # A token may be part of a character.
-        start = len(os.path.commonprefix([*texts, spell(one.tokens[:shared])]))
+        before = spell(one.tokens[:shared])
+        start = min(shared_length(text, before) for text in texts)
         return _at(shared, start, texts, ends)
-    texts = _whole(one), _whole(other)
+    texts = one.whole, other.whole
     words = [_WORDS.findall(text) for text in texts]
     shared = shared_length(*words)
     start = sum(map(len, words[0][:shared]))
@@ -79,11 +79,6 @@ def _at(token: int | None, start: int, texts: Sequence[str], ends: Sequence[int]
     return Divergence(token, start, shared, (one, other))
 
 
-def _whole(written: Written) -> str:
-    calls = (f"{name}({arguments})" for name, arguments in written.calls)
-    return "\n\n".join(filter(None, (written.reasoning, written.text, *calls)))
-
-
-def _escaped(text: str) -> str:
+def printable(text: str) -> str:
     """A model's text could hold a terminal's control codes."""
     return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text)

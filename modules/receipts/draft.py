@@ -33,13 +33,7 @@ class Draft:
                 self.receipt = self._finish(event)
 
     def _finish(self, done: Done) -> Receipt:
-        deltas = [each for each in self._events if isinstance(each, Delta)]
-        written = Written(
-            "".join(delta.text for delta in deltas),
-            "".join(delta.reasoning for delta in deltas),
-            tuple((c.name, c.arguments) for c in self._events if isinstance(c, ToolCall)),
-            done.tokens,
-        )
+        written = Written.of([*self._events, done])
         return Receipt(
             self.id,
             round(time.time(), 3),
@@ -57,9 +51,12 @@ class Draft:
 
     def _as_read(self) -> Generate:
         """Without the turns that were left out, or a long chat's receipts would grow with it."""
-        messages = self.request.messages
-        if dropped := self._accepted.dropped_messages:
-            needed = [message for message in messages if not message.optional]
-            opening = count_opening_system(needed)
-            messages = (*needed[:opening], *needed[opening + dropped :])
-        return replace(self.request, messages=messages, extensions=(), now=self._accepted.now)
+        request = replace(self.request, extensions=(), now=self._accepted.now)
+        if not (dropped := self._accepted.dropped_messages):
+            return request
+        needed = [message for message in request.messages if not message.optional]
+        opening, prompt = count_opening_system(needed), self._accepted.prompt
+        kept = (*needed[:opening], *needed[opening + dropped :])
+        # Trimmed a second time, it could lose more. Its reasoning may have given way too.
+        thought = "" if prompt and request.thought.strip() not in prompt else request.thought
+        return replace(request, messages=kept, thought=thought, trim=False)

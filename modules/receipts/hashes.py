@@ -15,9 +15,11 @@ from modules.library.layouts import DESCRIPTIONS
 from modules.library.sources import noted_hashes
 from modules.planning.plan import Plan
 from modules.progress import Report
+from modules.receipts.receipt import Making, Receipt
 from modules.storage.records import Records
 
 BLOCK = 2**22
+RECORD_KIND = "content_hash"
 
 
 @dataclass(frozen=True)
@@ -58,13 +60,25 @@ def contents_of(model: Model, plan: Plan) -> dict[str, Content]:
 class Hashes:
     """One file's hash is its SHA-256. That of several is of the lines that `sha256sum` prints."""
 
-    def __init__(self, known: Records, is_busy: Callable[[], bool]) -> None:
+    def __init__(self, known: Records, is_busy: Callable[[], bool] = lambda: False) -> None:
         self._known, self._is_busy = known, is_busy
         self._threads: dict[str, threading.Thread] = {}
         self._starting = threading.Lock()
 
     def known(self, stamp: str) -> str | None:
         return self._known.get(stamp)  # type: ignore[no-any-return]
+
+    def added_to(self, making: Making) -> Making:
+        """Those that are known by now."""
+        hashed = {
+            name: section | {"sha256": section.get("sha256") or self.known(section["stamp"])}
+            for name in ("model", "adapter")
+            if (section := making.get(name))
+        }
+        return making | hashed
+
+    def filled_in(self, receipt: Receipt) -> Receipt:
+        return replace(receipt, making=self.added_to(receipt.making))
 
     def compute(self, content: Content, report: Report = lambda _: None) -> str | None:
         """Now, if it is not known. None if there are no files, or they have changed."""

@@ -2,12 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from loaders.errors import LoadstoneError
 from loaders.hardware import Hardware
 from loaders.protocol import Generate
+from loaders.settings import Setting
 from modules.environments.environment import Environment
 from modules.extensions.extension import Extension
 from modules.library.inspection import Model
@@ -24,6 +24,7 @@ from modules.storage.records import Records
 
 KEEP_TEXTS = ("chat", "run", "batch")  # the sources whose users expect it
 DEFAULT_BUDGET = 2 * 2**30
+BUDGET = Setting(float, "The most GiB that receipts may take, besides the chats' own.", 0.01, 2**20)
 SAVES_BETWEEN_CHECKS = 1000
 
 
@@ -47,6 +48,10 @@ class Ledger:
         """In bytes, for the receipts that are not a chat's."""
         chosen = self._preferences.get("receipt_budget")
         return DEFAULT_BUDGET if chosen is None else int(chosen)
+
+    def set_budget(self, gib: object) -> None:
+        self._preferences.set("receipt_budget", round(BUDGET.parse("The budget", gib) * 2**30))
+        self.own.shrink(self.budget)
 
     def describe(self, loaded: Loaded) -> Making:
         """As it was when it first replied."""
@@ -93,16 +98,15 @@ class Ledger:
                 "with the chat, and the oldest of the others go when their budget is full.",
                 "receipt_not_found",
             )
-        return replace(receipt, making=self.with_hashes(receipt.making))
+        return self.hashes.filled_in(receipt)
+
+    def latest(self, limit: int) -> list[Receipt]:
+        found = [each for store in (self.own, *self._chats) for each in store.newest(limit)]
+        return [*map(self.hashes.filled_in, sorted(found, key=lambda each: -each.time)[:limit])]
 
     def with_hashes(self, making: Making) -> Making:
         """Those that are known by now."""
-        hashed = {
-            name: section | {"sha256": section.get("sha256") or self.hashes.known(section["stamp"])}
-            for name in ("model", "adapter")
-            if (section := making.get(name))
-        }
-        return making | hashed
+        return self.hashes.added_to(making)
 
     def _about(self, loaded: Loaded) -> tuple[Making, list[Content]]:
         if not (about := self._loads.get(loaded.backend)):

@@ -21,7 +21,7 @@ from modules.receipts.hashes import contents_of
 from modules.receipts.receipt import Making, sha256
 
 # They say where a thing is or what it is called, which changes no answer.
-_LABELS = {"model.name", "model.path", "plan.lora", "preset", "loader.environment"}
+_LABELS = {"model.name", "model.path", "model.size", "plan.lora", "preset", "loader.environment"}
 _LABELS |= {"model.source.repo", "model.source.commit", "model.source.path"}
 
 
@@ -51,6 +51,10 @@ def describe_load(
         },
         "loadstone": {"version": VERSION, "code": _own_code()},
     }
+    if model.facts.served:
+        making["model"]["served_as"] = model.facts.architecture
+    else:  # it narrows the search for a model that has moved
+        making["model"]["size"] = model.size
     for section, content in (contents := contents_of(model, plan)).items():
         making.setdefault(section, {})["stamp"] = content.stamp
     if source := source_of(model.path, contents["model"].files):

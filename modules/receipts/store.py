@@ -11,7 +11,7 @@ _APART = ("id", "making", "texts")
 _FIND = """
     SELECT id, makings.value, details, texts FROM receipts JOIN makings USING (digest) WHERE {}
 """
-_OLDEST = "SELECT rowid FROM receipts ORDER BY rowid LIMIT 1000"
+_OLDEST = "SELECT rowid FROM receipts ORDER BY rowid LIMIT 100"
 _BYTES_IN_USE = """
     SELECT (page_count - freelist_count) * page_size
     FROM pragma_page_count, pragma_freelist_count, pragma_page_size
@@ -22,15 +22,33 @@ class ReceiptStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def save(self, receipt: Receipt, message_id: int | None = None) -> None:
+    @property
+    def size(self) -> int:
+        """Of its whole database, in bytes."""
+        return self._database.run(_BYTES_IN_USE)[0][0] if self._database.exists else 0
+
+    def save(self, receipt: Receipt) -> None:
         making, run = json.dumps(receipt.making), self._database.run
         details = {name: value for name, value in vars(receipt).items() if name not in _APART}
         texts = receipt.texts and _packed(receipt.texts)
-        row = receipt.id, (digest := sha256(making)[:16]), json.dumps(details), texts, message_id
+        row = receipt.id, (digest := sha256(making)[:16]), json.dumps(details), texts
         with self._database.transaction():
-            if message_id is None or run("SELECT 1 FROM messages WHERE id = ?", (message_id,)):
-                run("INSERT OR IGNORE INTO makings VALUES (?, ?)", (digest, making))
-                run("INSERT OR IGNORE INTO receipts VALUES (?, ?, ?, ?, ?)", row)
+            run("INSERT OR IGNORE INTO makings VALUES (?, ?)", (digest, making))
+            run(
+                "INSERT OR IGNORE INTO receipts (id, digest, details, texts) VALUES (?, ?, ?, ?)",
+                row,
+            )
+
+    def cite(self, receipt_id: str, message_id: int) -> None:
+        """In a chat's database, a receipt lasts as long as any message cites it."""
+        query = "INSERT OR IGNORE INTO citations SELECT id, ? FROM messages WHERE id = ?"
+        self._database.run(query, (receipt_id, message_id))
+
+    def save_if_cited(self, receipt: Receipt) -> None:
+        """Its message may have been deleted meanwhile."""
+        with self._database.transaction():
+            if self._database.run("SELECT 1 FROM citations WHERE receipt_id = ?", (receipt.id,)):
+                self.save(receipt)
 
     def find(self, receipt_id: str) -> Receipt | None:
         return next(iter(self._where("id = ?", receipt_id)), None)
@@ -41,8 +59,14 @@ class ReceiptStore:
     def shrink(self, budget: int) -> None:
         """The oldest go first. A few at a time, so that no reply waits long to save its own."""
         run = self._database.run
-        while run(_BYTES_IN_USE)[0][0] > budget and run("SELECT 1 FROM receipts LIMIT 1"):
+        while self.size > budget and run("SELECT 1 FROM receipts LIMIT 1"):
             run(f"DELETE FROM receipts WHERE rowid IN ({_OLDEST})")
+
+    def clear(self) -> None:
+        """The disk gets its room back, and the journal keeps no text."""
+        steps = "DELETE FROM makings", "DELETE FROM receipts", "VACUUM"
+        for step in (*steps, "PRAGMA wal_checkpoint(TRUNCATE)") if self._database.exists else ():
+            self._database.run(step)
 
     def _where(self, clause: str, value: object) -> list[Receipt]:
         if not self._database.exists:

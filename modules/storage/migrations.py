@@ -13,9 +13,12 @@ _RECEIPTS = (
         id TEXT PRIMARY KEY,
         digest TEXT NOT NULL,  -- of its making, which many share
         details TEXT NOT NULL,
-        texts BLOB,
-        message_id INTEGER
+        texts BLOB
     )""",
+    "CREATE INDEX receipts_by_making ON receipts (digest)",
+    """CREATE TRIGGER drop_making AFTER DELETE ON receipts
+    WHEN NOT EXISTS (SELECT 1 FROM receipts WHERE digest = old.digest)
+    BEGIN DELETE FROM makings WHERE digest = old.digest; END""",
 )
 # The receipts of all but chats have a file of their own, which may be large and can be deleted.
 RECEIPT_STEPS: Steps = (_RECEIPTS,)
@@ -68,13 +71,16 @@ STEPS: Steps = (
     ),
     (
         *_RECEIPTS,
-        "CREATE INDEX receipts_by_message ON receipts (message_id)",
-        "CREATE INDEX receipts_by_making ON receipts (digest)",
-        """CREATE TRIGGER drop_receipts AFTER DELETE ON messages
-        BEGIN DELETE FROM receipts WHERE message_id = old.id; END""",
-        """CREATE TRIGGER drop_making AFTER DELETE ON receipts
-        WHEN NOT EXISTS (SELECT 1 FROM receipts WHERE digest = old.digest)
-        BEGIN DELETE FROM makings WHERE digest = old.digest; END""",
+        # A message that is copied, as into a fork, shares its receipts with the copy.
+        """CREATE TABLE citations (
+            message_id INTEGER NOT NULL REFERENCES messages (id) ON DELETE CASCADE,
+            receipt_id TEXT NOT NULL,
+            PRIMARY KEY (message_id, receipt_id)
+        )""",
+        "CREATE INDEX citations_by_receipt ON citations (receipt_id)",
+        """CREATE TRIGGER drop_receipt AFTER DELETE ON citations
+        WHEN NOT EXISTS (SELECT 1 FROM citations WHERE receipt_id = old.receipt_id)
+        BEGIN DELETE FROM receipts WHERE id = old.receipt_id; END""",
     ),
 )
 

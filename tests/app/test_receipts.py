@@ -1,9 +1,11 @@
 """What receipts record and where they keep it. The test is in the model's place."""
 
 import hashlib
+import json
 import subprocess
 import threading
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import reduce
 
 import pytest
 
@@ -12,8 +14,12 @@ from loaders.protocol import Accepted, Delta, Generate, Message, decode
 from loaders.sampling import Sampling
 from modules.chat.replies import Ask
 from modules.receipts.hashes import Content, Hashes
+from modules.receipts.importing import imported_receipts
 from modules.receipts.making import differences
+from modules.receipts.options import options_for
+from modules.services import Services
 from modules.storage.records import Records
+from modules.ui.conversation.receipts import caution
 from tests.support.chats import App, done
 from tests.support.scripted import conversation
 
@@ -61,7 +67,7 @@ def test_other_traffic_leaves_no_text_unless_asked(app, source, tmp_path):
 def test_a_chats_receipt_goes_with_its_chat_and_a_temporary_ones_is_never_on_disk(app):
     for is_temporary in (True, False):
         chat_id = app.turn("Hi", "Ho", app.archive.create(is_temporary=is_temporary))
-        receipt_id = app.last(chat_id).details["receipt"]
+        (receipt_id,) = app.last(chat_id).receipts
         assert app.ledger.find(f" {receipt_id.upper()} ").texts.written.text == "Ho"
         assert (app.store.receipts.find(receipt_id) is None) == is_temporary
         assert not app.ledger.own.newest(1)
@@ -136,3 +142,68 @@ def test_hashing_waits_while_a_reply_runs(services, folder):
     quiet.set()
     hashes.finish(30)
     assert hashes.known(content.stamp) == hashlib.sha256(content.files[0].read_bytes()).hexdigest()
+
+
+def test_the_makings_of_receipts_that_have_gone_take_no_room(app):
+    receipt = stored(app, "api")
+    for number in range(1000):
+        making = receipt.making | {"preset": str(number)}
+        app.ledger.own.save(replace(receipt, id=f"a{number}", making=making))
+    app.ledger.own.shrink(app.ledger.own.size // 2)
+    assert app.ledger.own.find("a999")
+
+
+def cautioned(app, message):
+    return caution(message, [*map(app.ledger.find, message.receipts)])
+
+
+def test_a_fork_keeps_its_receipts_and_an_edit_does_not_pass_for_the_models(app):
+    first = app.turn("Hi", "Ho")
+    fork = app.chats.fork(first, app.last(first).id)
+    app.store.delete_chat(first)
+    app.chats.go_on(fork, app.last(fork).id)
+    app.end(fork, app.started.get()[1], Delta(" ho"), done())
+    reply = app.last(fork)
+    assert (len(reply.receipts), cautioned(app, reply)) == (2, "")
+    assert "not what this receipt records" in cautioned(app, replace(reply, content="Ha"))
+    assert "changed after" in cautioned(app, reply.with_texts("Ha", reply.content))
+    app.chats.edit(fork, reply.id, reply.id, "Hum", answer=False)
+    assert not app.last(fork).receipts
+    app.chats.go_on(fork, app.last(fork).id)
+    app.end(fork, app.started.get()[1], Delta(" ho"), done())
+    assert "wrote only the rest" in cautioned(app, app.last(fork))
+    app.store.delete_chat(fork)
+    assert not app.store.run("SELECT * FROM receipts")
+
+
+def test_a_backup_carries_receipts_which_are_then_marked(app, tmp_path):
+    (receipt_id,) = app.last(app.turn("Hi", "Ho")).receipts
+    there = Services(tmp_path / "there")
+    there.importer.import_file(Services(tmp_path).backups.as_bytes(), "backup.zip")
+    assert there.ledger.find(receipt_id) == replace(app.ledger.find(receipt_id), is_imported=True)
+
+
+def test_an_imported_receipt_that_is_unsound_or_brings_code_is_left_out(app):
+    sound = json.dumps(asdict(stored(app, "run")))
+    for path, value in (
+        ("texts.request.template", "{{ 1 }}"),
+        ("texts.request.extensions", [{"name": "x", "folder": "."}]),
+        ("texts.request.messages", [{"$kind": "Load"}]),
+        ("texts.request.sampling.top_p", -3),
+        ("making.model.path", 3),
+        ("making.extensions", {"x": 1}),
+        ("making.plan", None),
+        ("time", 1e300),
+        ("id", "<b>"),
+    ):
+        *parents, name = path.split(".")
+        reduce(dict.get, parents, spoilt := json.loads(sound))[name] = value
+        assert len([*imported_receipts([spoilt, json.loads(sound), None])]) == 1, path
+
+
+def test_a_makings_options_name_no_place_and_open_no_port(services):
+    plan = {"ctx_size": 512, "gpu_layers": [3, 4], "slots": 9, "quantise": "8bit"}
+    plan |= {"lora": "/a", "environment": "b", "nodes": 2, "head_address": "127.0.0.1"}
+    options = options_for({"loader": {"id": "vllm"}, "plan": plan}, services.specs)
+    chosen = {name: value for name, value in options.items() if value is not None}
+    assert chosen == {"loader": "vllm", "ctx_size": 512, "gpu_layers": 7, "quantise": "8bit"}

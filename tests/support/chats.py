@@ -29,7 +29,11 @@ class App:
 
     def using(self, *_):
         model = Fields(
-            name="m", path=Path("m"), files=(), facts=Fields(format="safetensors", served=None)
+            name="m",
+            path=Path("m"),
+            files=(),
+            size=0,
+            facts=Fields(format="safetensors", served=None),
         )
         plan = Fields(loader=Fields(id="l"), placement=Fields(gpus=()), settings={}, repack=None)
         vars(plan).update(ctx_size=4096, cache_type="f16", threads=1, deterministic=False)

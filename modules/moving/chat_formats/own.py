@@ -12,6 +12,7 @@ from modules.chat.archive import TEMPORARY
 from modules.chat.chats import Attachment, Chat, Setup, StoredMessage, WholeChat
 from modules.chat.exporting import FORMAT, VERSION
 from modules.moving.chat_formats.draft import as_title, rows, when
+from modules.receipts.importing import imported_receipts
 
 _ROLES = ("user", "assistant", "system")
 _STATUSES = ("writing", "failed")
@@ -19,7 +20,7 @@ _STATUSES = ("writing", "failed")
 _DETAILS: dict[str, type] = {
     **dict.fromkeys(("model", "loader", "preset", "finish_reason", "error", "for_model"), str),
     **dict.fromkeys(("prompt_tokens", "completion_tokens", "dropped_messages", "context"), int),
-    **dict.fromkeys(("warnings", "model_warnings"), list),
+    **dict.fromkeys(("warnings", "model_warnings", "receipts"), list),
     "notes": dict,
 }
 
@@ -60,7 +61,8 @@ def read(document: dict[str, Any]) -> Exported:
         bool(as_flag(document.get("is_named"))),
         _text(document.get("origin")) or None,
     )
-    return Exported(WholeChat(chat, list(messages.values())), prompts)
+    receipts = [*imported_receipts(document.get("receipts"))]
+    return Exported(WholeChat(chat, list(messages.values()), receipts), prompts)
 
 
 def setup_from(document: Any) -> Setup:

@@ -18,6 +18,7 @@ from modules.chat.attachments import MAX_BYTES
 from modules.services import Services
 from modules.ui.conversation.actions import Action, ask_so_far, attach, draw_prompt, perform
 from modules.ui.conversation.frames import Frames, Sight
+from modules.ui.conversation.receipts import draw_receipts, replay_lines
 
 _JSON_LINES = "application/x-ndjson"
 
@@ -40,6 +41,14 @@ def conversation_routes(services: Services) -> APIRouter:
     @router.post("/prompt")
     def prompt(action: Action) -> Response:
         return _answer(lambda: {"html": draw_prompt(services, action)})
+
+    @router.post("/receipts")
+    def receipts(action: Action) -> Response:
+        return _answer(lambda: {"html": draw_receipts(services, action)})
+
+    @router.post("/replay")
+    def replay(action: Action) -> Response:
+        return _stream(replay_lines(services, action.text))
 
     @router.post("/attach")
     async def take_file(request: Request, name: str, taken: int = 0) -> Response:
