@@ -18,6 +18,8 @@ from modules.chat.store import ChatStore
 from modules.evaluation.compare.comparer import Comparer
 from modules.evaluation.compare.history import History as Comparisons
 from modules.evaluation.runner import Runner
+from modules.evaluation.table.recommendation import Recommender
+from modules.evaluation.table.table import History
 from modules.extensions.cards import offered_cards, read_card
 from modules.extensions.catalogue import Catalogue
 from modules.extensions.host import Extensions
@@ -41,6 +43,7 @@ from modules.receipts.replay import Replay
 from modules.receipts.store import ReceiptStore
 from modules.serving.advisor import Advisor
 from modules.serving.installations import Installations
+from modules.serving.kept_plans import OPEN, KeptPlans
 from modules.serving.launcher import Launcher, Loaded
 from modules.serving.manager import ModelManager
 from modules.serving.remotes import Remotes
@@ -69,6 +72,7 @@ class Services:
         self.archive = Archive(self.store, self._preferences)
         self.repacks = RepackCache(data / "repacked", self._preferences)
         self.runner = Runner()
+        self.tables = History(Records(self.database, "loader_table"))
         self._fixed_folders = [self.own_models.folder, ROOT / "models", *model_folders]
 
     @property
@@ -96,7 +100,12 @@ class Services:
     def advisor(self) -> Advisor:
         verdicts = Verdicts(Records(self.database, "verdict"), self.installations.shelf_for)
         saved = Records(self.database, "load_settings")
-        return Advisor(self.catalogue, self.installations, saved, verdicts, self.repacks)
+        kept = KeptPlans(Records(self.database, "kept_plan"))
+        return Advisor(self.catalogue, self.installations, saved, verdicts, self.repacks, kept)
+
+    @property
+    def recommender(self) -> Recommender:
+        return Recommender(self.advisor, self.tables)
 
     @cached_property
     def manager(self) -> ModelManager:
@@ -199,6 +208,15 @@ class Services:
         """Only a chat model's failure has a place on the page, so any other load is waited for."""
         load = self.manager.load_beside if model.facts.embeds else self.manager.load_in_background
         load(model, self.manager.usual_options(model) if options is None else options)
+
+    def accept_recommended(self, model: Model, given: Options, summary: str) -> None:
+        """`summary` is of the plan that the user was shown. A loaded model is loaded again."""
+        advice = self.advisor.advise(model, given, self.manager.hardware_for_next_load())
+        if not (found := self.recommender.recommend(advice)) or found.plan.summary != summary:
+            raise LoadstoneError("That plan is no longer the one recommended. Look again.")
+        self.advisor.accept(advice, found.plan)
+        if (own := self.manager.own) and own.model.path == model.path:
+            self.load(model, {**given, **OPEN})
 
     def remember_model(self, loaded: Loaded) -> None:
         last = {"path": str(loaded.model.path), "options": dict(loaded.options)}

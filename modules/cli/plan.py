@@ -5,13 +5,17 @@ import json
 import sys
 from pathlib import Path
 
+from loaders.errors import LoadstoneError
 from modules.cli.flags import add_load_flags, load_options
+from modules.evaluation.table.recommendation import Recommendation
 from modules.library.inspection import Model
 from modules.library.wanted import hub_address, local_model
 from modules.planning.machine_file import read_machine
+from modules.planning.options import Options
 from modules.planning.plan import Plan
 from modules.planning.probe import probe_hardware
 from modules.services import Services
+from modules.serving.kept_plans import OPEN
 from modules.serving.reports import ranking_json
 
 
@@ -19,7 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
     parser.add_argument(
         "model", metavar="MODEL", help="A path, a library name or a hub id. No weights are needed."
     )
-    parser.add_argument(
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument(
+        "--accept",
+        action="store_true",
+        help="Load the recommended plan from now on, or that of --loader and --cache-type.",
+    )
+    either.add_argument(
         "--hardware",
         metavar="FILE",
         type=Path,
@@ -33,25 +43,54 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
     options = load_options(arguments, services.specs)
     other_machine = read_machine(arguments.hardware) if arguments.hardware else None
     model = _find(arguments.model, services)
+    if arguments.accept:
+        options = _accept(model, options, services)
+    recommended = None
     if other_machine:
         ranking = services.advisor.rank_elsewhere(model.facts, other_machine, options)
         notes = ranking.notes
     else:
         advice = services.advisor.advise(model, options, probe_hardware())
         ranking, notes = advice.ranking, advice.notes
+        recommended = services.recommender.recommend(advice)
     for note in notes:
         print(note, file=sys.stderr)
     facts = model.facts
     if arguments.json:
-        print(json.dumps(ranking_json(model, ranking)))
+        print(json.dumps(ranking_json(model, ranking) | {"recommended": _as_json(recommended)}))
         return
     print(f"{model.name}: {facts.format}, {facts.architecture}\n")
     for number, plan in enumerate(ranking.plans, 1):
         print(f"{number}. {_describe(plan)}\n")
+    if recommended:
+        print(f"{describe_recommendation(recommended)}\n")
     if ranking.rejected:
         print("Rejected" if ranking.plans else "No loader can run it.")
     for loader, reason in ranking.rejected.items():
         print(f"   {loader}: {reason}")
+
+
+def describe_recommendation(found: Recommendation) -> str:
+    step = "It is the plan that the model has."
+    if found.is_new:
+        step = "It can change the model's answers. `loadstone plan MODEL --accept` switches to it."
+    return f"Recommended: {found.plan.summary}\n   {found.reason}\n   {step}"
+
+
+def _as_json(found: Recommendation | None) -> dict[str, object] | None:
+    return found and found.plan.as_json() | {"reason": found.reason, "is_new": found.is_new}
+
+
+def _accept(model: Model, options: Options, services: Services) -> Options:
+    """Returns the options that now give that plan."""
+    if model.facts.served or model.facts.embeds or not model.files:
+        message = "Only a chat model whose weights are on this machine keeps a plan."
+        raise LoadstoneError(message, "invalid_request")
+    advice = services.advisor.advise(model, options, probe_hardware())
+    found = None if options.keys() & OPEN.keys() else services.recommender.recommend(advice)
+    services.advisor.accept(advice, plan := found.plan if found else advice.loadable()[0])
+    print(f"With these settings, {model.name} now loads with {plan.summary}.", file=sys.stderr)
+    return {name: value for name, value in options.items() if name not in OPEN}
 
 
 def _find(wanted: str, services: Services) -> Model:

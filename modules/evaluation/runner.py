@@ -76,7 +76,8 @@ def fresh_worker(
     def watch(loaded: Loaded) -> None:
         while not left.wait(WATCH_SECONDS):
             if task.is_cancelled:
-                return loaded.backend.close()
+                loaded.backend.close()
+                return
 
     try:
         with manager.private(

@@ -1,7 +1,7 @@
 """Brings together what the planner needs: the machine, its loaders, and the user's settings."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
@@ -15,6 +15,7 @@ from modules.planning.options import Options, parse_options, without_loader
 from modules.planning.plan import Plan
 from modules.planning.planner import Ranking, rank_plans
 from modules.serving.installations import Installations
+from modules.serving.kept_plans import OPEN, KeptPlans, wish_of
 from modules.serving.repack_cache import RepackCache
 from modules.serving.verdicts import Verdicts
 from modules.storage.records import Records
@@ -28,6 +29,8 @@ class Advice:
     saved: Options
     ranking: Ranking
     notes: tuple[str, ...] = ()  # why saved settings were set aside, or an extension left out
+    wish: Options = field(default_factory=dict)  # what its plan is kept under
+    displaced: Plan | None = None  # the planner's best, if the model keeps another
 
     def loadable(self) -> list[Plan]:
         """Raises if there is none. Naming a loader forces its plan, though it may not fit."""
@@ -47,6 +50,8 @@ class Advice:
                 if self.saved.get(name) == self.options[name]
                 else "set by you"
             )
+        if plan and self.displaced and _value(plan, name) != _value(self.displaced, name):
+            return "as it had before"
         if plan and name in plan.given_up:
             return "chosen to fit"
         if plan and name == "cache_type" and plan.cache_chosen_by:
@@ -63,6 +68,7 @@ class Advisor:
     saved_settings: Records
     verdicts: Verdicts
     repacks: RepackCache
+    kept: KeptPlans
 
     def rank(self, facts: ModelFacts, hardware: Hardware, options: Options) -> Ranking:
         specs, choose = self.catalogue.specs, self.catalogue.chooser()
@@ -79,14 +85,20 @@ class Advisor:
     def advise(self, model: Model, given: Options, hardware: Hardware) -> Advice:
         """A None in `given` leaves that setting to the planner, whatever is saved."""
 
+        def rank(options: Options) -> Ranking:
+            return self.with_verdicts(model, self.rank(model.facts, hardware, options))
+
         def advice(saved: Options, *notes: str) -> Advice:
             options = {
                 name: value for name, value in {**saved, **given}.items() if value is not None
             }
             if "lora" in options:
                 options["lora"] = str(adapter_at(options["lora"]))
-            ranking = self.with_verdicts(model, self.rank(model.facts, hardware, options))
-            return Advice(model, hardware, options, saved, ranking, (*notes, *ranking.notes))
+            afresh = rank(options)
+            ranking = self.kept.put_first(model, options, afresh, rank)
+            displaced = None if ranking is afresh else afresh.plans[0]
+            about = (*notes, *ranking.notes), wish_of(options, afresh), displaced
+            return Advice(model, hardware, options, saved, ranking, *about)
 
         causes: list[str] = []
 
@@ -122,13 +134,25 @@ class Advisor:
             str(model.path), {k: v for k, v in options.items() if v is not None}
         )
 
+    def accept(self, advice: Advice, plan: Plan) -> None:
+        """From now on the model loads that way, unless a load asks for another."""
+        model = advice.model
+        if advice.saved.keys() & OPEN.keys():
+            self.save(model, {**advice.saved, **OPEN})
+        self.kept.accept(model, {k: v for k, v in advice.wish.items() if k not in OPEN}, plan)
+
     def forget(self, path: Path) -> None:
+        self.kept.forget(path)
         self.saved_settings.delete(str(path))
 
 
 def refusal(model: Model, reasons: dict[str, str], code: str) -> LoadstoneError:
     lines = [f"  {loader}: {reason}" for loader, reason in _telling(reasons).items()]
     return LoadstoneError("\n".join([f"{model.name} cannot be loaded.", *lines]), code)
+
+
+def _value(plan: Plan, name: str) -> object:
+    return plan.loader.id if name == "loader" else getattr(plan, name, None)
 
 
 def _ever_fewer(stored: Options) -> Iterator[tuple[Options, str]]:

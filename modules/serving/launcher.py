@@ -34,6 +34,10 @@ NEAR_RANDOM = (
 class Started(Backend, Protocol):
     """A worker, or a server that we launched."""
 
+    @property
+    def pid(self) -> int:
+        """Of its process, or of the parent of them all."""
+
     def check(self) -> str:
         """sound, or one of the faults."""
 
@@ -54,6 +58,7 @@ class Loaded:
 class Launch:
     """One request to load a model, which another thread may cancel."""
 
+    is_trial: bool = False  # its plan does not become the model's
     cancelled: bool = False
     backend: Backend | None = None
     failures: dict[str, str] = field(default_factory=dict)
@@ -101,7 +106,8 @@ class Launcher:
         def loaded(plan: Plan, worker: Backend, *warnings: str) -> Loaded:
             others = {name: why for name, why in launch.failures.items() if name != plan.summary}
             passed_over = others | self._missing(advice)
-            about = passed_over, advice.notes, warnings, self.advisor.environment_of(plan)
+            notes = (*self._keep(advice, plan, launch), *advice.notes)
+            about = passed_over, notes, warnings, self.advisor.environment_of(plan)
             return Loaded(model, given, plan, worker, *about)
 
         while plans and tries < MOST_TRIES:
@@ -127,6 +133,13 @@ class Launcher:
             raise refusal(model, launch.failures | self._missing(advice), "load_failed")
         worker = self._open(model, near_random[0], launch, report, on_crash)
         return loaded(near_random[0], worker, NEAR_RANDOM)
+
+    def _keep(self, advice: Advice, plan: Plan, launch: Launch) -> list[str]:
+        """Returns what has changed since the model's last load."""
+        if launch.is_trial or not (environment := self.advisor.environment_of(plan)):
+            return []
+        load = advice.model, advice.wish, plan, environment.folder.name
+        return self.advisor.kept.note_load(*load, is_stand_in=bool(launch.failures))
 
     def _connect(self, model: Model, given: Options, launch: Launch, report: Report) -> Loaded:
         from modules.serving.http.connecting import connect, refresh  # slow to import

@@ -16,9 +16,10 @@ from modules.library.inspection import Model
 from modules.planning.options import Options, for_embedding, without_loader
 from modules.progress import Cancelled, Report
 from modules.serving.admission import Admission
-from modules.serving.launcher import Launcher, Loaded
+from modules.serving.launcher import Launch, Launcher, Loaded
 from modules.serving.pool import Pool
 from modules.serving.resident import POLL_SECONDS, Resident, Status
+from modules.serving.room import takes_memory
 from modules.serving.roster import Roster
 from modules.serving.survey import Survey
 
@@ -61,6 +62,12 @@ class ModelManager:
     def busy(self) -> bool:
         """Whether any model is at work, or loading."""
         return any(each.busy for each in self._pool.residents)
+
+    @property
+    def is_serving(self) -> bool:
+        """Whether a model on this machine is at work or loading, other than a private one."""
+        shared = (each for each in self._pool.residents if not each.is_private)
+        return any(each.busy and takes_memory(each.plan) for each in shared)
 
     def status_of(self, path: Path) -> Status:
         return latest.status if (latest := self._roster.latest(path)) else Status()
@@ -120,7 +127,8 @@ class ModelManager:
         is_abandoned: Callable[[], bool] = _never,
     ) -> Iterator[Loaded]:
         """A fresh worker that no request finds and nothing evicts. It ends with the block."""
-        resident = self._admission.begin(Resident(model, options, is_private=True), report)
+        resident = Resident(model, options, is_private=True, launch=Launch(is_trial=True))
+        self._admission.begin(resident, report)
         try:
             with self._holding(resident, is_abandoned):
                 yield resident.result()

@@ -62,6 +62,10 @@ class WorkerBackend:
         return bool(self._pending)
 
     @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
     def own_ram(self) -> int:
         try:
             memory = psutil.Process(self._process.pid).memory_info()

@@ -71,6 +71,10 @@ class ServerBackend(HttpBackend):
         threading.Thread(target=self._watch_health, daemon=True).start()
 
     @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
     def own_ram(self) -> int:
         return self._process.own_ram
 

@@ -49,6 +49,10 @@ class ServerProcess:
         threading.Thread(target=self._clear_up, daemon=True).start()
 
     @property
+    def pid(self) -> int:
+        return self._keeper.pid
+
+    @property
     def own_ram(self) -> int:
         total = 0
         with suppress(psutil.Error):

@@ -1,0 +1,1 @@
+"""The loader table: what each plan of a model costs on this machine."""
