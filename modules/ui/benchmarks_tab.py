@@ -4,13 +4,15 @@ import gradio as gr
 
 from modules.services import Services
 from modules.ui.frame.regions import Region
+from modules.ui.table_panel import TablePanel
 
 
 class BenchmarksTab:
     def __init__(self, services: Services) -> None:
         self.regions: dict[str, Region] = {}
         with gr.Row(elem_classes="sheet"), gr.Column(min_width=320):
-            pass
+            self._table = TablePanel(services)
+        self.regions |= self._table.regions
 
     def connect(self, tab: gr.Tab) -> None:
-        pass
+        self._table.connect(tab)

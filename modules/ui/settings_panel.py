@@ -18,6 +18,7 @@ from modules.planning.options import (
 from modules.planning.plan import Plan
 from modules.services import Services
 from modules.serving.advisor import Advice
+from modules.serving.kept_plans import OPEN
 from modules.ui.panel import Content, content, errors_shown, macros, panel
 
 LABELS = {
@@ -94,6 +95,10 @@ class SettingsPanel:
             advisor.save(model, given)
             gr.Info("Saved. Every load of this model now starts from these settings.", title="Done")
             return self._draw(model, given)
+        if action == "accept":
+            self._services.accept_recommended(model, given, subject)
+            gr.Info("The model has that plan from now on.", title="Done")
+            return self._draw(model, {**given, **OPEN}, fresh=True)
         if action == "load":
             self._services.load(model, given)
         return drawn
@@ -123,7 +128,8 @@ class SettingsPanel:
         )
         wanted = [advice.ranking.offered.loader] if advice.ranking.offered else []
         shelves = {spec.id: advisor.installations.shelf_for(spec) for spec in wanted}
-        settings = draw.settings(advice, plan, self._controls(advice, plan), shelves)
+        recommended = self._services.recommender.recommend(advice)
+        settings = draw.settings(advice, plan, self._controls(advice, plan), shelves, recommended)
         return content([draw.mistake(""), settings, draw.plans(ranking, plan)], fresh=fresh)
 
     def _controls(self, advice: Advice, plan: Plan | None) -> list[Control]:

@@ -31,6 +31,7 @@ LANDMARKS = {
     "Models": "#plans",
     "Download": "#token summary",
     "Loaders": "#loaders .entry",
+    "Benchmarks": "#table-form select",
     "Extensions": ".card",
 }
 
@@ -91,8 +92,11 @@ def test_a_tour_stays_on_this_host_and_in_the_window_with_no_error(
         button(page.locator("#app-menu"), item).click()
         look_at(page.get_by_role("dialog", name=item))
         button(page, "Close").click()
-    for name in TAB_ICONS:
-        expect(page.get_by_role("tab", name=name, exact=True)).to_be_in_viewport(ratio=0.9)
+    for place, name in enumerate(TAB_ICONS):
+        tab = page.get_by_role("tab", name=name, exact=True)
+        if is_phone and place >= 7:  # the bar scrolls to the rest
+            tab.evaluate("each => each.scrollIntoView()")
+        expect(tab).to_be_in_viewport(ratio=0.9)
         open_tab(page, name)
         look_at(page.locator(f"#{name.lower()}-tab {LANDMARKS.get(name, 'textarea')}"))
     open_tab(page, "Characters")

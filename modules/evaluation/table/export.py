@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, fields
 
 from modules.evaluation.cells import csv_cell, markdown_cell
@@ -65,7 +65,8 @@ def as_markdown(table: Table) -> str:
         return f"| {' | '.join(padded)} |"
 
     parts = [
-        f"**{markdown_cell(table.model)}**, {table.date}" + ", unfinished" * (not table.is_complete),
+        f"**{markdown_cell(table.model)}**, {table.date}"
+        + ", unfinished" * (not table.is_complete),
         "\n".join(map(line, [head, rule, *body])),
         "\n".join(f"- {markdown_cell(remark)}" for remark in remarks(table)),
         markdown_cell(table.method),
@@ -87,3 +88,11 @@ def as_csv(tables: Sequence[Table]) -> str:
 
 def as_json(table: Table) -> str:
     return json.dumps(asdict(table)) + "\n"
+
+
+# By a file's suffix. Without the BOM, Excel misreads any name that is not ASCII.
+FORMS: dict[str, Callable[[Table], str]] = {
+    "md": as_markdown,
+    "csv": lambda table: f"\ufeff{as_csv([table])}",
+    "json": as_json,
+}

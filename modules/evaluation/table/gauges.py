@@ -24,7 +24,9 @@ OTHER_PROGRAMS = "Other programs were using the CPU, so its times may be too lon
 class Gauges:
     """Enter it before the worker starts, so that the GPUs' free memory is known without it."""
 
-    def __init__(self, plan: Plan, probe: Callable[[], Hardware], is_busy: Callable[[], bool]) -> None:
+    def __init__(
+        self, plan: Plan, probe: Callable[[], Hardware], is_busy: Callable[[], bool]
+    ) -> None:
         self.ram_mib = self.vram_mib = 0
         self.pid: int | None = None  # the worker's, once it has loaded
         self._plan, self._probe, self._is_busy = plan, probe, is_busy
