@@ -75,9 +75,12 @@ class Replay:
             return judge(receipt, again, _speller(loaded, texts, changes), changes, self._notes)
 
     def _tell(self, progress: Progress) -> None:
+        self._check()
+        self.report(progress)
+
+    def _check(self) -> None:
         if self._is_cancelled:
             raise Cancelled("The replay")
-        self.report(progress)
 
     def _options(self, overrides: Options) -> Options:
         making, advisor = self.receipt.making, self.manager.launcher.advisor
@@ -158,7 +161,7 @@ class Replay:
         except BaseException:
             events.cancel()
             raise
-        self._tell(Progress("Comparing"))
+        self._check()
         return prompt, Written.of(seen)
 
 

@@ -56,7 +56,7 @@ def summarise(receipt: Receipt) -> list[Line]:
             "In full",
         ),
         Line(
-            "Made", f"{when(receipt)}, by {receipt.source}" + ", and imported" * receipt.is_imported
+            "Made", f"{when(receipt)} ({receipt.source})" + ", and imported" * receipt.is_imported
         ),
     ]
 

@@ -150,7 +150,7 @@ def test_an_imported_receipt_gets_only_the_users_extensions_and_models(app):
     assert verdict.notes == ["The extension only_a is off, and an imported receipt turns none on."]
 
 
-def test_a_cancelled_replay_stops_the_model(app):
+def test_a_cancelled_replay_gives_no_verdict(app):
     def report(progress):
         if progress.fraction and progress.stage.startswith("Writing"):
             replay.cancel()
