@@ -219,6 +219,8 @@ class Services:
             self.load(model, {**given, **OPEN})
 
     def remember_model(self, loaded: Loaded) -> None:
+        if loaded.model.path in self.manager.holds:
+            return  # the next start would have its plan without its lock
         last = {"path": str(loaded.model.path), "options": dict(loaded.options)}
         self._preferences.set("last_model", last)
 

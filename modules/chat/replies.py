@@ -45,6 +45,7 @@ class Settled:
     preset: str  # the name of the one that is used
     sampling: Sampling
     warnings: tuple[str, ...]
+    template: str | None = None  # the asker's, or a lock's
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,8 @@ class Replies:
             model.check_chats()
         if ask.settled:
             return ask.settled.cast
-        if ask.setup.preset and ask.source != "chat":  # a chat outlives its preset
+        is_locked = any(hold.has_preset(ask.setup.preset) for hold in self.manager.holds.values())
+        if ask.setup.preset and ask.source != "chat" and not is_locked:  # both outlive a preset
             self.presets.values(ask.setup.preset, None)
         if unheard := self.extensions.unheard(self.extensions.sampling(Sampling(), ask.values)):
             raise LoadstoneError(unheard[0], "invalid_request")
@@ -207,7 +209,7 @@ class Replies:
             messages = _greeted(messages, hooks.greetings())
         request = replace(
             hooks.request(messages, prefills=draft is None and not resumes),
-            template=ask.template,
+            template=settled.template,
             trim=ask.source == "chat",
             thinking=ask.setup.thinking,
             reasoning_limit=ask.reasoning_limit,
@@ -248,15 +250,26 @@ class Replies:
         return {name: ask.words.get(name, name) for name in names}
 
     def _settle(self, ask: Ask, cast: Cast, model: Model) -> Settled:
+        hold = self.manager.holds.get(model.path)
+        template = ask.template or (hold and hold.template)
+        if hold and (not ask.setup.preset or hold.has_preset(ask.setup.preset)):
+            sampling = self.extensions.sampling(hold.sampling, ask.values)
+            unheard = tuple(self.extensions.unheard(sampling))
+            return Settled(cast, hold.preset, sampling, unheard, template)
         name = ask.setup.preset or (cast.character.preset if cast.character else None)
-        warnings = []
+        warnings = (
+            [f"The values of {hold.name} were not used, as a preset was chosen."] if hold else []
+        )
         if name and not self.presets.current_name(name):  # deleted, or on a card from elsewhere
-            name, warnings = None, [f"There is no preset {name!r}, so the default was used."]
+            warnings.append(f"There is no preset {name!r}, so the default was used.")
+            name = None
         warnings += self.presets.warnings(name)
         preset = self.extensions.sampling(Sampling(), self.presets.values(name, model))
         sampling = self.extensions.sampling(preset, ask.values)
         used = self.presets.current_name(name or self.presets.default) or ""
-        return Settled(cast, used, sampling, (*warnings, *self.extensions.unheard(sampling)))
+        return Settled(
+            cast, used, sampling, (*warnings, *self.extensions.unheard(sampling)), template
+        )
 
     def _started(self, loaded: Loaded, prepared: Prepared, count: int) -> list[Reply]:
         first, replies = prepared.request, [Reply(loaded, prepared, self.ledger)]

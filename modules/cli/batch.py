@@ -5,9 +5,9 @@ import json
 from pathlib import Path
 
 from loaders.settings import Setting
-from modules.cli.flags import add_setting_flags, load_options
-from modules.cli.generation import add_generation_flags, ask_from, read_text
-from modules.cli.prepare import describe, prepare
+from modules.cli.flags import add_lock_flag, add_setting_flags, load_options
+from modules.cli.generation import add_generation_flags, ask_from, check_ask, read_text
+from modules.cli.prepare import describe, prepare_wanted
 from modules.evaluation.batch.asker import Asker
 from modules.evaluation.batch.columns import Columns
 from modules.evaluation.batch.job import open_job
@@ -23,11 +23,14 @@ SETTINGS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
-    parser.add_argument("model", metavar="MODEL", help="A path, a library name or a hub id.")
-    parser.add_argument(
+    model = parser.add_argument(
+        "model", metavar="MODEL", help="A path, a library name or a hub id."
+    )
+    rows = parser.add_argument(
         "input", metavar="IN", type=Path, help="Rows with a prompt or messages, and maybe an id."
     )
-    parser.add_argument("output", metavar="OUT", type=Path, help="JSONL, with id and text.")
+    out = parser.add_argument("output", metavar="OUT", type=Path, help="JSONL, with id and text.")
+    add_lock_flag(parser, model, rows, out)
     section = add_setting_flags(parser, "the job", SETTINGS)
     prompt = section.add_mutually_exclusive_group()
     prompt.add_argument("--prompt", metavar="TEXT", help="Ask this, with {{column}} filled in.")
@@ -39,14 +42,14 @@ def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
 
 def execute(arguments: argparse.Namespace, services: Services) -> None:
     options, ask = load_options(arguments, services.specs), ask_from(arguments, "batch")
-    services.replies.check(ask)
+    check_ask(services, arguments, ask)
     columns = Columns(_prompt(arguments))
     try:
         with (
             TerminalProgress() as progress,
             open_job(arguments.input, arguments.output, columns, progress) as job,
         ):
-            model = prepare(services, arguments.model, options, progress)
+            model, options = prepare_wanted(services, arguments, options, progress, ask)
             loaded = services.manager.load(model, options, progress)
             progress.say(describe(loaded))
             asker = Asker(services.replies, ask, loaded, progress)

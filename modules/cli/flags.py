@@ -72,6 +72,31 @@ def add_load_flags(parser: argparse.ArgumentParser, services: Services) -> None:
         section.add_argument(*flags, help=argparse.SUPPRESS, **options)
 
 
+def add_lock_flag(parser: argparse.ArgumentParser, *positionals: argparse.Action) -> None:
+    """With it, the first of `positionals`, which is the model, may be left out."""
+    parser.add_argument(
+        "--lock", metavar="FILE", type=Path, help="Rebuild what `lock` wrote. No model is needed."
+    )
+    # With nargs="?", argparse would no longer allow flags between the model and the rest.
+    for action in positionals:
+        action.required = False
+    parser.set_defaults(place_positionals=functools.partial(_place, parser, positionals))
+
+
+def _place(
+    parser: argparse.ArgumentParser,
+    positionals: Sequence[argparse.Action],
+    arguments: argparse.Namespace,
+) -> None:
+    values = [value for each in positionals if (value := getattr(arguments, each.dest)) is not None]
+    if arguments.lock and len(values) < len(positionals):
+        values.insert(0, None)
+    if missing := [str(each.metavar) for each in positionals[len(values) :]]:
+        parser.error(f"the following arguments are required: {', '.join(missing)}")
+    for action, value in zip(positionals, values, strict=True):
+        setattr(arguments, action.dest, action.type(value) if callable(action.type) else value)
+
+
 def load_options(arguments: argparse.Namespace, specs: Sequence[LoaderSpec]) -> Options:
     return parse_options(vars(arguments), specs, command_line=True)
 

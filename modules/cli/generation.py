@@ -4,6 +4,7 @@ import argparse
 import itertools
 import json
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
@@ -15,11 +16,15 @@ from modules.cli.flags import add_load_flags, add_setting_flags
 from modules.services import Services
 
 
-def add_generation_flags(parser: argparse.ArgumentParser, services: Services) -> None:
+def add_generation_flags(
+    parser: argparse.ArgumentParser, services: Services, *, with_cast: bool = True
+) -> None:
     """Add a command's own flags first, or an extension's sampler could take their names."""
     parser.add_argument("--preset", metavar="NAME", help="The sampler preset to start from.")
-    parser.add_argument("--character", metavar="NAME", help="Who answers: a name or an id.")
-    parser.add_argument("--persona", metavar="NAME", help="Who asks.")
+    parser.set_defaults(character=None, persona=None)
+    if with_cast:
+        parser.add_argument("--character", metavar="NAME", help="Who answers: a name or an id.")
+        parser.add_argument("--persona", metavar="NAME", help="Who asks.")
     parser.add_argument(
         "--chat-template", metavar="FILE", type=Path, help="A Jinja template to use instead."
     )
@@ -47,6 +52,12 @@ def ask_from(arguments: argparse.Namespace, source: str) -> Ask:
         values["json_schema"] = declared(Sampling)["json_schema"].parse(str(path), schema)
     setup = Setup(arguments.character, arguments.persona, arguments.preset)
     return Ask(source, (), setup, values, template)
+
+
+def check_ask(services: Services, arguments: argparse.Namespace, ask: Ask) -> None:
+    """Before anything slow. A lock's preset need not be here, and the lock checks its name."""
+    setup = replace(ask.setup, preset=None) if arguments.lock else ask.setup
+    services.replies.check(replace(ask, setup=setup))
 
 
 def read_text(path: Path, what: str) -> str:

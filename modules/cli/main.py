@@ -20,6 +20,7 @@ from modules.cli import (
     importing,
     listing,
     loaders,
+    lock,
     plan,
     receipts,
     remote,
@@ -43,6 +44,7 @@ COMMANDS: dict[str, ModuleType] = {
     "download": download,
     "list": listing,
     "plan": plan,
+    "lock": lock,
     "loaders": loaders,
     "remote": remote,
     "repacks": repacks,
@@ -71,7 +73,10 @@ def main(argv: list[str]) -> int:
         data = data_folder(arguments.data_dir)
         services = Services(data, arguments.model_dir, arguments.extensions)
         command, parser = _command(rest, shared, services)
-        command.execute(parser.parse_args(rest, arguments), services)
+        arguments = parser.parse_args(rest, arguments)
+        if "place_positionals" in arguments:
+            arguments.place_positionals(arguments)
+        command.execute(arguments, services)
         return 0
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

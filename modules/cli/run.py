@@ -8,9 +8,9 @@ from typing import Any
 
 from loaders.protocol import Delta, Done, Message
 from modules.chat.reply import Reply
-from modules.cli.flags import load_options
-from modules.cli.generation import add_generation_flags, ask_from, decode
-from modules.cli.prepare import describe, prepare
+from modules.cli.flags import add_lock_flag, load_options
+from modules.cli.generation import add_generation_flags, ask_from, check_ask, decode
+from modules.cli.prepare import describe, prepare_wanted
 from modules.progress import TerminalProgress
 from modules.services import Services
 
@@ -18,8 +18,13 @@ HASHING_SECONDS = 2
 
 
 def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
-    parser.add_argument("model", metavar="MODEL", help="A path, a library name or a hub id.")
-    parser.add_argument("text", metavar="TEXT", help="The message, or - to read it from stdin.")
+    model = parser.add_argument(
+        "model", metavar="MODEL", help="A path, a library name or a hub id."
+    )
+    text = parser.add_argument(
+        "text", metavar="TEXT", help="The message, or - to read it from stdin."
+    )
+    add_lock_flag(parser, model, text)
     parser.add_argument("--show-prompt", action="store_true", help="Print the prompt and stop.")
     parser.add_argument("--json", action="store_true", help="Print JSON, with usage and a receipt.")
     add_generation_flags(parser, services)
@@ -29,10 +34,10 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
     options, ask = load_options(arguments, services.specs), ask_from(arguments, "run")
     text = decode(sys.stdin.buffer.read(), "stdin") if arguments.text == "-" else arguments.text
     ask = replace(ask, messages=(Message("user", text),))
-    services.replies.check(ask)
+    check_ask(services, arguments, ask)
     try:
         with TerminalProgress() as progress:
-            model = prepare(services, arguments.model, options, progress)
+            model, options = prepare_wanted(services, arguments, options, progress, ask)
             loaded = services.manager.load(model, options, progress)
             progress.say(describe(loaded))
         if arguments.show_prompt:

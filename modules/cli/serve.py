@@ -15,8 +15,8 @@ from functools import partial
 from loaders.settings import Setting, listed
 from modules.chat.archive import UNDO_SECONDS
 from modules.cli.access import Access, add_access_flags, addresses, claim_port, read_access
-from modules.cli.flags import add_load_flags, add_setting_flags, load_options
-from modules.cli.prepare import describe, prepare
+from modules.cli.flags import add_load_flags, add_lock_flag, add_setting_flags, load_options
+from modules.cli.prepare import describe, prepare_wanted
 from modules.planning.options import Options, load_settings
 from modules.progress import Cancelled, TerminalProgress
 from modules.services import Services
@@ -38,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
     parser.add_argument(
         "--model", help="A path, a library name or a hub id. Unset, the one used last."
     )
+    add_lock_flag(parser)
     parser.add_argument(
         "--port", "--listen-port", type=_port, default=7860, help="7860 unless set; 0 takes any."
     )
@@ -85,11 +86,11 @@ def _serve(
         for problem in services.extensions.problems:
             progress.say(problem)
         installs = services.installations.installs
-        if arguments.model is None:
+        if arguments.model is None and not arguments.lock:
             installs.start_usual(progress.say)
             services.load_last_model(options)
         else:
-            model = prepare(services, arguments.model, options, progress)
+            model, options = prepare_wanted(services, arguments, options, progress)
             installs.start_usual(progress.say)
             load = partial(services.manager.load, report=progress)
             beside = services.manager.load_beside

@@ -70,6 +70,11 @@ class Environment:
         return (self.folder / "started").exists()
 
     @property
+    def aside(self) -> Path:
+        """Marks one that was made for a lock, which is used only by name."""
+        return Path(f"{self.folder}.aside")
+
+    @property
     def _own_python(self) -> Path:
         return self.folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 

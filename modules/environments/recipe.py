@@ -117,7 +117,7 @@ class Recipe:
         apart = {*(self.extra.packages if self.extra else ())}
         apart |= {"torch"} if lender else set()
         apart |= {build.compile.package} if build.compile else set()
-        pins = [pin for pin in self.pins if _name(pin) not in apart]
+        pins = [pin for pin in self.pins if package_of(pin) not in apart]
         runner.install(stage, pins, *options, constraints=self.constraints)
         if recipe := build.compile:
             pin = self._pin_of(recipe.package)
@@ -161,7 +161,7 @@ class Recipe:
         """Returns why that failed, if it did. pip builds them all before it installs any."""
         if not self.extra:
             return ""
-        pins = [pin for pin in self.pins if _name(pin) in self.extra.packages]
+        pins = [pin for pin in self.pins if package_of(pin) in self.extra.packages]
         try:
             runner.install(f"Building {self.extra.packages[0]}", pins)
         except LoadstoneError as error:
@@ -189,7 +189,7 @@ class Recipe:
         return self.cpu_features if self.build.compile else ()
 
     def _pin_of(self, package: str) -> str:
-        return next(pin for pin in self.pins if _name(pin) == package)
+        return next(pin for pin in self.pins if package_of(pin) == package)
 
     def _wheel_folder(self, recipe: Compile) -> Path:
         key = digest(self._pin_of(recipe.package), recipe, self.cpu_features)
@@ -210,7 +210,7 @@ def read_pins(path: Path) -> tuple[str, ...]:
     return tuple(filter(None, (line.partition("#")[0].strip() for line in lines)))
 
 
-def _name(pin: str) -> str:
+def package_of(pin: str) -> str:
     return re.split(r"[^\w.-]", pin)[0].lower().replace("_", "-")
 
 

@@ -164,6 +164,20 @@ class Shelf:
             ready = next((each for each in self._pinned if each.record), None)
             return ready or self._build_first(self._preferred(), report, asked=True)[0]
 
+    def install_beside(self, recipe: Recipe, report: Report) -> Environment:
+        """Whichever is current stays so. One of other pins never becomes so unasked."""
+        with self._turn(report):
+            before = self.current
+            if recipe.environment not in self._pinned and not recipe.environment.record:
+                recipe.environment.aside.touch()
+            recipe.forget_failure()
+            try:
+                return recipe.install(report)
+            finally:
+                self._remove_unused_torch()
+                if before and self.current != before:
+                    self._choose(before)
+
     def adopt(self, source: Path, python: Path, report: Report) -> None:
         """Uses the user's own installation, which is never changed."""
         if self.engine.builds:
@@ -202,6 +216,7 @@ class Shelf:
             for environment in doomed:
                 environment.delete()
                 environment.log.unlink(missing_ok=True)
+                environment.aside.unlink(missing_ok=True)
             if not keep_current:
                 write_json(self._choices_file, {"last": _REMOVED})
             self._remove_unused_torch()
@@ -216,7 +231,8 @@ class Shelf:
     def _first_installed(self, names: list[str | None]) -> Environment | None:
         """Failing those, the newest."""
         installed = {environment.folder.name: environment for environment in self.installed}
-        return next((installed[n] for n in (*names, *reversed(installed)) if n in installed), None)
+        newest = (name for name, each in reversed(installed.items()) if not each.aside.exists())
+        return next((installed[n] for n in (*names, *newest) if n in installed), None)
 
     def _preferred(self) -> list[Recipe]:
         """Any torch fits a CPU, so there one that another loader has brought comes first."""

@@ -72,7 +72,8 @@ class Advisor:
 
     def rank(self, facts: ModelFacts, hardware: Hardware, options: Options) -> Ranking:
         specs, choose = self.catalogue.specs, self.catalogue.chooser()
-        installed, budget = self.installations.on(hardware, specs), self.repacks.budget
+        installed = self.installations.on(hardware, specs, options.get("environment", ""))
+        budget = self.repacks.budget
         ranking = rank_plans(facts, hardware, options, specs, installed, budget, choose)
         return replace(ranking, notes=(*self.catalogue.failures, *choose.failures))
 

@@ -53,8 +53,11 @@ class Installations:
             self._shelves[spec.id] = shelf = Shelf(spec, self._hardware, self._cache, pins)
         return shelf
 
-    def on(self, hardware: Hardware, specs: Sequence[LoaderSpec] = ()) -> dict[str, Installation]:
-        return {spec.id: self._installation(spec, hardware) for spec in specs or self._specs()}
+    def on(
+        self, hardware: Hardware, specs: Sequence[LoaderSpec] = (), named: str = ""
+    ) -> dict[str, Installation]:
+        """The environment that is `named` stands for its loader, in place of the current one."""
+        return {s.id: self._installation(s, hardware, named) for s in specs or self._specs()}
 
     def status(self, spec: LoaderSpec) -> str:
         if not spec.engine:
@@ -74,15 +77,17 @@ class Installations:
             lines.append(f"It also runs {listed(guests)}.")
         return " ".join(filter(None, lines))
 
-    def _installation(self, spec: LoaderSpec, hardware: Hardware) -> Installation:
+    def _installation(self, spec: LoaderSpec, hardware: Hardware, named: str) -> Installation:
         if not spec.engine:
             return Installation(None if spec.at_address else ONLY_PLANNED)
         shelf = self.shelf_for(spec)
-        if not (environment := shelf.current) or not (record := environment.record):
+        environment = shelf.environment(named) or shelf.current
+        if not environment or not (record := environment.record):
             return self._missing(spec.environment, shelf)
         failures = {g.id: self._gpu_failure(shelf, environment, g, hardware) for g in hardware.gpus}
         unusable = {gpu: failure for gpu, failure in failures.items() if failure}
-        return Installation(unusable_gpus=unusable, note=_outdated(shelf), lacks=record.lacks)
+        note = "" if named else _outdated(shelf)
+        return Installation(unusable_gpus=unusable, note=note, lacks=record.lacks)
 
     def _missing(self, loader: str, shelf: Shelf) -> Installation:
         if obstacle := shelf.obstacle:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 from loaders.errors import LoadstoneError
@@ -16,6 +17,7 @@ from modules.planning.plan import Plan
 from modules.progress import Cancelled, Report
 from modules.serving.advisor import Advice, Advisor, refusal
 from modules.serving.backend import Backend
+from modules.serving.holds import Hold
 from modules.serving.servers.assignment import assign
 from modules.serving.verdicts import FAULTS
 from modules.serving.worker import WorkerBackend
@@ -88,6 +90,7 @@ class Launch:
 class Launcher:
     advisor: Advisor
     probe: Callable[[], Hardware]
+    holds: dict[Path, Hold] = field(default_factory=dict)  # by the locked model's path
 
     def start(
         self,
@@ -112,12 +115,15 @@ class Launcher:
 
         while plans and tries < MOST_TRIES:
             plan = plans.pop(0)
-            if not self.advisor.installations.shelf_for(plan.loader).current:
+            shelf = self.advisor.installations.shelf_for(plan.loader)
+            if not (plan.environment or shelf.current):
                 # Only once it is there is it known which GPUs its build can use.
                 advice, plans = self._after_install(plan, advice, given, launch, report)
                 continue
             tries += 1
             try:
+                if (hold := self.holds.get(model.path)) and given == hold.options:
+                    hold.check(model, plan)
                 worker = self._open(model, plan, launch, report, on_crash)
                 if (verdict := self._check(model, plan, worker, report)) == "sound":
                     return loaded(plan, worker)

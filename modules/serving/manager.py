@@ -16,6 +16,7 @@ from modules.library.inspection import Model
 from modules.planning.options import Options, for_embedding, without_loader
 from modules.progress import Cancelled, Report
 from modules.serving.admission import Admission
+from modules.serving.holds import Hold
 from modules.serving.launcher import Launch, Launcher, Loaded
 from modules.serving.pool import Pool
 from modules.serving.resident import POLL_SECONDS, Resident, Status
@@ -69,6 +70,11 @@ class ModelManager:
         shared = (each for each in self._pool.residents if not each.is_private)
         return any(each.busy and takes_memory(each.plan) for each in shared)
 
+    @property
+    def holds(self) -> dict[Path, Hold]:
+        """The locked models. Whoever loads one gets it as it was locked, unless in `private`."""
+        return self.launcher.holds
+
     def status_of(self, path: Path) -> Status:
         return latest.status if (latest := self._roster.latest(path)) else Status()
 
@@ -89,7 +95,7 @@ class ModelManager:
         self, model: Model, options: Options, is_abandoned: Callable[[], bool] = _never
     ) -> Loaded:
         """Loads it afresh with these options, which later requests that name it get too."""
-        self._admission.check(model, options)
+        self._admission.check(model, options := self._as_held(model, options))
         with self._pool.lock:
             resident = Resident(model, options, self.status_of(model.path).loaded)
             self._admission.begin(self._roster.enter(resident))
@@ -169,6 +175,8 @@ class ModelManager:
 
     def usual_options(self, model: Model) -> Options:
         """The start-up flags, but for a loader that would not take this model."""
+        if hold := self.holds.get(model.path):
+            return hold.options
         options = self.start_up_options
         if model.facts.embeds:
             return for_embedding(options)
@@ -176,8 +184,12 @@ class ModelManager:
             return options
         return without_loader(options)
 
+    def _as_held(self, model: Model, options: Options) -> Options:
+        return hold.admit(model, options) if (hold := self.holds.get(model.path)) else options
+
     def _begin_load(self, model: Model, options: Options, report: Report | None) -> Resident:
         model.check_chats()
+        options = self._as_held(model, options)
         self._admission.check(model, options)  # one that cannot load leaves the own model alone
         with self._pool.lock:
             return self._admission.begin(self._roster.choose(Resident(model, options)), report)

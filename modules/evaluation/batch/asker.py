@@ -19,7 +19,7 @@ class Asker:
         self._replies, self._ask, self._loaded = replies, ask, loaded
         self._settled = replies.settle(ask, loaded.model)
         self._seed = job_seed(self._settled)
-        self._describe = partial(describe_settings, replies, ask, self._settled, report)
+        self._describe = partial(describe_settings, replies, self._settled, report)
         self.settings = self._describe(loaded)
         self.slots = loaded.backend.capabilities.slots
 

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from loaders.protocol import Generate
-from modules.chat.replies import Ask, Replies, Settled
+from modules.chat.replies import Replies, Settled
 from modules.progress import Report
 from modules.receipts.making import Difference, describe_request, differences
 from modules.receipts.receipt import Making, sha256
@@ -14,12 +14,10 @@ from modules.serving.launcher import Loaded
 _SLIGHT = ("plan.threads", "hardware.", "loadstone.")
 
 
-def describe_settings(
-    replies: Replies, ask: Ask, settled: Settled, report: Report, loaded: Loaded
-) -> Making:
+def describe_settings(replies: Replies, settled: Settled, report: Report, loaded: Loaded) -> Making:
     """What a receipt has, and what a receipt leaves to its prompt."""
     model, cast = loaded.model, settled.cast
-    request = Generate((), settled.sampling, ask.template)
+    request = Generate((), settled.sampling, settled.template)
     template = loaded.backend.capabilities.template_sha256
     settings = replies.ledger.describe_whole(model, loaded.plan, loaded.environment, report)
     settings |= describe_request(request, template, settled.preset, replies.extensions.active)
