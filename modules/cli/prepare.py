@@ -68,6 +68,6 @@ def describe(loaded: Loaded) -> str:
         f"Loaded {loaded.model.name} with {loaded.plan.summary}.",
         *(f"  {reason}" for reason in (*loaded.notes, *loaded.plan.reasons)),
         *(f"  Not {plan}: {reason}" for plan, reason in loaded.passed_over.items()),
-        *(f"Warning: {warning}" for warning in loaded.warnings),
+        *(f"Warning: {warning}" for warning in (*loaded.changes, *loaded.warnings)),
     ]
     return "\n".join(lines)

@@ -54,6 +54,7 @@ class Loaded:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()  # about the soundness of its replies
     environment: Environment | None = None  # that it runs in
+    changes: tuple[str, ...] = ()  # since its last load, which may change its answers
 
 
 @dataclass
@@ -109,9 +110,8 @@ class Launcher:
         def loaded(plan: Plan, worker: Backend, *warnings: str) -> Loaded:
             others = {name: why for name, why in launch.failures.items() if name != plan.summary}
             passed_over = others | self._missing(advice)
-            notes = (*self._keep(advice, plan, launch), *advice.notes)
-            about = passed_over, notes, warnings, self.advisor.environment_of(plan)
-            return Loaded(model, given, plan, worker, *about)
+            about = passed_over, advice.notes, warnings, self.advisor.environment_of(plan)
+            return Loaded(model, given, plan, worker, *about, self._keep(advice, plan, launch))
 
         while plans and tries < MOST_TRIES:
             plan = plans.pop(0)
@@ -140,12 +140,12 @@ class Launcher:
         worker = self._open(model, near_random[0], launch, report, on_crash)
         return loaded(near_random[0], worker, NEAR_RANDOM)
 
-    def _keep(self, advice: Advice, plan: Plan, launch: Launch) -> list[str]:
+    def _keep(self, advice: Advice, plan: Plan, launch: Launch) -> tuple[str, ...]:
         """Returns what has changed since the model's last load."""
         if launch.is_trial or not (environment := self.advisor.environment_of(plan)):
-            return []
+            return ()
         load = advice.model, advice.wish, plan, environment.folder.name
-        return self.advisor.kept.note_load(*load, is_stand_in=bool(launch.failures))
+        return tuple(self.advisor.kept.note_load(*load, is_stand_in=bool(launch.failures)))
 
     def _connect(self, model: Model, given: Options, launch: Launch, report: Report) -> Loaded:
         from modules.serving.http.connecting import connect, refresh  # slow to import

@@ -25,7 +25,8 @@ class InMemory:
     @classmethod
     def ready(cls, loaded: Loaded, is_default: bool) -> "InMemory":
         plan = loaded.plan.as_json()
-        return cls(loaded.model.name, "ready", is_default, None, plan, loaded.warnings)
+        warnings = (*loaded.changes, *loaded.warnings)
+        return cls(loaded.model.name, "ready", is_default, None, plan, warnings)
 
 
 @dataclass(frozen=True)

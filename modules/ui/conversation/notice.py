@@ -27,7 +27,8 @@ def _draw_limits(loaded: Loaded) -> str:
         for action, field in NEEDED_FIELDS.items()
         if field in lacks
     }
-    return str(macros("chat").limits(served, reasons)) if served or reasons else ""
+    limits = served, reasons, loaded.changes
+    return str(macros("chat").limits(*limits)) if any(limits) else ""
 
 
 def get_starter(services: Services) -> None:
