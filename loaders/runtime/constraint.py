@@ -7,9 +7,9 @@ import numpy as np
 
 from loaders.hooks import Tokenizer
 from loaders.protocol import well_formed
+from loaders.reasoning import Style
 from loaders.runtime.grammar import Grammar
 from loaders.runtime.prompt import Prompt
-from loaders.runtime.reasoning import Style
 from loaders.runtime.sampling.candidates import Mask
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from loaders import reasoning
 from loaders.protocol import Generate, Message, Toolbox, well_formed
-from loaders.runtime import reasoning
 from loaders.runtime.dialect import Dialect
 from loaders.runtime.engine import Engine
 from loaders.runtime.template import ChatTemplate

@@ -7,11 +7,11 @@ import codecs
 import itertools
 
 from loaders.protocol import Delta, Generate, ToolCall
+from loaders.reasoning import ReasoningSplitter
 from loaders.runtime.engine import Engine
 from loaders.runtime.prompt import Prompt
-from loaders.runtime.reasoning import ReasoningSplitter
-from loaders.runtime.text import StopFilter, split_unfinished
 from loaders.runtime.tools.reader import CallReader
+from loaders.stops import StopFilter, split_unfinished
 
 
 class ReplyText:

@@ -3,9 +3,9 @@
 import pytest
 
 from loaders.protocol import Failure, Message
+from loaders.reasoning import style_of
 from loaders.runtime import template as template_module
 from loaders.runtime import thinking as thinking_module
-from loaders.runtime.reasoning import style_of
 from loaders.runtime.thinking import thinking_modes
 from tests.runtime.test_context import turns
 from tests.runtime.test_templates import REAL, engine_for

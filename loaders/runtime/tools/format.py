@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from loaders.protocol import Message, Tool, count_opening_system
+from loaders.reasoning import HARMONY, Style
 from loaders.runtime.dialect import OPENING_TURN, Dialect
-from loaders.runtime.reasoning import HARMONY, Style
 from loaders.runtime.template import ChatTemplate
 from loaders.runtime.tools import definitions, turns
 from loaders.runtime.tools.learning import Habits

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from loaders.protocol import Accepted, Delta, Done, Event, Generate, well_formed
-from loaders.runtime.reasoning import THINK, ReasoningSplitter
+from loaders.reasoning import THINK, ReasoningSplitter
 from loaders.sampling import constraint_of
 from modules.serving.http.calls import Pieces, add_piece, is_json
 from modules.serving.http.odds import read_odds

@@ -6,7 +6,7 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Done, Generate
-from loaders.runtime.reasoning import THINK
+from loaders.reasoning import THINK
 from modules.serving.http.answer import Answer
 from modules.serving.http.bodies import STREAMED, odds_fields, sampler_fields
 from modules.serving.http.prompts import Prompt, Prompts

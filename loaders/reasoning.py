@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from loaders.protocol import Delta
-from loaders.runtime.text import split_unfinished
+from loaders.stops import split_unfinished
 
 
 @dataclass(frozen=True)
