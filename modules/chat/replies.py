@@ -251,7 +251,7 @@ class Replies:
 
     def _settle(self, ask: Ask, cast: Cast, model: Model) -> Settled:
         hold = self.manager.holds.get(model.path)
-        template = ask.template or (hold and hold.template)
+        template = ask.template or (hold.template if hold else None)
         if hold and (not ask.setup.preset or hold.has_preset(ask.setup.preset)):
             sampling = self.extensions.sampling(hold.sampling, ask.values)
             unheard = tuple(self.extensions.unheard(sampling))

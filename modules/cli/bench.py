@@ -8,8 +8,9 @@ from pathlib import Path
 
 from loaders.errors import LoadstoneError
 from modules.cli import bench_serving
-from modules.cli.flags import add_load_flags, load_options
+from modules.cli.flags import add_load_flags, add_lock_flag, load_options
 from modules.cli.plan import describe_recommendation
+from modules.cli.prepare import prepare_wanted
 from modules.evaluation.perplexity import Text
 from modules.evaluation.runner import Task
 from modules.evaluation.table.export import as_csv, as_json, as_markdown
@@ -21,13 +22,14 @@ from modules.services import Services
 from modules.serving.kept_plans import OPEN
 
 FOR_A_SERVER = (*bench_serving.SETTINGS, "sharegpt", "served", "api_key")
-FOR_A_MODEL = ("text", "only", "history", "csv")
+FOR_A_MODEL = ("text", "only", "history", "csv", "lock")
 
 
 def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
-    what = parser.add_mutually_exclusive_group(required=True)
+    what = parser.add_mutually_exclusive_group()
     what.add_argument("model", metavar="MODEL", nargs="?", help="A path, a name or a hub id.")
     what.add_argument("--serving", metavar="URL", help="The address of any OpenAI server.")
+    add_lock_flag(parser)
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="Print JSON.")
     form.add_argument("--csv", action="store_true", help="Print a model's table as CSV.")
@@ -46,6 +48,8 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
         loading = load_settings(services.specs, command_line=True)
         _refuse(arguments, (*FOR_A_MODEL, *loading), "MODEL")
         return bench_serving.execute(arguments)
+    if arguments.model is None and (arguments.history or not arguments.lock):
+        raise LoadstoneError("Give MODEL, or a server with --serving URL.", "invalid_request")
     _refuse(arguments, FOR_A_SERVER, "--serving")
     return (_print_history if arguments.history else _measure)(arguments, services)
 
@@ -54,7 +58,10 @@ def _measure(arguments: argparse.Namespace, services: Services) -> None:
     options = load_options(arguments, services.specs)
     text = Text.at(arguments.text) if arguments.text else Text.default()
     with TerminalProgress() as progress:
-        model = services.find_model(arguments.model, progress)
+        if arguments.lock:  # which leaves one plan
+            model, options = prepare_wanted(services, arguments, options, progress)
+        else:
+            model = services.find_model(arguments.model, progress)
         parts = services.manager, services.tables, model, options, text
         table = Measurement(*parts, is_timed=not arguments.only).run(Task(show=progress))
     if arguments.csv:
@@ -66,7 +73,7 @@ def _measure(arguments: argparse.Namespace, services: Services) -> None:
         raise LoadstoneError(" ".join(["No plan could be measured.", *causes]))
     usual = {name: value for name, value in options.items() if name not in OPEN}
     advice = services.advisor.advise(model, usual, probe_hardware())
-    if not arguments.only and (found := services.recommender.recommend(advice)):
+    if not (arguments.only or arguments.lock) and (found := services.recommender.recommend(advice)):
         print(f"\n{describe_recommendation(found)}", file=sys.stderr)
 
 

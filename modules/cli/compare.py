@@ -5,8 +5,9 @@ import json
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
-from modules.cli.flags import load_options
-from modules.cli.generation import add_generation_flags, ask_from
+from modules.cli.flags import add_lock_flag, load_options
+from modules.cli.generation import add_generation_flags, ask_from, check_ask
+from modules.cli.prepare import prepare_wanted
 from modules.evaluation.compare.comparer import Material
 from modules.evaluation.compare.comparison import Comparison
 from modules.evaluation.compare.plain import as_text
@@ -27,10 +28,13 @@ PAIRS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
-    parser.add_argument("model", metavar="MODEL", help="A path, a library name or a hub id.")
+    model = parser.add_argument(
+        "model", metavar="MODEL", help="A path, a library name or a hub id."
+    )
     parser.add_argument(
         "other", metavar="OTHER", nargs="?", help="Side B's model, such as another quantisation."
     )
+    add_lock_flag(parser, model)
     sides = parser.add_argument_group("the two sides, over the loading flags that both get")
     for name, about in PAIRS.items():
         sides.add_argument(f"--{name.replace('_', '-')}s", metavar="A,B", type=_pair, help=about)
@@ -49,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
 
 def execute(arguments: argparse.Namespace, services: Services) -> None:
     first, second = (_options(arguments, services, side) for side in (0, 1))
-    if not (arguments.other or arguments.a or arguments.b or _paired(arguments, 0)):
+    if not any([arguments.lock, arguments.other, arguments.a, arguments.b, _paired(arguments, 0)]):
         message = "Say what to compare: --loaders A,B, --cache-types A,B, --environments A,B, "
         raise LoadstoneError(f"{message}a second model, or --b NAME=VALUE.", "invalid_request")
     material = Material(
@@ -57,9 +61,12 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
         Text.at(arguments.text) if arguments.text else Text.default(),
         ask_from(arguments, "run"),
     )
-    services.replies.check(material.ask)
+    check_ask(services, arguments, material.ask)
     with TerminalProgress() as progress:
-        model = services.find_model(arguments.model, progress)
+        if arguments.lock:  # it is side A
+            model, first = prepare_wanted(services, arguments, first, progress, material.ask)
+        else:
+            model = services.find_model(arguments.model, progress)
         other = services.find_model(arguments.other, progress) if arguments.other else model
     comparison = run(services, Side(model, first), Side(other, second), material)
     print(json.dumps(comparison.as_json()) if arguments.json else as_text(comparison))

@@ -60,7 +60,8 @@ def extension_changes(
     """Problems, and warnings. A lock turns no extension on, since that runs its code."""
     locked, running = lock.making["extensions"], describe_extensions(extensions, loader)
     known = {each.name: each for each in extensions.all}
-    problems, warnings = [], []
+    problems: list[str] = []
+    warnings: list[str] = []
     for name in locked | running:
         if name not in known:
             problems.append(f"It needs the extension {name}, which is not installed.")

@@ -92,6 +92,18 @@ def test_a_batch_is_locked_too(locked, loadstone, services, tmp_path):
     assert (making["plan"]["ctx_size"], making["sampling"]["top_k"]) == (256, 30)
 
 
+def test_bench_measures_the_locked_plan_and_compare_sets_it_against_another(
+    locked, loadstone, tmp_path
+):
+    (text := tmp_path / "text.txt").write_text("The cat sat on the mat and looked at the dog. " * 3)
+    shared = "--lock", locked[0], "--text", text, "--json"
+    table = json.loads(loadstone("bench", *shared, "--only", "perplexity")[1])
+    assert [(row["loader"], row["ctx_size"]) for row in table["rows"]] == [("llama.cpp", 256)]
+    asked = "--prompts", text, "--max-tokens", 2, "--threads", 1, "--b", "ctx_size=128"
+    sides = json.loads(loadstone("compare", *shared, *asked)[1])["sides"]
+    assert [side["making"]["plan"]["ctx_size"] for side in sides] == [256, 128]
+
+
 def test_only_a_lock_lets_the_model_be_left_out(loadstone, capsys):
     with pytest.raises(SystemExit, match="2"):
         loadstone("run", "Hi")
@@ -238,7 +250,10 @@ def test_an_adapter_is_held_to_its_hash(locked, edited, services, tmp_path):
 
 
 def test_a_locked_model_comes_back_locked_or_not_at_all(edited, services):
-    rebuilt, manager = rebuild(services, edited(chat_template="{{ messages[0].content }} Locked")), services.manager
+    rebuilt, manager = (
+        rebuild(services, edited(chat_template="{{ messages[0].content }} Locked")),
+        services.manager,
+    )
     model = rebuilt.model
     manager.holds[model.path] = rebuilt.hold
     services.advisor.save(model, {"ctx_size": 64, "quantise": "8bit"})

@@ -24,7 +24,7 @@ class App:
         self.store, self.archive = services.store, services.archive
         self.replies, self.ledger = replace(services.replies, manager=self), services.ledger
         self.chats = Conversations(self.archive, self.replies)
-        self.started = queue.SimpleQueue()
+        self.started, self.holds = queue.SimpleQueue(), {}
         self.capabilities = Capabilities(4096, True, "f16")
 
     def using(self, *_):
