@@ -5,6 +5,7 @@ Standard library only.
 """
 
 import dataclasses
+import functools
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -347,19 +348,24 @@ def before_results(messages: Sequence[Message], index: int) -> int:
 
 
 def encode(request_id: int, body: Request | Event) -> bytes:
-    return json.dumps([request_id, body], default=_tagged).encode("ascii") + b"\n"
+    return _ENCODER.encode([request_id, body]).encode("ascii") + b"\n"
 
 
 def decode(line: bytes) -> tuple[int, Any]:
-    request_id, body = json.loads(line, object_hook=_untagged)
+    request_id, body = _DECODER.decode(line.decode())
     return request_id, body
 
 
 def _tagged(value: Any) -> dict[str, Any]:
     """Receipts store a `Generate` in this form, so its parts' names and defaults never change."""
-    values = ((item, getattr(value, item.name)) for item in dataclasses.fields(value))
-    fields = {item.name: each for item, each in values if each != item.default}
-    return {"$kind": type(value).__name__, **fields}
+    kind: type = type(value)
+    fields = {n: each for n, default in _defaults(kind) if (each := getattr(value, n)) != default}
+    return {"$kind": kind.__name__, **fields}
+
+
+@functools.cache
+def _defaults(kind: type) -> list[tuple[str, Any]]:
+    return [(item.name, item.default) for item in dataclasses.fields(kind)]
 
 
 def _untagged(fields: dict[str, Any]) -> Any:
@@ -367,3 +373,6 @@ def _untagged(fields: dict[str, Any]) -> Any:
         return fields
     kind = _KINDS[fields.pop("$kind")]
     return kind(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()})
+
+
+_ENCODER, _DECODER = json.JSONEncoder(default=_tagged), json.JSONDecoder(object_hook=_untagged)

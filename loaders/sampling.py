@@ -167,8 +167,13 @@ class Sampling:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Sampling":
         """Each extension gets a copy for each reply, and only these two fields can be changed."""
-        own = copy.copy(self)
-        vars(own).update(logit_bias=dict(self.logit_bias), extra=copy.deepcopy(self.extra, memo))
+        extra = copy.deepcopy(self.extra, memo) if self.extra else {}
+        return self.but(logit_bias=dict(self.logit_bias), extra=extra)
+
+    def but(self, **changes: Any) -> "Sampling":
+        """As `dataclasses.replace`, which is ten times slower with so many fields."""
+        own = object.__new__(Sampling)
+        vars(own).update(vars(self), **changes)
         return own
 
 

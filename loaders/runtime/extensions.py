@@ -7,7 +7,6 @@ import traceback
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -28,12 +27,12 @@ from loaders.runtime.tokenizer import EngineTokenizer
 
 
 def open_plugin(extension: WorkerExtension) -> Plugin:
-    return _plugin(import_part(Path(extension.folder), "worker", extension.revision))
+    return _plugin(extension.folder, extension.revision)
 
 
 @functools.lru_cache(maxsize=32)  # making one takes longer than all else that a short reply needs
-def _plugin(module: ModuleType) -> Plugin:
-    return Plugin(WorkerHooks, module)
+def _plugin(folder: str, revision: int) -> Plugin:
+    return Plugin(WorkerHooks, import_part(Path(folder), "worker", revision))
 
 
 class _Part:
@@ -46,6 +45,11 @@ class _Part:
         self._copied = 0
         self.arguments: dict[str, Any] = {"settings": extension.settings}
         self._plugin: Plugin | None = self.attempt(open_plugin, extension)
+
+    @property
+    def takes_part(self) -> bool:
+        """Not if its only hook is for a load."""
+        return bool(self._plugin and self._plugin.hooks - {"cache_codec"})
 
     def attempt(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self._has_failed:
@@ -133,7 +137,7 @@ class RequestHooks:
 
     def start(self, prompt: Sequence[int], seed: int, end_tokens: frozenset[int]) -> None:
         messages, ids = self._request.messages, tuple(prompt)
-        for part in self._parts:
+        for part in (each for each in self._parts if each.takes_part):
             own_seed = (seed, zlib.crc32(ascii(part.extension.name).encode()))
             random = np.random.Generator(np.random.PCG64(own_seed))
             sampling = copy.deepcopy(self._request.sampling)  # it holds dictionaries

@@ -184,7 +184,7 @@ class Replies:
         backend = loaded.backend
         settled = ask.settled or self._settle(ask, cast, loaded.model)
         # The seed is drawn here, so that hooks can follow it.
-        sampling = replace(settled.sampling, seed=seed_for(settled.sampling))
+        sampling = settled.sampling.but(seed=seed_for(settled.sampling))
         about_model = loaded.model.name, backend.capabilities.context, backend.count_tokens
         turn = Turn(ask.source, cast, sampling, ask.chat_id, ask.messages, *about_model)
         hooks = TurnHooks(self.extensions, turn)
@@ -226,18 +226,19 @@ class Replies:
         self, request: Generate, ask: Ask, settled: Settled, loaded: Loaded, hooks: TurnHooks
     ) -> Generate:
         """With what depends on the backend's capabilities."""
-        stated, sampling = self._stated(ask), request.sampling
+        sampling = request.sampling
         if ask.source == "api":  # its clients do not know the model's choices
             thinking, warnings = nearest_thinking(
-                request.thinking, loaded, stated["thinking"], insists=ask.needs_thinking
+                request.thinking, loaded, self._stated(ask)["thinking"], insists=ask.needs_thinking
             )
             request = replace(request, thinking=thinking)
             hooks.warnings += warnings
         # Nobody misses a seed that was only drawn.
-        unseeded = replace(sampling, seed=settled.sampling.seed)
+        unseeded = sampling.but(seed=settled.sampling.seed)
         request = replace(request, sampling=unseeded, odds=ask.odds, prompt_odds=ask.prompt_odds)
-        request, warnings = within_means(request, loaded, self.extensions, stated)
-        hooks.warnings += warnings
+        if loaded.backend.capabilities.lacks:
+            request, warnings = within_means(request, loaded, self.extensions, self._stated(ask))
+            hooks.warnings += warnings
         sampling = replace(sampling, max_tokens=0) if ask.only_reads else sampling
         return replace(request, sampling=sampling)
 

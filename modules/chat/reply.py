@@ -55,7 +55,7 @@ class Reply:
         self._ledger, self._draft = ledger, ledger.open(*about, keeps_prompt=prepared.keeps_prompt)
         self.receipt: Receipt | None = None  # from `Done` on
         self._events = loaded.backend.generate(request)
-        self.cancel = self._events.cancel
+        self.cancel, self.ended = self._events.cancel, self._events.ended
 
     def __iter__(self) -> Iterator[Event]:
         for event in self._events:

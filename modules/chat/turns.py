@@ -45,7 +45,7 @@ class TurnHooks:
         return next(filter(None, answers), [])
 
     def change_sampling(self) -> None:
-        for extension in self.active:
+        for extension in [each for each in self.active if "change_sampling" in each.hooks]:
             sampling, accept = self.turn.sampling, partial(self._sampling_with, extension)
             own = copy.deepcopy(sampling)
             changed = self._ask(extension, "change_sampling", accept, sampling=own)
@@ -85,7 +85,7 @@ class TurnHooks:
         )
 
     def workers(self) -> tuple[WorkerExtension, ...]:
-        having = (each for each in self.active if each.manifest.has("worker.py"))
+        having = (each for each in self.active if each.has_worker)
         return tuple(each.for_worker(self.turn.sampling.extra) for each in having)
 
     def _sampling_with(self, extension: Extension, values: Any) -> Sampling:

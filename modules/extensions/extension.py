@@ -50,6 +50,10 @@ class Extension:
         return bool(self.hooks or not self.problem)
 
     @cached_property
+    def has_worker(self) -> bool:
+        return self.manifest.has("worker.py")
+
+    @cached_property
     def code_digest(self) -> str:
         """Few authors raise a version for each change."""
         try:

@@ -3,6 +3,7 @@
 import asyncio
 import queue
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Protocol
 
@@ -18,11 +19,15 @@ class Events:
 
     def __init__(self, cancel: Callable[[], None]) -> None:
         self.cancel = cancel
+        self.ended: Future[None] = Future()  # from then on, reading never waits
         self._queue: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._wake: Callable[[], object] = lambda: None
 
     def put(self, event: Event) -> None:
         self._queue.put(event)
+        if isinstance(event, Final):
+            with suppress(InvalidStateError):  # a cancellation can cross the end
+                self.ended.set_result(None)
         with suppress(RuntimeError):  # the reader's event loop has closed
             self._wake()
 

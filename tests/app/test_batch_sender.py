@@ -1,6 +1,6 @@
 """Whose fault a failure is, and how many rows are in flight."""
 
-import threading
+from concurrent.futures import Future
 from contextlib import closing
 
 import pytest
@@ -18,9 +18,16 @@ def short_pauses(monkeypatch):
     monkeypatch.setattr(sender, "PAUSES", (0, 0, 0))
 
 
-def send(records, answer, try_model=lambda: None, rows=None):
+def send(records, answer, try_model=lambda: None, rows=None, together=1):
+    flying = []
+
     def start(row):
-        return Started(lambda: row.record(text=answer(row.number)), lambda: None)
+        flying.append(ended := Future())
+        if len(flying) == together:  # none ends until that many are in flight
+            for each in flying:
+                each.set_result(None)
+            flying.clear()
+        return Started(ended, lambda: row.record(text=answer(row.number)), lambda: None)
 
     with closing(Window(start, 8)) as window:
         rows = rows or (Row(number, number, []) for number in range(200))
@@ -29,14 +36,14 @@ def send(records, answer, try_model=lambda: None, rows=None):
 
 
 def test_the_window_is_full_and_no_fuller():
-    records, together = [], threading.Barrier(8, timeout=60)
+    records = []
 
     def rows():
         for number in range(200):
             assert number - len(records) < 8
             yield Row(number, number, [])
 
-    assert send(records, lambda _: together.wait(), rows=rows()) == [*range(200)]
+    assert send(records, str, rows=rows(), together=8) == [*range(200)]
 
 
 class Outage:

@@ -27,15 +27,14 @@ class Asker:
         if row.problem:
             raise LoadstoneError(row.problem, BAD_ROW)
         reply = self._reply(row.messages, seed=row.seed(self._seed))
-        return Started(partial(_record, row, reply), reply.cancel)
+        return Started(reply.ended, partial(_record, row, reply), reply.cancel)
 
     def try_model(self) -> None:
         """Raises what would keep any row from being answered."""
         list(self._reply((Message("user", "Hi"),), max_tokens=1))
 
     def _reply(self, messages: tuple[Message, ...], **sampling: int) -> Reply:
-        changed = replace(self._settled.sampling, **sampling)  # type: ignore[arg-type]
-        settled = replace(self._settled, sampling=changed)
+        settled = replace(self._settled, sampling=self._settled.sampling.but(**sampling))
         reply = self._replies.start(replace(self._ask, messages=messages, settled=settled))
         if reply.loaded.backend is not self._loaded.backend:  # loaded again, after a crash
             if found := changes(self.settings, self._describe(reply.loaded))[0]:

@@ -1,8 +1,8 @@
-"""Keeps a bounded number of rows in flight. Only the waiting is done in other threads."""
+"""Keeps a bounded number of rows in flight, with no thread of its own."""
 
 import queue
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -12,7 +12,8 @@ from modules.evaluation.batch.rows import Record, Row
 
 @dataclass(frozen=True)
 class Started:
-    finish: Callable[[], Record]  # waits for the reply
+    ended: Future[None]
+    record: Callable[[], Record]  # once it has ended
     cancel: Callable[[], None]
 
 
@@ -21,9 +22,8 @@ class Window:
 
     def __init__(self, start: Callable[[Row], Started], width: int) -> None:
         self._start, self._width = start, width
-        self._readers = ThreadPoolExecutor(width)
-        self._flying: dict[Future[Record], tuple[Row, Started]] = {}
-        self._landed: queue.SimpleQueue[Future[Record]] = queue.SimpleQueue()
+        self._flying: dict[Future[None], tuple[Row, Started]] = {}
+        self._landed: queue.SimpleQueue[Future[None]] = queue.SimpleQueue()
 
     def outcomes(
         self, next_row: Callable[[], Row | None]
@@ -37,23 +37,22 @@ class Window:
                 except LoadstoneError as error:
                     yield row, error
                 else:
-                    self._flying[future := self._readers.submit(started.finish)] = row, started
-                    future.add_done_callback(self._landed.put)
+                    self._flying[started.ended] = row, started
+                    started.ended.add_done_callback(self._landed.put)
             elif self._flying:
                 with suppress(queue.Empty):  # on Windows, Ctrl+C does not end an endless wait
-                    future = self._landed.get(timeout=0.5)
-                    yield self._flying.pop(future)[0], _outcome(future)
+                    row, started = self._flying.pop(self._landed.get(timeout=0.5))
+                    yield row, _outcome(started)
             else:
                 return
 
     def close(self) -> None:
         for _, started in self._flying.values():
             started.cancel()
-        self._readers.shutdown(wait=False)
 
 
-def _outcome(future: Future[Record]) -> Record | LoadstoneError:
+def _outcome(started: Started) -> Record | LoadstoneError:
     try:
-        return future.result()
+        return started.record()
     except LoadstoneError as error:
         return error
