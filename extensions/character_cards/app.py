@@ -23,6 +23,8 @@ def greetings(turn: Turn) -> list[str] | None:
 @hook
 def change_history(messages: list[Message], turn: Turn) -> list[Message] | None:
     """Hands a request's own system text to a card that has a place for it."""
+    if not turn.cast.character:
+        return None
     scene = Scene(turn, messages)
     if not scene.opening or "{{original}}" not in scene.field("system_prompt").lower():
         return None

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
         "model", metavar="MODEL", help="A path, a library name or a hub id."
     )
     rows = parser.add_argument(
-        "input", metavar="IN", type=Path, help="Rows with a prompt or messages, and maybe an id."
+        "input", metavar="IN", type=Path, help="JSONL or CSV: prompt or messages, and maybe id."
     )
     out = parser.add_argument("output", metavar="OUT", type=Path, help="JSONL, with id and text.")
     add_lock_flag(parser, model, rows, out)

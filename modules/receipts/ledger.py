@@ -41,6 +41,7 @@ class Ledger:
         self.keeps_every_prompt = False
         self._preferences, self._probe = preferences, probe
         self._loads: WeakKeyDictionary[Backend, tuple[Making, list[Content]]] = WeakKeyDictionary()
+        self._latest: tuple[list[object], Making] = [], {}  # a job's rows all have one making
         self._saves = itertools.count()
 
     @property
@@ -75,8 +76,13 @@ class Ledger:
         *,
         keeps_prompt: bool = False,
     ) -> Draft:
-        template = loaded.backend.capabilities.template_sha256
-        making = self.describe(loaded) | describe_request(request, template, preset, extensions)
+        load, template = self.describe(loaded), loaded.backend.capabilities.template_sha256
+        inputs = [load, template, request.template, request.sampling.but(seed=None), preset]
+        inputs += [(each, dict(each.settings)) for each in extensions]
+        latest, making = self._latest
+        if inputs != latest:
+            making = load | describe_request(request, template, preset, extensions)
+            self._latest = inputs, making
         keeps_texts = keeps_prompt or self.keeps_every_prompt or source in KEEP_TEXTS
         return Draft(source, request, making, keeps_texts)
 

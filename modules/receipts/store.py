@@ -4,7 +4,7 @@ import json
 import zlib
 
 from loaders import protocol
-from modules.receipts.receipt import Receipt, Texts, Written, sha256
+from modules.receipts.receipt import Making, Receipt, Texts, Written, sha256
 from modules.storage.database import Database
 
 _APART = ("id", "making", "texts")
@@ -21,6 +21,7 @@ _BYTES_IN_USE = """
 class ReceiptStore:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._latest: tuple[Making | None, str, str] = None, "", ""
 
     @property
     def size(self) -> int:
@@ -28,10 +29,10 @@ class ReceiptStore:
         return self._database.run(_BYTES_IN_USE)[0][0] if self._database.exists else 0
 
     def save(self, receipt: Receipt) -> None:
-        making, run = json.dumps(receipt.making), self._database.run
+        (making, digest), run = self._serialised(receipt.making), self._database.run
         details = {name: value for name, value in vars(receipt).items() if name not in _APART}
         texts = receipt.texts and _packed(receipt.texts)
-        row = receipt.id, (digest := sha256(making)[:16]), json.dumps(details), texts
+        row = receipt.id, digest, json.dumps(details), texts
         with self._database.transaction():
             run("INSERT OR IGNORE INTO makings VALUES (?, ?)", (digest, making))
             run(
@@ -67,6 +68,12 @@ class ReceiptStore:
         steps = "DELETE FROM makings", "DELETE FROM receipts", "VACUUM"
         for step in (*steps, "PRAGMA wal_checkpoint(TRUNCATE)") if self._database.exists else ():
             self._database.run(step)
+
+    def _serialised(self, making: Making) -> tuple[str, str]:
+        """With its digest. A job's rows all have one making."""
+        if (latest := self._latest)[0] is not making:
+            self._latest = latest = making, (text := json.dumps(making)), sha256(text)[:16]
+        return latest[1:]
 
     def _where(self, clause: str, value: object) -> list[Receipt]:
         if not self._database.exists:

@@ -16,6 +16,7 @@ from modules.evaluation.batch.tables import read_table
 
 TEXTS = ["Café, or “tea”?", 'Say "hi"; then\tstop', "Two\n\nlines"]
 CLEAN = [(str(number), text) for number, text in enumerate(TEXTS, 1)]
+OBJECTS = [{"id": id_, "prompt": text} for id_, text in CLEAN]
 
 
 def sheet(rows=CLEAN, header=("id", "prompt"), delimiter=",", **options):
@@ -55,6 +56,13 @@ SHEETS = {
     "blank rows": "\n,\n" + sheet([CLEAN[0], (), ("", ""), (" ",), *CLEAN[1:], ("", "")]),
     "a title": 'Questions, for "March";\n;\n' + sheet(delimiter=";"),
     "a title that is a column's name": "Messages,\n\n" + sheet(),
+    "such a title, and empty cells": "Prompt;;\n;;\n" + sheet(delimiter=";"),
+    "such a title, and a second": "Messages\nOf March\n" + sheet(),
+    "a column's name in a title": "Questions, prompt, March\n" + sheet(delimiter=";"),
+    "Ctrl+Z": sheet() + "\x1a",
+    "JSONL": "\n".join(map(json.dumps, OBJECTS)),
+    "a JSON list": json.dumps(OBJECTS),
+    "an indented JSON list": json.dumps(OBJECTS, indent=2).encode("utf-16"),
     "another header": sheet(header=(" ID", "Prompt ")),
     "all quoted": sheet(quoting=csv.QUOTE_ALL),
     "empty columns": sheet([("", *row, "") for row in CLEAN], ("", "id", "prompt", "")),
@@ -89,7 +97,7 @@ def test_a_stray_quote_or_comma_spoils_only_its_own_row(read):
     assert [problem[:27] for problem in rows.values()] == [
         "Line 2: Its quotes do not p",
         "Line 5: It has more cells t",
-        "Line 6: It has no column 'p",
+        "Line 6: It has no text in '",
         "Line 7: Its quotes do not p",
     ]
 
@@ -112,6 +120,7 @@ def test_messages_come_as_a_list_or_as_its_text(tmp_path):
     files = {
         "in.jsonl": json.dumps({"prompt": None, "messages": messages}),
         "in.csv": sheet([[json.dumps(messages)]], ["messages"]),
+        "pandas.csv": sheet([[repr(messages)]], ["messages"]),
     }
     for name, content in files.items():
         (row,) = read_rows(tmp_path, content, name)
@@ -141,6 +150,24 @@ def test_a_bad_row_says_why(read, line, cause):
     assert cause in problem
 
 
+def test_a_list_as_the_first_row_spoils_only_itself(read):
+    rows = read('[{"role": "user"}]\n{"prompt": "Hi"}', "in.jsonl")
+    assert rows == [("row-1", "Line 1: It is not a JSON object."), ("row-2", "Hi")]
+
+
+def test_tsv_may_leave_its_quotes_bare(read):
+    assert read('id\tprompt\n1\t"Hi," he said\n') == [("1", '"Hi," he said')]
+
+
+@pytest.mark.parametrize("content", ["a,b\nx,", "a,b\nx", '{"a": "x", "b": null}'])
+def test_an_empty_cell_is_empty_however_it_is_saved(read, content):
+    assert read(content, template="{{a}}({{b}})") == [("row-1", "x()")]
+
+
+def test_an_id_gives_one_seed_however_it_is_saved():
+    assert len({Row(1, id_, []).seed(0) for id_ in (7, "7", "7.0")}) == 1
+
+
 def test_no_two_rows_get_one_id(read):
     ids = [7, "7", "row-4", None, 8.0]
     rows = read("\n".join(json.dumps({"id": id_, "prompt": "Hi"}) for id_ in ids), "in.jsonl")
@@ -163,7 +190,7 @@ def test_a_template_is_filled_once_and_cells_stay_text(read):
         ("id,text\n1,Hi", "in.csv", "{{text}} {{txet}}", "no column 'txet'"),
         ("id,text\n1,Hi", "in.csv", "{text}", "names no column"),
         ("prompt,prompt\nHi,Ho", "in.csv", None, "2 columns called 'prompt'"),
-        ('[\n{"prompt": "Hi"}\n]', "in.json", None, "one object on each line"),
+        ('[\n{"prompt": "Hi"},\n{oops}]', "in.json", None, "not valid JSON at line 3"),
         (b"PK\x03\x04\x14\0", "in.xlsx", None, "Save it as CSV"),
     ],
 )

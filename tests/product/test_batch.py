@@ -41,37 +41,39 @@ def lines_in(path):
 
 
 def test_three_kills_lose_and_double_no_row(job, run):
-    job.write(questions(600))
+    job.write(questions(130))
     for kills in range(3):
-        before = lines_in(job.out)
-        with job.start("--concurrency", 4, stderr=subprocess.DEVNULL) as process:
-            wait_until(lambda: lines_in(job.out) > before + 20 or process.poll())  # noqa: B023
-            process.kill()
-        assert before + 20 < lines_in(job.out) < 600
+        least, stall = 40 * kills + 10, os.environ | {"STALL": f"Question {40 * kills + 40}"}
+        with job.start("--concurrency", 4, stderr=subprocess.DEVNULL, env=stall) as process:
+            try:
+                wait_until(lambda: lines_in(job.out) > least or process.poll())  # noqa: B023
+                if not kills:
+                    assert "Another job is writing" in run(status=1)
+            finally:
+                process.kill()
+        assert least < lines_in(job.out) <= least + 30
         with job.out.open("ab") as file:
-            file.write([b"", b'{"id": "q599", "text": "to', b"\0\0\0"][kills])
+            file.write([b"", b'{"id": "q129", "text": "to', b"\0\0\0"][kills])
     kept = job.out.read_bytes().rpartition(b"\n")[0]
     assert run()["resumed"] == kept.count(b"\n") + 1
     assert job.out.read_bytes().startswith(kept)
     resumed = answers(job.records())
-    assert resumed.keys() == {row["id"] for row in questions(600)}
+    assert resumed.keys() == {row["id"] for row in questions(130)}
 
     job.out.unlink()
-    job.write(reversed([*questions(600)]))
+    job.write(reversed([*questions(130)]))
     run()
     assert answers(job.records()) == resumed
-    assert len({seed for _, seed in resumed.values()}) == 600
+    assert len({seed for _, seed in resumed.values()}) == 130
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no limit on a file's size")
 def test_a_full_disk_stops_the_job_until_there_is_room(job, run):
     import resource
 
-    job.write(questions(2))
-    run()
     size = 2**20  # more than any other file needs
-    with job.out.open("ab") as file:
-        file.write(b" " * (size - file.tell() - 1000) + b"\n")
+    job.out.write_bytes(b" " * (size - 1000) + b"\n")
+    (job.folder / "out.jsonl.job.json").touch()
     job.write(questions(20))
 
     def limit():
@@ -111,7 +113,7 @@ def test_a_schema_that_cannot_be_used_fails_the_job_and_no_row(job, run):
     assert {json.loads(record["text"]) for record in job.records().values()} <= {"a", "b"}
 
 
-def test_other_settings_are_refused_each_by_name(job, run):
+def test_rows_may_be_added_but_other_rows_or_settings_are_refused_by_name(job, run):
     (job.data / "presets").mkdir(parents=True)
     (preset := job.data / "presets/Mine.yaml").write_text("top_k: 5")
     (job.data / "characters").mkdir()
@@ -119,9 +121,16 @@ def test_other_settings_are_refused_each_by_name(job, run):
     (template := job.folder / "chat.jinja").write_text("{{ messages[-1].content }}")
     job.write(questions(3))
     run("--preset", "Mine")
-    before = job.out.read_bytes()
     job.model = shutil.copy(job.model, job.folder / "moved.gguf")
+    job.out.write_bytes(job.out.read_bytes().rstrip())  # as some editors save it
+    job.write(questions(5))
     assert run("--preset", "Mine", "--concurrency", 1, "--threads", 2)["resumed"] == 3
+    assert len(job.records()) == 5
+    before = job.out.read_bytes()
+
+    job.write([*questions(3), {"id": "q3", "prompt": "Another"}])
+    assert "2 of the rows" in (message := run("--preset", "Mine", status=1))
+    assert "('q3', 'q4')" in message
 
     preset.write_text("top_k: 6")
     job.model.write_bytes(job.model.read_bytes()[:-1] + b"\x01")
@@ -135,18 +144,6 @@ def test_other_settings_are_refused_each_by_name(job, run):
     assert job.out.read_bytes() == before
 
 
-def test_rows_may_be_added_but_not_changed(job, run):
-    job.write(questions(3))
-    run()
-    job.out.write_bytes(job.out.read_bytes().rstrip())  # as some editors save it
-    job.write(questions(5))
-    assert run()["resumed"] == 3
-    assert len(job.records()) == 5
-    job.write([*questions(3), {"id": "q3", "prompt": "Another"}])
-    assert "2 of the rows" in (message := run(status=1))
-    assert "('q3', 'q4')" in message
-
-
 @pytest.mark.parametrize("has_job_file", [False, True])
 @pytest.mark.parametrize("content", ["My notes", '{"id": 1, "text": "Mine"}', "a\nb\n"])
 def test_an_out_that_is_not_ours_is_left_alone(job, run, content, has_job_file):
@@ -156,16 +153,6 @@ def test_an_out_that_is_not_ours_is_left_alone(job, run, content, has_job_file):
         (job.folder / "out.jsonl.job.json").write_text('{"format": 1, "settings": {}}')
     assert "was left as it is" in run(status=1)
     assert job.out.read_text() == content
-
-
-def test_a_second_job_on_one_out_is_refused(job, run):
-    job.write(questions(3000))
-    with job.start(stderr=subprocess.DEVNULL) as first:
-        wait_until(lambda: lines_in(job.out) or first.poll())
-        try:
-            assert "Another job is writing" in run(status=1)
-        finally:
-            first.kill()
 
 
 def test_a_missing_column_fails_before_the_model_is_looked_for(job, run):

@@ -20,14 +20,16 @@ def loaders():
     return [LoaderSpec("scripted", lambda *_: Fit(1, ["It can."]), footprint, engine)]
 """
 
-# A prompt that holds CRASH ends the worker.
-ENGINE = """import os
+# A prompt that holds CRASH ends the worker, and one that holds $STALL never gets its answer.
+ENGINE = """import os, threading
 from tests.support.scripted import ScriptedEngine
 
 class Engine(ScriptedEngine):
     def encode(self, text, **options):
         if "CRASH" in text:
             os._exit(3)
+        if os.environ.get("STALL", "CRASH") in text:
+            threading.Event().wait()
         return super().encode(text, **options)
 
     def forward(self, runs):

@@ -1,9 +1,11 @@
 """Which columns a job reads, and the messages that it makes of them."""
 
+import ast
 import functools
 import json
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from loaders.errors import LoadstoneError
@@ -17,8 +19,8 @@ Turns = list[tuple[str, str]]  # roles and texts
 
 
 class Entry(NamedTuple):
-    line: int
-    cells: Mapping[str, Any]  # by the names in `Columns.names`; None where there is none
+    place: str  # such as "Line 7"
+    cells: Mapping[str, Any]  # by the names in `Columns.names` that it has
     problem: str = ""
 
 
@@ -48,7 +50,7 @@ class Columns:
         return listed(absent, "or") if absent else ""
 
     def turns(self, cells: Mapping[str, Any]) -> Turns:
-        if lacking := self.lacking([name for name, cell in cells.items() if cell is not None]):
+        if lacking := self.lacking(cells):
             raise LoadstoneError(f"It has no column {lacking}.")
         texts = {name: _as_text(cells.get(name)) for name in self._used}
         if not any(text.strip() for text in texts.values()):
@@ -70,13 +72,18 @@ def _as_text(cell: Any) -> str:
 
 
 def _conversation(text: str) -> Turns:
-    try:
-        messages = json.loads(text, strict=False)
-    except (ValueError, RecursionError):
-        messages = None
+    messages = _parsed(text)
     if not messages or not isinstance(messages, list):
         raise LoadstoneError('Its messages must be a JSON list of {"role": ..., "content": ...}.')
     return [_turn(number, message) for number, message in enumerate(messages, 1)]
+
+
+def _parsed(text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text, strict=False)
+    with suppress(ValueError, RecursionError, SyntaxError, TypeError, MemoryError):
+        return ast.literal_eval(text.strip())  # as pandas writes a list in a CSV file
+    return None
 
 
 def _turn(number: int, message: Any) -> tuple[str, str]:

@@ -32,8 +32,8 @@ class Row:
             if not entry.problem:
                 return cls(number, id_, columns.turns(entry.cells))
         except LoadstoneError as error:
-            return cls(number, id_, [], f"Line {entry.line}: {error}")
-        return cls(number, id_, [], f"Line {entry.line}: {entry.problem}")
+            return cls(number, id_, [], f"{entry.place}: {error}")
+        return cls(number, id_, [], f"{entry.place}: {entry.problem}")
 
     @property
     def messages(self) -> tuple[Message, ...]:
@@ -45,7 +45,8 @@ class Row:
 
     def seed(self, job_seed: int) -> int:
         """31 bits, which every server takes."""
-        digest = hashlib.sha256(f"{job_seed}:{self.id}".encode()).digest()
+        name = str(self.id).removesuffix(".0")  # pandas writes 7.0 for 7
+        digest = hashlib.sha256(f"{job_seed}:{name}".encode()).digest()
         return int.from_bytes(digest[:4], "big") >> 1
 
     def record(self, **fields: Any) -> Record:
@@ -59,7 +60,7 @@ def _checked_id(value: Any) -> Id:
     if isinstance(value, str):
         return well_formed(value)
     if type(value) is float and math.isfinite(value):
-        return int(value) if value.is_integer() else value  # pandas writes 7.0 for 7
+        return int(value) if value.is_integer() else value
     if type(value) is not int:
         raise LoadstoneError("Its id must be text or a number.")
     return value

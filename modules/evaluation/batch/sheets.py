@@ -16,6 +16,7 @@ from modules.evaluation.batch.columns import Columns, Entry, folded
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\udfff"  # in no line of text
 HEADER_WITHIN = 100  # lines
+TITLE_LINES = 3  # how far above the header a title may be that looks like one
 LONGEST_CELL = 2**24  # also how far a quote that is never closed is followed
 
 Line = tuple[int, str]
@@ -37,6 +38,9 @@ class _Header:
     def names(self) -> list[str]:
         return [cell.strip() for cell in self.record.cells if cell.strip()]
 
+    def count_of(self, columns: Columns) -> int:
+        return len({*map(folded, columns.names)} & {*map(folded, self.names)})
+
 
 def read_sheet(lines: Iterator[Line], columns: Columns) -> Iterator[Entry]:
     csv.field_size_limit(LONGEST_CELL)
@@ -49,16 +53,21 @@ def read_sheet(lines: Iterator[Line], columns: Columns) -> Iterator[Entry]:
     delimiter = header.delimiter if width > 1 else NO_DELIMITER
     is_spaced = f"{delimiter} " in dict(start)[header.record.line]
     for line, _, cells, is_broken in _records(body, delimiter, is_spaced):
+        where = f"Line {line}"
+        if is_broken and delimiter == "\t":  # Google Sheets never quotes in TSV
+            cells = cells[0].split("\t")
+            is_broken = len(cells) != width
         if is_broken and width > 1:
-            yield Entry(line, {}, 'Its quotes do not pair up. Write a " in a quoted cell as "".')
+            yield Entry(where, {}, 'Its quotes do not pair up. Write a " in a quoted cell as "".')
         elif width > 1 and cells == titles:
             continue  # files that were joined repeat their header
         elif any(map(str.strip, cells[width:])):
             problem = f"It has more cells than the header. Quote a cell that holds {delimiter!r}."
-            yield Entry(line, {}, problem)
+            yield Entry(where, {}, problem)
         else:
-            found = {name: cells[place] for name, place in places.items() if place < len(cells)}
-            yield Entry(line, found | {"id": found.get("id", "").strip() or None})
+            cells += [""] * (width - len(cells))  # Excel can leave out a row's empty last cells
+            found = {name: cells[place] for name, place in places.items()}
+            yield Entry(where, found | {"id": found.get("id", "").strip()})
 
 
 def _records(lines: Iterable[Line], delimiter: str, is_spaced: bool) -> Iterator[_Record]:
@@ -99,18 +108,27 @@ def _find_header(start: list[Line], columns: Columns) -> _Header:
     if not fitting:
         raise _no_header(readings, columns)
     first = fitting[0]
-    below = next((each.record.line for each in readings if each.record.line > first.record.line), 0)
-    wider = [each for each in fitting if each.record.line == below and len(each.names) > 1]
-    return wider[0] if wider and len(first.names) == 1 else first  # or a title such as "Messages"
+    lines = sorted({each.record.line for each in readings if _has_words(each)})
+    below = [line for line in lines if line > first.record.line][:TITLE_LINES]
+
+    def outranks_first(other: _Header) -> bool:
+        """A title can hold a column's name too, as "Messages" does."""
+        if other.record.line in below and other.count_of(columns) > first.count_of(columns):
+            return True
+        return other.record.line in below[:1] and len(first.names) == 1 < len(other.names)
+
+    return next(filter(outranks_first, fitting), first)
+
+
+def _has_words(header: _Header) -> bool:
+    return any(name.strip(DELIMITERS) for name in header.names)
 
 
 def _no_header(readings: list[_Header], columns: Columns) -> LoadstoneError:
-    wanted = set(map(folded, columns.names))
+    def likeness(header: _Header) -> tuple[int, bool]:
+        return header.count_of(columns), len(header.names) > 1
 
-    def likeness(header: _Header) -> int:
-        return len(wanted.intersection(map(folded, header.names)))
-
-    likeliest = max(readings, key=lambda each: (likeness(each), len(each.names) > 1), default=None)
+    likeliest = max(readings, key=likeness, default=None)
     names = likeliest.names if likeliest else []
     shown = listed([repr(name[:40]) for name in names[:20]] or ["nothing"])
     advice = "" if columns.template else " Name the column to ask with, as in --prompt '{{text}}'."
