@@ -77,7 +77,8 @@ class Ledger:
         keeps_prompt: bool = False,
     ) -> Draft:
         load, template = self.describe(loaded), loaded.backend.capabilities.template_sha256
-        inputs = [load, template, request.template, request.sampling.but(seed=None), preset]
+        unseeded = request.sampling.but(seed=None)
+        inputs: list[object] = [load, template, request.template, unseeded, preset]
         inputs += [(each, dict(each.settings)) for each in extensions]
         latest, making = self._latest
         if inputs != latest:
