@@ -15,8 +15,10 @@ from modules.chat.notebooks import Notebooks
 from modules.chat.presets import Presets
 from modules.chat.replies import Replies
 from modules.chat.store import ChatStore
+from modules.environments.shelf import Shelf
 from modules.evaluation.compare.comparer import Comparer
 from modules.evaluation.compare.history import History as Comparisons
+from modules.evaluation.compare.upgrades import UpgradeCheck
 from modules.evaluation.runner import Runner
 from modules.evaluation.table.recommendation import Recommender
 from modules.evaluation.table.table import History
@@ -160,6 +162,9 @@ class Services:
     def replay(self, receipt_id: str, report: Report) -> Replay:
         parts = self.manager, self.extensions, self.library, self.ledger
         return Replay(*parts, self.ledger.find(receipt_id), report)
+
+    def upgrade_check(self, shelf: Shelf) -> UpgradeCheck:
+        return UpgradeCheck(shelf, self.ledger, self.library, self.specs)
 
     def add_folder(self, text: str) -> None:
         path = os.path.realpath(os.path.expanduser(text := text.strip().strip("\"'")))

@@ -5,15 +5,17 @@ import json
 import os
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.registry import LoaderSpec
+from modules.cli import upgrade
 from modules.environments.environment import Environment
 from modules.environments.shelf import Shelf
 from modules.planning.options import find_loader
-from modules.progress import TerminalProgress, format_size
+from modules.progress import Report, TerminalProgress, format_size
 from modules.services import Services
 from modules.serving.installations import Installations
 
@@ -28,6 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
     )
     parser.add_argument("--python", help="With --folder: the interpreter that runs it.")
     parser.add_argument("--old", action="store_true", help="With remove: keep the one in use.")
+    parser.add_argument(
+        "--compare",
+        metavar="MODEL",
+        nargs="?",
+        const="",
+        help="With upgrade: switch only if this model, or the last used, answers much the same.",
+    )
     parser.add_argument("--json", action="store_true", help="Print JSON.")
 
 
@@ -42,7 +51,7 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
             lent = f"{spec.id} runs in the environment of {spec.environment}"
             raise LoadstoneError(f"{lent}. Name that loader instead.", "invalid_request")
         with TerminalProgress() as progress:
-            _act(arguments, shelf, progress)
+            _act(arguments, services, shelf, progress)
         specs = [spec]
     described = [describe(spec, installations) for spec in specs]
     print(json.dumps({"loaders": described}) if arguments.json else "\n".join(map(line, described)))
@@ -78,33 +87,50 @@ def _check_call(arguments: argparse.Namespace) -> None:
         mistake = "--folder and --python go together, with install."
     elif arguments.old and action != "remove":
         mistake = "--old goes with remove."
+    elif arguments.compare is not None and action != "upgrade":
+        mistake = "--compare goes with upgrade."
     else:
         return
     raise LoadstoneError(mistake, "invalid_request")
 
 
-def _act(arguments: argparse.Namespace, shelf: Shelf, progress: TerminalProgress) -> None:
-    before, name = shelf.current, shelf.spec.id
+def _act(
+    arguments: argparse.Namespace, services: Services, shelf: Shelf, progress: TerminalProgress
+) -> None:
     if arguments.action == "rollback":
         shelf.roll_back()
     elif arguments.action == "remove":
         shelf.remove(keep_current=arguments.old)
     elif arguments.folder:
         shelf.adopt(arguments.folder, _interpreter(arguments.python), progress)
+    elif arguments.action == "upgrade":
+        _upgrade(services, shelf, arguments.compare, progress)
+    elif shelf.current:
+        progress.say(f"{shelf.spec.id} is already installed.")
     else:
-        is_install = arguments.action == "install"
-        is_done = is_install and before
-        if shelf.size and not is_done:
-            progress.say(f"Installing {name} takes about {format_size(shelf.size)} of disk.")
-        try:
-            passed_over = shelf.install(progress) if is_install else shelf.upgrade(progress)
-        except LoadstoneError as error:
-            raise LoadstoneError(f"Nothing about {name} has changed. {error}") from error
-        progress.say(" ".join(passed_over))
-        if shelf.current == before:
-            progress.say(f"{name} is already {'installed' if is_install else 'up to date'}.")
-        elif before:
-            progress.say(f"The old one is kept: `loadstone loaders rollback {name}` goes back.")
+        _build(shelf, shelf.install, progress)
+
+
+def _upgrade(
+    services: Services, shelf: Shelf, wanted: str | None, progress: TerminalProgress
+) -> None:
+    check, before = services.upgrade_check(shelf), shelf.current
+    model = None if wanted is None else upgrade.named_model(services, check, wanted, progress)
+    _build(shelf, shelf.offer_upgrade, progress)
+    if shelf.offered:
+        upgrade.settle(services, check, model)
+    elif before:
+        progress.say(f"{shelf.spec.id} is already up to date.")
+
+
+def _build(shelf: Shelf, work: Callable[[Report], list[str]], progress: TerminalProgress) -> None:
+    name = shelf.spec.id
+    if shelf.size:
+        progress.say(f"Installing {name} takes about {format_size(shelf.size)} of disk.")
+    try:
+        progress.say(" ".join(work(progress)))
+    except LoadstoneError as error:
+        raise LoadstoneError(f"Nothing about {name} has changed. {error}") from error
 
 
 def _interpreter(text: str) -> Path:

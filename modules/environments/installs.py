@@ -44,7 +44,8 @@ class Installs:
                 return running
             stage = f"Installing {loader}{shelf.about}"
             self._latest[loader] = install = Install(Progress(stage), is_cancelled=self._is_closed)
-        work = shelf.upgrade if action == "upgrade" else partial(shelf.install, asked=bool(action))
+        install_it = partial(shelf.install, asked=bool(action))
+        work = shelf.offer_upgrade if action == "upgrade" else install_it
         threading.Thread(target=_run, args=(install, work), daemon=True).start()
         return install
 

@@ -1,15 +1,14 @@
 """One loader's environments, and which of them is in use.
 
 That is the one last chosen under this version's pins, else one made from them, else the one last
-in use. So new pins change nothing until `upgrade`, and an older commit finds its own again.
+in use, else the newest. So new pins change nothing until `switch`, and an older commit finds its
+own again.
 """
 
-import json
 import re
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -17,15 +16,16 @@ from loaders.errors import LoadstoneError
 from loaders.hardware import Hardware
 from loaders.memory import MIB
 from loaders.protocol import Progress
-from loaders.registry import Build, LoaderSpec, Misfit
-from modules.environments.environment import PLATFORM, Environment, Record, digest, write_json
+from loaders.registry import Build, LoaderSpec
+from modules.environments.builder import Builder
+from modules.environments.choices import Choices
+from modules.environments.environment import PLATFORM, Environment, Record, digest
 from modules.environments.pip import Runner
-from modules.environments.recipe import Recipe, read_pins, smoke_test
+from modules.environments.recipe import Recipe, smoke_test
 from modules.locks import locked, refuse_to_wait
 from modules.paths import ROOT
 from modules.progress import Report, format_size
 
-_REMOVED = "removed"
 _NEEDS_PYTHON = "import sys; assert sys.version_info >= (3, 10), 'it needs Python 3.10 or later'"
 
 
@@ -35,21 +35,12 @@ class Shelf:
     ) -> None:
         assert spec.engine
         self.spec, self.engine = spec, spec.engine
-        self._hardware, self._cache, self._pins = hardware, cache, pins
-        self._folder = cache / "environments"
-        how = f"`loadstone loaders install {spec.id} --folder FOLDER --python PYTHON` points to it."
-        own = Misfit(f"{spec.needs} {how}")
-        self._builds = self.engine.builds(hardware) if self.engine.builds else own
+        self.builder, self._hardware = Builder(spec, hardware, cache, pins), hardware
+        self._folder = self.builder.folder
 
-    @cached_property
+    @property
     def recipes(self) -> list[Recipe]:
-        """From this version's pins, best first."""
-        if isinstance(self._builds, Misfit):
-            return []
-        name, engine = self.spec.id, self.engine
-        pins = read_pins(self._pins / f"{name}.txt")
-        details = engine.smoke_test, engine.packages, engine.extra, self._hardware.cpu_features
-        return [Recipe(name, pins, self._cache, build, *details) for build in self._builds]
+        return self.builder.recipes
 
     @property
     def installed(self) -> dict[Environment, Record]:
@@ -67,13 +58,15 @@ class Shelf:
     @property
     def on_disk(self) -> list[Environment]:
         """Unfinished ones too, and those whose Python has gone."""
-        return self._named(re.escape(self.spec.id))
+        return self.builder.named(re.escape(self.spec.id))
 
     @property
     def current(self) -> Environment | None:
-        choices = self._choices
-        pinned = [environment.folder.name for environment in self._pinned]
-        return self._first_installed([choices.get(self._version), *pinned, choices.get("last")])
+        installed = {environment.folder.name: environment for environment in self.installed}
+        pinned = (environment.folder.name for environment in self.builder.pinned)
+        newest = (name for name, each in reversed(installed.items()) if not each.aside.exists())
+        names = self._choices.chosen, *pinned, self._choices.last, *newest
+        return next((installed[name] for name in names if name in installed), None)
 
     def environment(self, name: str = "") -> Environment | None:
         """The installed one of that name. With no name, the current one."""
@@ -85,12 +78,17 @@ class Shelf:
     def previous(self) -> Environment | None:
         """The one that the current one replaced."""
         current = self.current
-        name = self._choices.get(f"before {current.folder.name}") if current else None
+        name = self._choices.before(current.folder.name) if current else None
         return self.environment(name) if name else None
 
     @property
+    def offered(self) -> Environment | None:
+        """What `offer_upgrade` built, until the user switches to it or stays."""
+        return self.environment(name) if (name := self._choices.offered) else None
+
+    @property
     def is_outdated(self) -> bool:
-        return bool(self.recipes) and self.current not in (None, *self._pinned)
+        return bool(self.recipes) and self.current not in (None, *self.builder.pinned)
 
     @property
     def may_improve(self) -> bool:
@@ -101,80 +99,77 @@ class Shelf:
     @property
     def is_due(self) -> bool:
         """It is installed without being asked for, unless the user has removed it."""
-        is_wanted = self.engine.installs_itself and self._choices.get("last") != _REMOVED
+        is_wanted = self.engine.installs_itself and not self._choices.is_removed
         return is_wanted and not self.current
 
     @property
     def obstacle(self) -> str | None:
-        """What is known, without the network, to stand in the way of installing it."""
-        if isinstance(self._builds, Misfit):
-            return self._builds.reason
-        try:
-            if all(recipe.build.compile for recipe in self.recipes):
-                self.recipes[-1].check_possible()
-        except LoadstoneError as error:
-            return str(error)
-        return None
+        return self.builder.obstacle
 
     @property
     def size(self) -> int:
         """About how many bytes an install, or an upgrade, would add."""
         if not self.current:
-            return self._preferred()[0].size_mib * MIB if self.recipes else 0
+            return self.builder.preferred()[0].size_mib * MIB if self.recipes else 0
         is_needed = self.is_outdated or self.may_improve
-        return self._upgrades()[0].size_mib * MIB if is_needed else 0
+        return self.builder.upgrades(self.current)[0].size_mib * MIB if is_needed else 0
 
     @property
     def about(self) -> str:
         """The size, as a sentence's last clause. An extension's loader need not know it."""
         return f", about {format_size(size)}" if (size := self.size) else ""
 
-    def log_tail(self, size: int) -> str:
-        """The end of the log that was written last, which may be its torch's."""
-        logs = list(self._folder.glob(f"{self.spec.id}-*.log"))
-        torches = (recipe.torch.environment for recipe in self.recipes if recipe.torch)
-        logs += [torch.log for torch in torches if not torch.record and torch.log.exists()]
-        with suppress(OSError, ValueError):  # there is none, or it has just been removed
-            latest = max(logs, key=lambda log: log.stat().st_mtime)
-            with latest.open("rb") as file:
-                file.seek(max(0, file.seek(0, 2) - size))
-                return file.read().decode(errors="replace")
-        return ""
-
     def install(self, report: Report, *, asked: bool = True) -> list[str]:
         """Does nothing if it has an environment. Returns why any better build was not taken."""
         with self._turn(report):
             if self.current:
                 return []
-            environment, passed_over = self._build_first(self._preferred(), report, asked)
+            recipes = self.builder.preferred()
+            environment, passed_over = self.builder.build_first(recipes, report, asked=asked)
             self._choose(environment)
             return passed_over
 
-    def upgrade(self, report: Report) -> list[str]:
-        """To the best build of this version's pins that works. The old one stays."""
+    def offer_upgrade(self, report: Report) -> list[str]:
+        """Builds the best of this version's pins that works, beside the one that stays in use."""
         with self._turn(report):
-            before = self.current
-            environment, passed_over = self._build_first(self._upgrades(), report, asked=True)
-            self._choose(environment, replacing=before)
+            if before := self.current:
+                self._choose(before)  # or the new one would be current as soon as it was built
+            new, passed_over = self.builder.build_first(self.builder.upgrades(before), report)
+            if not before:
+                self._choose(new)
+            elif new != before:
+                self._choices.offer(new.folder.name)
             return passed_over
+
+    def switch(self) -> None:
+        """To the one on offer, if any. The old one is kept."""
+        with self._turn():
+            if offered := self.offered:
+                self._choose(offered, replacing=self.current)
+
+    def stay(self) -> None:
+        """The one on offer is kept, so a later upgrade has nothing to build."""
+        with self._turn():
+            if current := self.current:
+                self._choose(current)
 
     def provide(self, report: Report) -> Environment:
         """One from this version's pins. What the user has chosen stands."""
         with self._turn(report):
-            ready = next((each for each in self._pinned if each.record), None)
-            return ready or self._build_first(self._preferred(), report, asked=True)[0]
+            ready = next((each for each in self.builder.pinned if each.record), None)
+            return ready or self.builder.build_first(self.builder.preferred(), report)[0]
 
     def install_beside(self, recipe: Recipe, report: Report) -> Environment:
         """Whichever is current stays so. One of other pins never becomes so unasked."""
         with self._turn(report):
             before = self.current
-            if recipe.environment not in self._pinned and not recipe.environment.record:
+            if recipe.environment not in self.builder.pinned and not recipe.environment.record:
                 recipe.environment.aside.touch()
             recipe.forget_failure()
             try:
                 return recipe.install(report)
             finally:
-                self._remove_unused_torch()
+                self.builder.remove_unused_torch()
                 if before and self.current != before:
                     self._choose(before)
 
@@ -218,78 +213,10 @@ class Shelf:
                 environment.log.unlink(missing_ok=True)
                 environment.aside.unlink(missing_ok=True)
             if not keep_current:
-                write_json(self._choices_file, {"last": _REMOVED})
-            self._remove_unused_torch()
+                self._choices.note_removal()
+            self.builder.remove_unused_torch()
         if left := [each.folder for each in doomed if each.folder.exists()]:
             raise LoadstoneError(f"Some files in {left[0]} could not be deleted.")
-
-    @cached_property
-    def _pinned(self) -> list[Environment]:
-        variants = (replace(r, is_second=second) for r in self.recipes for second in (True, False))
-        return [recipe.environment for recipe in variants]
-
-    def _first_installed(self, names: list[str | None]) -> Environment | None:
-        """Failing those, the newest."""
-        installed = {environment.folder.name: environment for environment in self.installed}
-        newest = (name for name, each in reversed(installed.items()) if not each.aside.exists())
-        return next((installed[n] for n in (*names, *newest) if n in installed), None)
-
-    def _preferred(self) -> list[Recipe]:
-        """Any torch fits a CPU, so there one that another loader has brought comes first."""
-        if self._hardware.gpus:
-            return self.recipes
-        return sorted(self.recipes, key=lambda r: not (r.torch and r.torch.environment.record))
-
-    def _upgrades(self) -> list[Recipe]:
-        """None of them gives up the GPU, or the extra packages, that the current one has."""
-        current = self.current
-        if not (record := current and current.record):
-            return self._preferred()
-        recipes = []
-        for recipe in self.recipes:
-            recipe, first = replace(recipe, insists=not record.lacks), recipe.environment
-            second = replace(recipe, insists=True, is_second=True)
-            will_not_do = (
-                first.record and first.record.lacks and (first == current or recipe.insists)
-            )
-            if record.is_fallback or not recipe.build.is_fallback or first == current:
-                recipes.append(second if will_not_do or second.environment.record else recipe)
-        return recipes
-
-    def _build_first(
-        self, recipes: list[Recipe], report: Report, asked: bool
-    ) -> tuple[Environment, list[str]]:
-        problems = [self._builds.reason] if isinstance(self._builds, Misfit) else []
-        had_its_torch = False
-        for recipe in recipes:
-            if recipe.build.is_fallback and had_its_torch and not recipe.environment.record:
-                break  # torch was not the trouble, so gigabytes of another would not help
-            try:
-                if asked:
-                    recipe.forget_failure()
-                environment = recipe.install(report)
-            except LoadstoneError as error:
-                if error.code != "install_failed":
-                    raise
-                problems.append(str(error))
-                had_its_torch = bool(recipe.torch and recipe.torch.environment.record)
-                self._remove_unused_torch()
-            else:
-                return environment, list(dict.fromkeys(problems))
-        raise LoadstoneError(" ".join(dict.fromkeys(problems)), "install_failed")
-
-    def _remove_unused_torch(self) -> None:
-        """By the links, since an install in progress has no record yet."""
-        with suppress(LoadstoneError), locked(self._folder / "torch.lock", refuse_to_wait):
-            links = (each.packages / "torch.pth" for each in self._named(r"[\w.]+"))
-            used = "".join(link.read_text("utf-8") for link in links if link.exists())
-            for torch in self._named("torch"):
-                if torch.folder.name not in used:
-                    torch.delete()
-
-    def _named(self, name: str) -> list[Environment]:
-        folders = self._folder.iterdir() if self._folder.is_dir() else ()
-        return [Environment(f) for f in folders if re.fullmatch(rf"{name}-[0-9a-f]{{12}}", f.name)]
 
     @contextmanager
     def _turn(self, report: Report | None = None) -> Iterator[None]:
@@ -298,26 +225,10 @@ class Shelf:
         with locked(self._folder / f"{self.spec.id}.lock", wait):
             yield
 
-    @property
-    def _version(self) -> str:
-        """A choice holds for these pins, so each checkout has its own."""
-        return digest([environment.folder.name for environment in self._pinned])
-
-    @property
-    def _choices_file(self) -> Path:
-        return self._folder / f"{self.spec.id}.json"
-
-    @property
-    def _choices(self) -> dict[str, str]:
-        try:
-            choices = json.loads(self._choices_file.read_bytes())
-            return {name: value for name, value in choices.items() if isinstance(value, str)}
-        except (OSError, ValueError, AttributeError):
-            return {}
+    @cached_property
+    def _choices(self) -> Choices:
+        version = digest([environment.folder.name for environment in self.builder.pinned])
+        return Choices(self._folder / f"{self.spec.id}.json", version)
 
     def _choose(self, environment: Environment, replacing: Environment | None = None) -> None:
-        name = environment.folder.name
-        choices = self._choices | {self._version: name, "last": name}
-        if replacing and replacing != environment:
-            choices[f"before {name}"] = replacing.folder.name
-        write_json(self._choices_file, choices)
+        self._choices.choose(environment.folder.name, replacing.folder.name if replacing else None)

@@ -111,6 +111,10 @@ class Ledger:
         found = [each for store in (self.own, *self._chats) for each in store.newest(limit)]
         return [*map(self.hashes.filled_in, sorted(found, key=lambda each: -each.time)[:limit])]
 
+    def last_on(self, loader: str) -> Receipt | None:
+        found = (each for store in (self.own, *self._chats) for each in store.last_on(loader))
+        return max(found, key=lambda receipt: receipt.time, default=None)
+
     def with_hashes(self, making: Making) -> Making:
         """Those that are known by now."""
         return self.hashes.added_to(making)

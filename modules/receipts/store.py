@@ -57,6 +57,12 @@ class ReceiptStore:
     def newest(self, limit: int) -> list[Receipt]:
         return self._where("1 ORDER BY receipts.rowid DESC LIMIT ?", limit)
 
+    def last_on(self, loader: str) -> list[Receipt]:
+        """One at most."""
+        its = "SELECT digest FROM makings WHERE json_extract(value, '$.loader.id') = ?"
+        newest = f"SELECT max(rowid) FROM receipts WHERE digest IN ({its})"
+        return self._where(f"receipts.rowid = ({newest})", loader)
+
     def shrink(self, budget: int) -> None:
         """The oldest go first. A few at a time, so that no reply waits long to save its own."""
         run = self._database.run

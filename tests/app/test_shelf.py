@@ -18,6 +18,11 @@ def quietly(_):
     pass
 
 
+def upgrade(shelf, report=quietly):
+    shelf.offer_upgrade(report)
+    shelf.switch()
+
+
 def folders(shelf):
     return sorted(path.name for path in shelf._folder.iterdir() if path.is_dir())
 
@@ -30,7 +35,13 @@ def test_an_upgrade_is_built_beside_the_old_and_rolled_back_offline(pinned, tmp_
         new.roll_back()
 
     meanwhile = set()
-    new.upgrade(lambda _: meanwhile.add(new.current.record.versions["sample"]))
+    new.offer_upgrade(lambda _: meanwhile.add(new.current.record.versions["sample"]))
+    restarted = pinned("sample==2")
+    assert (version_in(restarted.current), version_in(restarted.offered)) == ("1", "2")
+    new.stay()
+    new.switch()
+    assert (version_in(new.current), new.offered, new.is_outdated) == ("1", None, True)
+    upgrade(new)
     assert (meanwhile, version_in(new.current), new.is_outdated) == ({"1"}, "2", False)
     assert version_in(pinned("sample==1").current) == "1"  # an older commit finds its own
 
@@ -38,14 +49,14 @@ def test_an_upgrade_is_built_beside_the_old_and_rolled_back_offline(pinned, tmp_
         (tmp_path / f"sample-{version}-py3-none-any.whl").unlink()
     new.roll_back()
     assert version_in(pinned("sample==2").current) == "1"
-    new.upgrade(lambda progress: pytest.fail(f"nothing is left to do: {progress}"))
+    upgrade(new, lambda progress: pytest.fail(f"nothing is left to do: {progress}"))
     assert version_in(new.current) == "2"
 
     # A rollback outlasts the next version's pins, and the next rollback returns to it.
     new.roll_back()
     newer = pinned("sample==3")
     assert version_in(newer.current) == "1"
-    newer.upgrade(quietly)
+    upgrade(newer)
     newer.roll_back()
     assert version_in(newer.current) == "1"
 
@@ -61,9 +72,9 @@ def test_an_upgrade_that_fails_or_is_interrupted_changes_nothing(pinned, tmp_pat
     for pin, cause in (("sample==9", "sample==9"), ("sample==4", "Checking .* no such kernel")):
         shelf = pinned(pin)
         with pytest.raises(LoadstoneError, match=f"{cause}.*the log is"):
-            shelf.upgrade(quietly)
+            upgrade(shelf)
         assert (shelf.current, folders(shelf)) == before
-    assert "no such kernel" in shelf.log_tail(100)
+    assert "no such kernel" in shelf.builder.log_tail(100)
 
     def interrupt(progress):
         if progress.stage.startswith("Checking"):
@@ -71,14 +82,14 @@ def test_an_upgrade_that_fails_or_is_interrupted_changes_nothing(pinned, tmp_pat
 
     shelf = pinned("sample==2")
     with pytest.raises(KeyboardInterrupt):
-        shelf.upgrade(interrupt)
+        upgrade(shelf, interrupt)
     assert shelf.current == before[0]
     # It resumes, and mends a package that was half written.
     partial = shelf.recipes[0].environment
     (partial.packages / "sample.py").unlink()
     (partial.packages / "sample-2.dist-info/INSTALLER").unlink()
     (partial.folder / "kept").touch()
-    shelf.upgrade(quietly)
+    upgrade(shelf)
     assert version_in(shelf.current) == "2"
     assert (partial.folder / "kept").exists()
 
@@ -138,12 +149,12 @@ def test_extra_packages_may_be_missing_and_an_upgrade_adds_them(pinned, tmp_path
     without = shelf.current
     assert "It needs a compiler." in without.record.lacks
     write_wheel(tmp_path, "kernels", "1")
-    shelf.upgrade(quietly)
+    upgrade(shelf)
     assert (version_in(shelf.current, "kernels"), shelf.may_improve) == ("1", False)
     assert (shelf.previous, shelf.is_outdated) == (without, False)
     newer = pinned("sample==1", "kernels==2", extra=shelf.engine.extra)
     with pytest.raises(LoadstoneError, match="It needs a compiler"):
-        newer.upgrade(quietly)
+        upgrade(newer)
     assert newer.current == shelf.current
 
 
@@ -160,11 +171,11 @@ def test_an_upgrade_leaves_a_fallback_and_never_returns_to_one(pinned, hub, monk
     shelf.install(quietly)
     assert (shelf.current.record.build, shelf.may_improve, shelf.size) == ("cpu", True, 700 * 2**20)
     reachable.add(hub.url)
-    shelf.upgrade(quietly)
+    upgrade(shelf)
     assert (shelf.current.record.build, shelf.may_improve, shelf.size) == ("gpu", False, 0)
     reachable.clear()
     with pytest.raises(LoadstoneError, match="cannot be reached"):
-        pinned("sample==2", builds=builds).upgrade(quietly)
+        upgrade(pinned("sample==2", builds=builds))
 
 
 def test_a_failure_leaves_no_torch_and_fetches_no_second_one(pinned, tmp_path):

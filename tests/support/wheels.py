@@ -11,13 +11,14 @@ from loaders.registry import Build, EngineSpec, find_loaders
 PLAIN = Build("plain", 10)
 
 
-def write_wheel(folder, name, version, code=""):
+def write_wheel(folder, name, version, code="", sees=None):
+    """With it installed, the packages in the folder `sees` can be imported too."""
     info = f"{name}-{version}.dist-info"
     files = {
         f"{name}.py": f"VERSION = {version!r}\n{code}",
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-    }
+    } | ({f"{name}.pth": str(sees)} if sees else {})
     with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
         record = f"{info}/RECORD,,\n"
         for path, text in files.items():

@@ -35,6 +35,10 @@ class Material:
     text: Text = field(default_factory=Text.default)
     ask: Ask = field(default_factory=lambda: Ask("run", ()))
 
+    @property
+    def is_usual(self) -> bool:
+        return self == Material()
+
 
 @dataclass
 class Outcome:

@@ -1,6 +1,7 @@
 """A comparison as rows and sentences, which the terminal, the page and the exports share."""
 
 import json
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,17 @@ _PACKAGES = "loader.packages."
 def title(comparison: Comparison) -> str:
     first, second = (side.model for side in comparison.sides)
     return first if first == second else f"{first} and {second}"
+
+
+def when(comparison: Comparison) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(comparison.time))
+
+
+def contrast(comparison: Comparison) -> str:
+    """The most telling of what differed."""
+    rows = sorted(settings(comparison), key=lambda row: row[0] != "loader.id")
+    named = (f"{name} {a} and {b}" for name, a, b in rows if not name.startswith("model."))
+    return next(named, "the same settings")
 
 
 def settings(comparison: Comparison) -> list[Row]:
