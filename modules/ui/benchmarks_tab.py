@@ -3,6 +3,7 @@
 import gradio as gr
 
 from modules.services import Services
+from modules.ui.compare_panel import ComparePanel
 from modules.ui.frame.regions import Region
 from modules.ui.table_panel import TablePanel
 
@@ -12,7 +13,9 @@ class BenchmarksTab:
         self.regions: dict[str, Region] = {}
         with gr.Row(elem_classes="sheet"), gr.Column(min_width=320):
             self._table = TablePanel(services)
-        self.regions |= self._table.regions
+            self._compare = ComparePanel(services)
+        self.regions |= self._table.regions | self._compare.regions
 
     def connect(self, tab: gr.Tab) -> None:
         self._table.connect(tab)
+        self._compare.connect(tab)

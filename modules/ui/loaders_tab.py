@@ -1,9 +1,15 @@
 """The Loaders tab: each loader's environments, and the cache of repacks."""
 
+from functools import partial
 from typing import Any
 
 import gradio as gr
 
+from loaders.errors import LoadstoneError
+from modules.environments.shelf import Shelf
+from modules.evaluation.compare import verdict, wording
+from modules.evaluation.compare.comparer import Material
+from modules.planning.options import without_loader
 from modules.services import Services
 from modules.serving.repack_cache import GIB
 from modules.ui.frame.regions import Region, View, region_panel
@@ -37,20 +43,47 @@ class LoadersTab:
                 shelf,
                 installations.status(shelf.spec),
                 installations.installs.latest(shelf.spec.id),
-                shelf.log_tail(LOG_TAIL_BYTES),
+                shelf.builder.log_tail(LOG_TAIL_BYTES),
+                self._draw_offer(shelf) if shelf.offered else "",
             )
             for shelf in shelves
         ]
         return [draw.loaders(rows, self._services.specs)]
 
+    def _draw_offer(self, shelf: Shelf) -> Any:
+        services, check = self._services, self._services.upgrade_check(shelf)
+        found = check.latest(services.comparer.history.all())
+        summary = macros("compare").summary(found, wording, verdict) if found else ""
+        task = services.runner.latest(f"upgrade {shelf.spec.id}")
+        return macros("loaders").offer(shelf, check.choices, task, summary)
+
+    def _compare(self, shelf: Shelf, name: str) -> None:
+        services, check = self._services, self._services.upgrade_check(shelf)
+        if not (path := check.choices.get(name)):
+            raise LoadstoneError(f"{name} is no longer in the library.")
+        usual = without_loader(services.manager.start_up_options)
+        sides = check.sides(services.library.at(path), usual)
+        work = partial(services.comparer.run, *sides, Material())
+        services.runner.start(f"upgrade {shelf.spec.id}", f"Comparing {name}", work)
+
     def _act_on_loader(self, event: gr.EventData) -> None:
         services, installs = self._services, self._services.installations.installs
+        if event.action == "cancel" and not event.subject:
+            services.runner.cancel()
+            return
         with errors_shown():
             shelf = services.installations.shelf(event.subject)
             if event.action in ("install", "upgrade"):
                 installs.start(shelf.spec.id, event.action)
             elif event.action == "cancel":
                 installs.cancel(shelf.spec.id)
+            elif event.action == "compare":
+                self._compare(shelf, event.form["model"])
+            elif event.action == "switch":
+                shelf.switch()
+                gr.Info("Switched. The next load uses the new environment.", title="Done")
+            elif event.action == "stay":
+                shelf.stay()
             elif event.action == "rollback":
                 shelf.roll_back()
                 gr.Info("Rolled back. The next load uses the earlier environment.", title="Done")

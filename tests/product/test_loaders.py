@@ -79,7 +79,12 @@ def test_the_commands_install_upgrade_roll_back_and_remove(product, tmp_path):
     assert loaders("rollback", "sample")["versions"] == {"sample": "1"}
     assert not loaders("remove", "sample")["installed"]
     assert not list(tmp_path.glob("cache/environments/sample-*/"))
-    for wrong in (["install"], ["install", "nothing"], ["upgrade", "sample", "--old"]):
+    for wrong in (
+        ["install"],
+        ["install", "nothing"],
+        ["upgrade", "sample", "--old"],
+        ["--compare"],
+    ):
         loaders(*wrong, status=2)
 
 
@@ -139,6 +144,8 @@ def test_one_click_installs_upgrades_and_rolls_back(page, product, tmp_path):
     with Server(**product) as server:
         open_loaders(server)
         button(page, "Upgrade sample").click()
+        button(page, "Switch to the new sample").click()
+        expect(button(page, "Roll back sample")).to_be_visible()
         expect(sample).to_contain_text("sample 2")
         button(page, "Roll back sample").click()
         expect(sample).to_contain_text("sample 1")
