@@ -193,9 +193,9 @@ def command(tmp_path, capsys):
     return run
 
 
-def receipt_of(command, model, loader):
+def receipt_of(command, model, loader, *more):
     flags = "--deterministic", "--threads", 1, "--max-tokens", 16, "--ban-eos-token", "--json"
-    status, out, err = command("run", model, "Hi", "--loader", loader, *flags)
+    status, out, err = command("run", model, "Hi", "--loader", loader, *flags, *more)
     assert status == 0, err
     return json.loads(out)["receipt"]["id"], json.loads(out)["text"]
 
@@ -211,24 +211,15 @@ def test_the_command_follows_a_model_that_moved_and_names_what_changed(command, 
     assert receipt_id in command("receipts")[1]
     assert "Deterministic" in command("receipts", receipt_id)[1]
 
-    services = Services(tmp_path / "data")
-    receipt = services.ledger.find(receipt_id)
-    older = {"environment": "llama.cpp-0", "packages": {"numpy": "0.1"}}
-    making = receipt.making | {"loader": receipt.making["loader"] | older}
-    elsewhere = forged(services, receipt, making=making)
     (tmp_path / "shelf").mkdir()
     moved = shutil.move(folder, tmp_path / "shelf" / "renamed")
     assert "--model-dir" in command("replay", receipt_id)[2]
     flags = "--json", "--model-dir", moved.parent, "--ctx-size", 512
-    status, out, _ = command("replay", elsewhere.id, *flags)
+    status, out, _ = command("replay", receipt_id, *flags)
     report = json.loads(out)
     assert (status, report["identical"], report["text"]) == (0, True, text)
-    changed = {each["name"]: each["before"] for each in report["changes"]}
-    assert (changed["loader.packages.numpy"], changed["plan.ctx_size"]) == ("0.1", 2048)
-    assert report["notes"] == [
-        f"The model was found at {moved}.",
-        "llama.cpp-0 is not installed, so it ran in the current environment.",
-    ]
+    assert report["changes"] == [{"name": "plan.ctx_size", "before": 2048, "after": 512}]
+    assert report["notes"] == [f"The model was found at {moved}."]
 
     shutil.move(moved, folder)
     (folder / "chat_template.jinja").write_text(f"Be brief. {CHATML}")
@@ -242,6 +233,28 @@ def test_the_command_follows_a_model_that_moved_and_names_what_changed(command, 
     assert json.loads(command("receipts", "clear", "--json")[1])["receipts"] == []
     assert command("replay", receipt_id)[0] == 1
     assert command("receipts", "--budget", "lots")[0] == 2
+
+
+def test_it_runs_in_the_recorded_environment_though_another_is_current(
+    app, command, tiny_llama, tmp_path, monkeypatch
+):
+    real, older = app.manager.own.environment.folder, "llama.cpp-" + "0" * 12
+    (shelf := tmp_path / "cache" / "environments").mkdir(parents=True)
+    for name in (real.name, older):
+        (shelf / name).mkdir()
+        for part in real.iterdir():
+            if part.name != "installed.json":
+                (shelf / name / part.name).symlink_to(part)
+        shutil.copy(real / "installed.json", shelf / name)
+    edit_json(shelf / older / "installed.json", versions={"numpy": "0.1"})
+    monkeypatch.setenv("LOADSTONE_CACHE", str(shelf.parent))
+    receipt_id, _ = receipt_of(command, tiny_llama, "llama.cpp", "--environment", older)
+    report = json.loads(command("replay", receipt_id, "--json")[1])
+    assert (report["identical"], report["changes"], report["notes"]) == (True, [], [])
+    shutil.rmtree(shelf / older)
+    report = json.loads(command("replay", receipt_id, "--json")[1])
+    assert [each["name"] for each in report["changes"]] == ["loader.packages.numpy"]
+    assert report["notes"] == [f"{older} is not installed, so it ran in the current environment."]
 
 
 def test_a_divergence_within_a_character_or_at_the_end_is_shown_safely():
