@@ -78,7 +78,9 @@ def describe_recommendation(found: Recommendation) -> str:
 
 
 def _as_json(found: Recommendation | None) -> dict[str, object] | None:
-    return found and found.plan.as_json() | {"reason": found.reason, "is_new": found.is_new}
+    if not found:
+        return None
+    return found.plan.as_json() | {"reason": found.reason, "is_new": found.is_new}
 
 
 def _accept(model: Model, options: Options, services: Services) -> Options:

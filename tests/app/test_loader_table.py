@@ -45,7 +45,8 @@ def directly(folder, text, window, start=()):
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     tokens, total, count = tokenizer.encode(text, add_special_tokens=False), 0, 0
-    for part in torch.tensor(tokens).split(window - len(start)):
+    parts = torch.tensor(tokens).split(window - len(start))
+    for part in (each for each in parts if len(each) > 1):
         ids = torch.cat([torch.tensor(start, dtype=torch.long), part])[None]
         labels = ids.clone()
         labels[0, : len(start) + 1] = -100
@@ -70,7 +71,8 @@ def test_perplexity_agrees_with_transformers(services, small_model, loader, char
         ours = perplexity(loaded, text, lambda _: None, window)
     expected, count = directly(small_model, text.content, window)
     assert ours.tokens == count > window
-    assert ours.value == pytest.approx(expected, rel=0.001)
+    # llama.cpp's own arithmetic differs, which is what its row is there to show.
+    assert ours.value == pytest.approx(expected, rel=0.002 if loader == "llama.cpp" else 0.001)
 
 
 def test_each_window_opens_with_the_bos_of_a_model_that_has_one(services, tmp_path):

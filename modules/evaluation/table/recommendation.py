@@ -16,7 +16,7 @@ NOISE = 0.10  # of the time; each plan is timed once
 LEAST_LEAD_SECONDS = 0.1
 # Every row of a table shares them, so they favour no plan.
 _SHARED = ("plan.ctx_size", "plan.threads")
-NEWLY_BEST = "The planner would choose it if this model were new. It has not been measured."
+NEWLY_BEST = "The planner would choose it if this model were new. No measurement compares the two."
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Recommender:
                 best, reason = choose(rows, own)
                 plan = next(plan for row, plan in standing if row is best)
                 return Recommendation(plan, f"Measured on {table.date}. {reason}", best is not own)
-        return advice.displaced and Recommendation(advice.displaced, NEWLY_BEST, True)
+        return Recommendation(advice.displaced, NEWLY_BEST, True) if advice.displaced else None
 
     def _standing(self, table: Table, advice: Advice, present: Plan) -> list[tuple[Row, Plan]]:
         """The rows whose plans could be loaded now, just as they were measured."""
