@@ -5,6 +5,7 @@ Only a request with a constraint imports this.
 
 import copy
 import functools
+import json
 import re
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ from llguidance.gbnf_to_lark import gbnf_to_lark
 from loaders.errors import LoadstoneError
 from loaders.hooks import Tokenizer
 from loaders.runtime.sampling.candidates import Mask
+from loaders.runtime.tools.schemas import as_json, closed
 from loaders.sampling import CONSTRAINTS
 
 # A string or a set of characters; a comment; a rule's name; any character.
@@ -92,16 +94,22 @@ class Grammar:
 
 def _compile(name: str, source: str) -> str:
     if name == "json_schema":
-        # On one line: given the freedom, a small model can write white space for ever.
-        return LLMatcher.grammar_from_json_schema(
-            source, {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-        )
+        narrow = _from_schema(as_json(closed(json.loads(source))))
+        # It may need properties that it does not name, as with minProperties.
+        return _from_schema(source) if LLMatcher.validate_grammar(narrow) else narrow
     if name == "regex":
         return LLMatcher.grammar_from_regex(source)
     # Under a root of its own, a grammar with no recursion becomes one regex. That is exact,
     # whereas llguidance lets each part of a rule match as much as it can, and never backs up.
     rules = _GBNF_PART.sub(_gbnf_part, source.lstrip("\ufeff"))
     return LLMatcher.grammar_from_lark(gbnf_to_lark(f"{rules}\nroot ::= root-rule\n"))
+
+
+def _from_schema(source: str) -> str:
+    """On one line: given the freedom, a small model can write white space for ever."""
+    return LLMatcher.grammar_from_json_schema(
+        source, {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+    )
 
 
 def _gbnf_part(found: re.Match[str]) -> str:

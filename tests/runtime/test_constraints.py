@@ -13,7 +13,7 @@ from loaders.protocol import Done
 from modules.paths import ROOT
 from tests.support.extensions import worker_extension
 from tests.support.sampling import bundled, worded_engine
-from tests.support.scripted import CHATML, CONTROLS, Bench, says
+from tests.support.scripted import CHATML, CONTROLS, Bench, ScriptedEngine, says
 
 WORDS = [
     '{"',
@@ -233,3 +233,19 @@ def test_a_sentencepiece_vocabulary_adds_and_loses_no_space(make_engine):
     assert_fits_schema(answers(bench, json_schema=SCHEMA))
     for text in ("Hello  there 🦊", " Hello", "\n a▁b"):
         assert answers(bench, 1, regex=text) == [text]
+
+
+@pytest.mark.parametrize(
+    ("more", "keys"),
+    [
+        ({}, ["a"]),
+        ({"additionalProperties": True}, ["a", "b"]),
+        ({"minProperties": 2}, ["a", "b"]),
+    ],
+)
+def test_an_object_gets_other_properties_only_if_its_schema_asks(more, keys):
+    """Pydantic's schemas leave them open, and a small model then invents them without end."""
+    inner = {"type": "object", "properties": {"a": {"const": 1}}, "required": ["a"], **more}
+    schema = json.dumps({"$defs": {"Inner": inner}, "$ref": "#/$defs/Inner"})
+    bench = Bench(ScriptedEngine([*'{"a": 1, "b": 2}']))
+    assert [*json.loads(bench.ask(json_schema=schema, temperature=0).text)] == keys
