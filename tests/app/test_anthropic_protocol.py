@@ -61,6 +61,12 @@ def turn(role, *blocks):
     return {"role": role, "content": list(blocks)}
 
 
+def test_an_agents_stand_in_for_an_empty_reply_does_not_end_its_conversation(api):
+    api.use(["ok"])
+    stand_in = turn("assistant", text("(no content)", citations=[]))
+    assert post(api, messages=[*HI, stand_in, *HI]).json()["content"] == [text("ok")]
+
+
 def test_what_a_coding_agent_sends_becomes_our_messages(api):
     api.use(["ok"], template=THINKER)
     thinking = {"type": "thinking", "thinking": "Add them.", "signature": "theirs"}
@@ -247,7 +253,7 @@ def test_every_kind_of_part_is_taken_or_refused_by_name(api, place):
     for kind in kinds.keys() - taken.keys():
         assert f"type {kind} is not supported" in refusal(api, **put({"type": kind}))
     undeclared = {n for k in taken for n in fields_of(kinds[k]) if n not in taken[k].model_fields}
-    assert undeclared <= {"citations", "toolset_name"}  # refused below
+    assert undeclared <= {"toolset_name"}  # refused below
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,8 @@ _BY_TYPE = Field(discriminator="type")
 class TextBlock(Cacheable):
     type: Literal["text"]
     text: str
+    citations: list[Any] = Field(default=[], max_length=0)
+    """Only an empty list, which coding agents send."""
 
 
 class ThinkingBlock(Cacheable):
