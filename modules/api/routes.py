@@ -25,6 +25,11 @@ from modules.services import Services
 
 NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
 STARTING: Any = {503: {"description": "The model given with --model is still loading."}}
+# Where clients arrive when their base address has one /v1 too few, or one too many.
+WRONG_BASES = {
+    **dict.fromkeys(("/chat/completions", "/completions", "/embeddings", "/models"), "Add /v1 to"),
+    "/v1/v1/{path:path}": "Take /v1 off",
+}
 
 
 class _Rest(PathConvertor):
@@ -71,6 +76,9 @@ def create_api(
     describe(app, public=list(app.routes))
     add_extension_routes(app, services.extensions)
 
+    for path, advice in WRONG_BASES.items():
+        app.add_api_route(path, _wrong_base(advice), methods=["GET", "POST"])
+
     methods = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
     register_url_convertor("rest", _Rest())
 
@@ -81,3 +89,11 @@ def create_api(
         raise LoadstoneError(message, "unknown_route")
 
     return app
+
+
+def _wrong_base(advice: str) -> Callable[[Request], None]:
+    def refuse(request: Request) -> None:
+        message = f"There is no route {request.scope['path']}. {advice} the client's base address."
+        raise LoadstoneError(message, "unknown_route")
+
+    return refuse

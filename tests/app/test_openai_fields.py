@@ -236,6 +236,12 @@ def test_a_body_is_read_whatever_its_type_and_encoding(api, encoding):
     assert re.fullmatch("é\ufffd[a-z]{2}", reply["choices"][0]["text"])
 
 
+@pytest.mark.parametrize(("path", "advice"), [(f"/{CHAT}", "Add"), ("/v1/v1/messages", "Take")])
+def test_a_wrong_base_address_is_told_how_to_mend_it(api, path, advice):
+    response = api.http.post(path, json={"messages": HI})
+    assert (response.status_code, f"{advice} /v1" in response.text) == (404, True)
+
+
 def test_a_body_has_a_limit(api, monkeypatch):
     monkeypatch.setattr(bodies, "BODY_LIMIT", 2**20)
     assert api.post(TEXT, prompt="a" * 2**20).status_code == 413
