@@ -114,6 +114,13 @@ def test_reasoning_has_a_field_and_a_count_and_logprobs_are_the_contents(api, st
     )
 
 
+@pytest.mark.parametrize("script", [["Yes", "\n"], ["Yes", ".\n"], ["A", "\n", "b\n", "c"]])
+def test_text_that_was_held_for_a_stop_has_only_its_own_logprobs(api, script):
+    api.use(script)
+    (choice,) = api.chat(logprobs=True, stop="\n\n").choices
+    assert [each.token for each in choice.logprobs.content] == script
+
+
 @pytest.mark.parametrize(
     ("choices", "effort", "taken", "warns"),
     [
@@ -123,18 +130,14 @@ def test_reasoning_has_a_field_and_a_count_and_logprobs_are_the_contents(api, st
         (("low", "medium", "high"), "max", "high", True),
         (("low", "medium", "high"), "none", "low", True),
         ((), "none", None, False),
+        ((), "high", None, True),
     ],
 )
 def test_an_effort_becomes_the_models_nearest_choice(api, choices, effort, taken, warns):
     api.use(thinking=choices)
     reply = api.post("chat/completions", reasoning_effort=effort).json()
-    assert (api.requests[0].thinking, "warnings" in reply) == (taken, warns)
-
-
-def test_an_effort_is_refused_by_a_model_with_no_choice(api):
-    with pytest.raises(openai.BadRequestError) as caught:
-        api.chat(reasoning_effort="high")
-    assert caught.value.param == "reasoning_effort"
+    is_named = "reasoning_effort" in str(reply.get("warnings"))
+    assert (api.requests[0].thinking, is_named) == (taken, warns)
 
 
 @both_ways

@@ -18,6 +18,7 @@ class _Choice:
         self._calls: list[ToolCall] = []
         self._odds: list[Odds] = []  # of the content
         self._unplaced: list[Odds] = []  # until it shows what their tokens are part of
+        self._ahead = b""  # what the content's tokens spell beyond its text so far
 
     def opening(self) -> dict[str, Any]:
         return self._step({"role": "assistant", "content": ""}) | {"finish_reason": None}
@@ -61,9 +62,16 @@ class _Choice:
 
     def _odds_of(self, text: str) -> list[Odds]:
         """Those of reasoning, of markers and of what ends the reply belong to no content."""
-        odds, self._unplaced = self._unplaced if text else [], []
-        while odds and not self._text and text.encode() in b"".join(map(bytes_of, odds[1:])):
-            del odds[0]
+        if not (shown := text.encode()):
+            self._unplaced.clear()
+            return []
+        waiting, odds = self._unplaced, []
+        while not self._text and shown in b"".join(map(bytes_of, waiting[1:])):
+            del waiting[0]
+        while waiting and shown not in self._ahead:
+            odds.append(waiting.pop(0))
+            self._ahead += bytes_of(odds[-1])
+        self._ahead = self._ahead.partition(shown)[2]
         self._odds += odds
         return odds
 
