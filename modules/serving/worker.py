@@ -22,6 +22,7 @@ from modules.serving.backend import Events
 
 LOG_TAIL_LINES = 12
 KILLED, HUNG_UP = -9, -1  # Windows has no names for these signals
+UPDATED = "Loadstone's files have changed since it was started. Start it again."
 _START = "import loaders.runtime.worker as worker; worker.main()"
 QUIET = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -149,7 +150,13 @@ class WorkerBackend:
     def _read_events(self) -> None:
         with cast(IO[bytes], self._process.stdout) as output, suppress(ValueError):
             for line in output:
-                request_id, event = protocol.decode(line)
+                try:
+                    request_id, event = protocol.decode(line)
+                except (KeyError, TypeError):  # a kind or a field that this process never heard of
+                    self._on_crash(self, UPDATED)
+                    self._end(Failure(UPDATED, "worker_crashed"))
+                    self._process.kill()
+                    break
                 with self._lock:
                     if events := self._pending.get(request_id):
                         events.put(event)

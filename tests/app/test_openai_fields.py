@@ -280,8 +280,8 @@ def test_no_value_in_any_place_gives_a_500(api, data, route, odd):
 def test_the_description_has_every_sampler_from_its_declaration(api, route):
     description = create_api(api.services, lambda: True).openapi()
     body = description["paths"][f"/v1/{route}"]["post"]["requestBody"]
-    schema = body["content"]["application/json"]["schema"]
-    own = description["components"]["schemas"][schema["$ref"].rpartition("/")[2]]
+    named, schema = body["content"]["application/json"]["schema"]["allOf"]
+    own = description["components"]["schemas"][named["$ref"].rpartition("/")[2]]
     fields = own["properties"] | schema["properties"]
     assert {"preset", "character", "persona", "dry_multiplier", *declared(Sampling)} <= set(fields)
     expected = {"type": "number", "minimum": 0, "maximum": 1}
