@@ -49,15 +49,20 @@ def within_means(
 
 
 def nearest_thinking(
-    wanted: str | None, loaded: Loaded, param: str
+    wanted: str | None, loaded: Loaded, param: str, *, insists: bool
 ) -> tuple[str | None, list[str]]:
     """The model's choice that is most like on, off or a level, with a warning if it is another."""
     choices, name = loaded.backend.capabilities.thinking, loaded.model.name
     if wanted is None or wanted in choices:
         return wanted, []
     if not choices:
-        warning = f"The template of {name} has no choice of reasoning, so {param} had no effect."
-        return None, [] if wanted == "off" else [warning]
+        if wanted == "off":  # there is nothing to turn off
+            return None, []
+        problem = f"The template of {name} has no choice of reasoning, so {param}"
+        if insists:
+            message = f"{problem} cannot be set. Leave it out."
+            raise LoadstoneError(message, "unsupported_parameter", param)
+        return None, [f"{problem} had no effect."]
     place = _EFFORTS.index("medium" if wanted == "on" else wanted)
     levels = [each for each in _EFFORTS[1:] if each in choices]
     nearest = min(levels, key=lambda level: abs(_EFFORTS.index(level) - place), default="on")

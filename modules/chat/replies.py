@@ -67,6 +67,7 @@ class Ask:
     odds: int | None = None  # as in `Generate`
     prompt_odds: bool = False
     only_reads: bool = False  # the prompt, and writes nothing
+    needs_thinking: bool = False  # refuse the setup's, if the model has no such choice at all
     # Its protocol's words for settings and for `Generate`'s fields, where they are not ours.
     words: Mapping[str, str] = field(default_factory=dict)
     keeps_prompt: bool = False  # in its receipt, whatever its source
@@ -227,8 +228,9 @@ class Replies:
         """With what depends on the backend's capabilities."""
         sampling = request.sampling
         if ask.source == "api":  # its clients do not know the model's choices
-            param = self._stated(ask)["thinking"]
-            thinking, warnings = nearest_thinking(request.thinking, loaded, param)
+            thinking, warnings = nearest_thinking(
+                request.thinking, loaded, self._stated(ask)["thinking"], insists=ask.needs_thinking
+            )
             request = replace(request, thinking=thinking)
             hooks.warnings += warnings
         # Nobody misses a seed that was only drawn.

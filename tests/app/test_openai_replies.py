@@ -130,7 +130,6 @@ def test_text_that_was_held_for_a_stop_has_only_its_own_logprobs(api, script):
         (("low", "medium", "high"), "max", "high", True),
         (("low", "medium", "high"), "none", "low", True),
         ((), "none", None, False),
-        ((), "high", None, True),
     ],
 )
 def test_an_effort_becomes_the_models_nearest_choice(api, choices, effort, taken, warns):
@@ -138,6 +137,12 @@ def test_an_effort_becomes_the_models_nearest_choice(api, choices, effort, taken
     reply = api.post("chat/completions", reasoning_effort=effort).json()
     is_named = "reasoning_effort" in str(reply.get("warnings"))
     assert (api.requests[0].thinking, is_named) == (taken, warns)
+
+
+def test_an_effort_is_refused_by_a_model_with_no_choice(api):
+    with pytest.raises(openai.BadRequestError) as caught:
+        api.chat(reasoning_effort="high")
+    assert caught.value.param == "reasoning_effort"
 
 
 @both_ways

@@ -98,6 +98,7 @@ class ChatRequest(OpenAIBody):
             toolbox=self._toolbox(),
             odds=self.top_logprobs if self.logprobs else None,
             only_reads=self.only_reads,
+            needs_thinking=True,
             words=words,
             keeps_prompt=self.store,
         )
