@@ -105,12 +105,19 @@ class Candidates:
         return int(self.ids[self.logits.argmax()])
 
     def draw(self, random: np.random.Generator) -> int:
-        """One token, by its odds. It takes exactly one random number."""
-        # A block is chosen first, because a running sum of a whole vocabulary is slow.
-        blocks = np.add.reduceat(self.weights, np.arange(0, len(self.ids), _BLOCK))
-        block, rest = _locate(blocks, random.random())
-        start = block * _BLOCK
-        return int(self.ids[start + _locate(self.weights[start : start + _BLOCK], rest)[0]])
+        """One token, by its odds. It always takes the same count of random numbers.
+
+        Each id has its own luck, so the slightly other odds of another loader seldom change the
+        winner, as they would shift a running sum. Blocks of ids race first, to need less luck.
+        """
+        firsts = np.arange(0, self.size, _BLOCK)
+        starts = firsts if self._is_whole else self.ids.searchsorted(firsts)
+        ends = np.append(starts[1:], len(self.ids))
+        blocks = np.flatnonzero(ends > starts)
+        luck = random.random(len(firsts) + _BLOCK)
+        block = blocks[_race(np.add.reduceat(self.weights, starts[blocks]), luck[blocks])]
+        ids, weights = (each[starts[block] : ends[block]] for each in (self.ids, self.weights))
+        return int(ids[_race(weights, luck[len(firsts) + ids % _BLOCK])])
 
     def _gathered(self, kept: Mask) -> "Candidates":
         places = np.flatnonzero(kept)
@@ -130,9 +137,6 @@ def _masked(logits: Logits, kept: Mask) -> Logits:
     return np.minimum(logits, ceiling, out=ceiling)
 
 
-def _locate(weights: Logits, share: float) -> tuple[int, float]:
-    """The weight in which a share of their sum falls, never one of 0, and how far into it."""
-    ends = np.cumsum(weights, dtype=np.float64)
-    point = min(share, 1 - 1e-12) * ends[-1]
-    place = int(ends.searchsorted(point, "right"))
-    return place, float((point - (ends[place - 1] if place else 0)) / weights[place])
+def _race(weights: Logits, luck: NDArray[np.float64]) -> int:
+    """The first to finish, when each takes an exponential time with its weight for a rate."""
+    return int((weights / -np.log(np.maximum(luck, 1e-300))).argmax())
