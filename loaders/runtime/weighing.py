@@ -1,8 +1,8 @@
 """KL divergence over the whole vocabulary, between two models that are never loaded together.
 
 The first keeps its rows in a file, and the second weighs its own against them. Both are rounded
-alike, to 1/1024 of a nat, so equal rows give exactly 0 and others are off by about 1e-7. A token
-counts as at most 64 nats less likely than the best, so one that is ruled out gives no infinity.
+alike, to 1/1024 of a nat, so equal rows give exactly 0. A token counts as at most 64 nats less
+likely than the best, so one that is ruled out gives no infinity.
 """
 
 import numpy as np

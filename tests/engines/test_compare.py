@@ -10,7 +10,9 @@ import psutil
 import pytest
 import torch
 
+from loaders.engines.remote import dialect
 from loaders.errors import LoadstoneError
+from loaders.server_dialect import dialect_of
 from modules.evaluation.compare import reading
 from modules.evaluation.compare.comparison import Comparison
 from modules.evaluation.compare.exports import EXPORTS
@@ -24,6 +26,7 @@ from modules.serving.remotes import Changes
 from tests.support.comparisons import compared, directly, figures
 from tests.support.logits import read_tensors, rewrite
 from tests.support.mock_server import MockServer, saying
+from tests.support.product import Server
 from tests.support.scripted import CHATML
 from tests.support.tiny import edit_json, tiny_model
 
@@ -133,6 +136,23 @@ def test_a_server_without_odds_gets_its_replies_compared(services, tiny_llama):
     assert "\x1b" not in as_text(comparison)
     rows = list(csv.reader(io.StringIO(EXPORTS["csv"](comparison))))
     assert rows[1][-1].startswith("'=1+1")
+
+
+@pytest.mark.long
+def test_a_server_that_scores_a_text_gets_all_but_kl(services, tiny_llama, tmp_path, monkeypatch):
+    """Another Loadstone stands in for vLLM, whose `echo` it has too."""
+    scoring = replace(dialect.DIALECT, echoes_odds=True)
+    monkeypatch.setattr(dialect, "DIALECT", scoring)
+    dialect_of.cache_clear()
+    with Server("--no-ui", "--model", tiny_llama, data=tmp_path) as server:
+        services.remotes.add("scoring", Changes(server.url, ""))
+        far = services.remotes.models.find("scoring")
+        both_ways = compared(services, tiny_llama, far), compared(services, far, tiny_llama)
+    dialect_of.cache_clear()
+    for each in both_ways:
+        first, second = (side.text.perplexity for side in each.sides)
+        assert (first, each.agreement.kl_mean) == (pytest.approx(second, rel=0.01), None)
+        assert each.agreement.top_token > 0.95
 
 
 def test_a_cancelled_one_leaves_nothing(services, tiny_llama):

@@ -25,7 +25,9 @@ def as_text(comparison: Comparison) -> str:
         [HEADLINES[verdict.kind], *(f"  {each}" for each in verdict.reasons)],
         _wrapped(THRESHOLDS),
     )
-    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+    text = "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+    # A name, or a server's warning, could hold a terminal's control codes.
+    return "".join(each if each.isprintable() or each == "\n" else " " for each in text)
 
 
 def _exchanges(comparison: Comparison) -> Iterator[list[str]]:

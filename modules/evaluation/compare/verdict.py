@@ -18,7 +18,7 @@ THRESHOLDS = (
 )
 HEADLINES = {
     "identical": "Identical: no difference was found.",
-    "close": "Close: expect other wording at times, and the same quality.",
+    "close": "Close: expect other wording at times, and much the same quality.",
     "different": "Different: expect other answers.",
     "unknown": "Unknown: too little could be measured to say how far they differ.",
 }

@@ -48,7 +48,10 @@ def figures(comparison: Comparison) -> Iterator[Row]:
     if any(texts):
         yield "Perplexity", *(f"{each.perplexity:,.3f}" if each else "unknown" for each in texts)
     if comparison.same_vocabulary is False:
-        yield "Bits per byte", *(f"{each.bits_per_byte:.3f}" for each in texts if each)
+        yield (
+            "Bits per byte",
+            *(f"{each.bits_per_byte:.3f}" if each else "unknown" for each in texts),
+        )
     replies = [*zip(*(each.replies for each in comparison.exchanges), strict=True)]
     count = len(comparison.exchanges)
     yield "Same replies", f"{comparison.same_replies} of {count}"
