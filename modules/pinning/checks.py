@@ -11,7 +11,7 @@ from loaders.settings import declared, parsed
 from modules.extensions.host import Extensions
 from modules.pinning.describing import describe_extensions, describe_plan
 from modules.pinning.lockfile import Lock
-from modules.planning.options import COMMON, Options
+from modules.planning.options import Options
 from modules.receipts.making import Difference, differences
 from modules.receipts.receipt import Making
 from modules.serving.holds import contradictions
@@ -84,7 +84,7 @@ def extension_changes(
 
 def plan_changes(lock: Lock, making: Making, loader: LoaderSpec) -> list[str]:
     locked = lock.making["plan"]
-    locked = locked | parsed({"threads": COMMON["threads"], **loader.settings}, locked)
+    locked = locked | parsed(loader.settings, locked)
     if not locked["deterministic"]:
         locked.pop("threads", None)
     return [f"{each}." for each in differences({"plan": locked}, {"plan": describe_plan(making)})]

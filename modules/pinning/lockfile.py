@@ -18,6 +18,7 @@ from modules.receipts.receipt import Making
 
 FORMAT = 1
 LARGEST = 4 * 2**20
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 Check = Callable[[Any, str], Any]  # from a value and its name, to the value as it is used
 
@@ -68,7 +69,7 @@ def _wrong(name: str, expected: str, value: Any) -> LoadstoneError:
 
 def _text(pattern: str, expected: str) -> Check:
     def check(value: Any, name: str) -> str:
-        if isinstance(value, str) and value.isprintable() and re.fullmatch(pattern, value):
+        if isinstance(value, str) and not _CONTROL.search(value) and re.fullmatch(pattern, value):
             return value
         raise _wrong(name, expected, value)
 
@@ -160,6 +161,7 @@ _LOCK = _section(
         ctx_size=_of(int),
         cache_type=_NAME,
         gpu_layers=_list(_of(int)),
+        threads=_optional(_of(int)),
         deterministic=_of(bool),
         converter=_optional(_of(int)),
     ),

@@ -92,6 +92,7 @@ def test_a_batch_is_locked_too(locked, loadstone, services, tmp_path):
     assert (making["plan"]["ctx_size"], making["sampling"]["top_k"]) == (256, 30)
 
 
+@pytest.mark.long
 def test_bench_measures_the_locked_plan_and_compare_sets_it_against_another(
     locked, loadstone, tmp_path
 ):
@@ -212,6 +213,7 @@ def test_other_hardware_and_a_newer_loadstone_only_warn(edited, services):
         ({"model__source__path": "a.gguf"}, "are not those of model.source.path"),
         ({"model__path": "/models"}, "must be a relative path"),
         ({"model__sha256": None}, "model.sha256 is missing"),
+        ({"preset": "\x1b[2J"}, "must be one line of text"),
         ({"plan": []}, "plan must be a table"),
     ],
 )
@@ -235,6 +237,11 @@ def test_a_lock_reads_the_same_however_it_was_saved(locked, tmp_path, encoding):
     text = locked[0].read_text().replace('"ctx_size": 256', '"ctx_size": "256"')
     (path := tmp_path / "saved.lock").write_text(text, encoding, newline="\r\n")
     assert read_lock(path).making == read_lock(locked[0]).making
+
+
+def test_a_name_may_have_any_letters_and_spaces(edited):
+    name = "Café\u00a0模型\u3000👨\u200d💻"
+    assert read_lock(edited(preset=name)).making["preset"] == name
 
 
 def test_an_adapter_is_held_to_its_hash(locked, edited, services, tmp_path):
