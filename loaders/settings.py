@@ -15,8 +15,8 @@ from loaders.errors import LoadstoneError
 
 Group = TypeVar("Group")
 
-_TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True)
-_TRUTHS |= dict.fromkeys(("false", "no", "off", "0"), False)
+TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True)
+TRUTHS |= dict.fromkeys(("false", "no", "off", "0"), False)
 _TAKES: dict[type, str] = {
     int: "a whole number",
     float: "a number",
@@ -68,7 +68,7 @@ class Setting:
         elif self.kind is list:
             result = self._numbers(value)
         elif self.kind is bool:
-            result = _TRUTHS.get(str(value).strip().lower())
+            result = TRUTHS.get(str(value).strip().lower())
         elif self.choices:
             # YAML reads on and off as booleans.
             text = ("off", "on")[value] if isinstance(value, bool) else str(value).strip().lower()

@@ -8,7 +8,7 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.registry import LoaderSpec
-from loaders.settings import Setting
+from loaders.settings import TRUTHS, Setting
 from modules.planning.options import Options, load_settings, parse_options
 from modules.services import Services
 
@@ -58,7 +58,19 @@ def add_setting_flags(
         }
         if others := sorted(spellings - {flag}):
             section.add_argument(*others, help=argparse.SUPPRESS, **options)
+        if setting.kind is bool:
+            parser.set_defaults(switches=spellings | (parser.get_default("switches") or set()))
     return section
+
+
+def settle_switches(parser: argparse.ArgumentParser, words: list[str]) -> list[str]:
+    """A flag that may stand alone takes the next word only if that is true or false."""
+    switches, settled = parser.get_default("switches") or (), list(words)
+    for place, word in enumerate(words[: words.index("--")] if "--" in words else words):
+        following = words[place + 1 : place + 2]
+        if word in switches and following and following[0].lower() not in TRUTHS:
+            settled[place] = f"{word}=true"
+    return settled
 
 
 def add_load_flags(parser: argparse.ArgumentParser, services: Services) -> None:

@@ -30,7 +30,7 @@ from modules.cli import (
     serve,
 )
 from modules.cli.access import KEY_VARIABLE
-from modules.cli.flags import add_common_flags
+from modules.cli.flags import add_common_flags, settle_switches
 from modules.paths import data_folder
 from modules.services import Services
 
@@ -73,7 +73,7 @@ def main(argv: list[str]) -> int:
         data = data_folder(arguments.data_dir)
         services = Services(data, arguments.model_dir, arguments.extensions)
         command, parser = _command(rest, shared, services)
-        arguments = parser.parse_args(rest, arguments)
+        arguments = parser.parse_args(settle_switches(parser, rest), arguments)
         if "place_positionals" in arguments:
             arguments.place_positionals(arguments)
         command.execute(arguments, services)

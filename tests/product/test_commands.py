@@ -129,5 +129,11 @@ def test_a_wrong_call_exits_with_2(tmp_path, arguments, cause):
     assert_one_message(loadstone(*arguments, data=tmp_path), cause, 2)
 
 
+@pytest.mark.parametrize(("words", "is_set"), [((), True), (("false",), False), (("ON",), True)])
+def test_a_switch_does_not_swallow_the_next_argument(tiny_llama, tmp_path, words, is_set):
+    result = loadstone("plan", "--deterministic", *words, tiny_llama, "--json", data=tmp_path)
+    assert json.loads(result.stdout)["plans"][0]["deterministic"] is is_set
+
+
 def test_verbose_shows_the_traceback(tmp_path):
     assert "Traceback" in loadstone("run", "absent", "Hi", "--verbose", data=tmp_path).stderr
