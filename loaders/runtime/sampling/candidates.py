@@ -116,7 +116,8 @@ class Candidates:
         blocks = np.flatnonzero(ends > starts)
         luck = random.random(len(firsts) + _BLOCK)
         block = blocks[_race(np.add.reduceat(self.weights, starts[blocks]), luck[blocks])]
-        ids, weights = (each[starts[block] : ends[block]] for each in (self.ids, self.weights))
+        within = slice(starts[block], ends[block])
+        ids, weights = self.ids[within], self.weights[within]
         return int(ids[_race(weights, luck[len(firsts) + ids % _BLOCK])])
 
     def _gathered(self, kept: Mask) -> "Candidates":
