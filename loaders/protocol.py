@@ -135,6 +135,7 @@ class Generate:
     prompt_odds: bool = False  # and before those, for each token of the prompt
     weighing: Weighing | None = None  # with `prompt_odds`
     is_alternative: bool = False  # it has the prompt of the request before, and may wait for that
+    is_seed_drawn: bool = False  # nobody chose it, so a server that takes none may do without
 
     @property
     def is_raw(self) -> bool:

@@ -46,6 +46,7 @@ class Settled:
     sampling: Sampling
     warnings: tuple[str, ...]
     template: str | None = None  # the asker's, or a lock's
+    is_seed_drawn: bool = False  # `sampling` has one, but nobody chose it
 
 
 @dataclass(frozen=True)
@@ -240,7 +241,8 @@ class Replies:
             request, warnings = within_means(request, loaded, self.extensions, self._stated(ask))
             hooks.warnings += warnings
         sampling = replace(sampling, max_tokens=0) if ask.only_reads else sampling
-        return replace(request, sampling=sampling)
+        is_drawn = settled.is_seed_drawn or sampling.seed != unseeded.seed
+        return replace(request, sampling=sampling, is_seed_drawn=is_drawn)
 
     def _stated(self, ask: Ask) -> dict[str, str]:
         """Its own word for each setting that it sets, and for each field that only it can set."""

@@ -29,7 +29,7 @@ from loaders.settings import declared
 from modules.serving.http import answer
 from modules.serving.http.backend import HttpBackend
 from tests.support.llama_server import free_port
-from tests.support.mock_server import DONE, KEY, USAGE, MockServer, chunk, saying
+from tests.support.mock_server import DONE, KEY, USAGE, MockServer, chunk, fussy, saying
 from tests.support.product import wait_until
 
 HI = Generate((Message("user", "Hi"),))
@@ -232,6 +232,23 @@ def test_a_servers_error_gets_our_code_and_loses_the_key(serve, refusal, code, w
     assert words in str(error)
     assert "marker" not in str(error)
     assert not backend.busy
+
+
+def test_a_provider_that_refuses_standard_fields_loses_only_what_nobody_asked_for(serve):
+    backend, server = serve(fussy)
+    asked = replace(HI, sampling=Sampling(max_tokens=9))
+    for requests in (4, 5):  # it is learnt once
+        assert said(list(backend.generate(asked))) == ("", "Hello")
+        assert (len(server.bodies), server.bodies[-1]["max_completion_tokens"]) == (requests, 9)
+    for name in ("seed", "presence_penalty"):
+        assert name in str(failure(backend.generate(replace(HI, sampling=Sampling(**{name: 1})))))
+
+
+def test_an_error_that_quotes_the_request_costs_later_ones_nothing(serve):
+    backend, server = serve(lambda body: (422, {"detail": [{"input": body}]}))
+    assert failure(backend.generate(HI)).code == "invalid_request"
+    server.answer = saying("Hello")
+    assert list(backend.generate(HI))[-1].seed == server.bodies[-1]["seed"]
 
 
 def test_a_redirect_and_a_proxy_get_no_request(serve, monkeypatch):

@@ -18,7 +18,7 @@ from modules.library.remote_models import read_remote
 from modules.services import Services
 from modules.serving.remotes import Changes
 from tests.support.llama_server import free_port
-from tests.support.mock_server import KEY, MockServer
+from tests.support.mock_server import KEY, MockServer, fussy
 
 HI = Ask("run", (Message("user", "Hi"),))
 
@@ -181,6 +181,16 @@ def test_a_name_stays_in_its_folder_and_takes_no_other_models(services, server, 
     with pytest.raises(LoadstoneError, match="name"):
         services.remotes.add(name, Changes(server.url))
     assert list(services.library.paths()) == ["box", "maker/local"]
+
+
+def test_a_batch_does_without_the_seeds_that_it_only_drew(services, server, command, tmp_path):
+    services.remotes.add("box", Changes(server.url))
+    server.answer = fussy
+    (rows := tmp_path / "in.csv").write_text("prompt\nHi\n")
+    assert command("batch", "box", str(rows), str(tmp_path / "a.jsonl"))[0] == 0
+    assert json.loads((tmp_path / "a.jsonl").read_text())["text"] == "Hello"
+    status, said = command("batch", "box", str(rows), str(tmp_path / "b.jsonl"), "--seed", "3")
+    assert (status > 0, "Cannot find field" in said) == (True, True)
 
 
 def test_no_download_or_import_plants_a_remote_model(services, server, tmp_path):

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from modules.services import Services
 from modules.serving.remotes import Changes
-from tests.support.mock_server import KEY, MockServer
+from tests.support.mock_server import KEY, MockServer, fussy
 from tests.support.page import button, open_tab, replies, turn
 from tests.support.product import Server
 
@@ -90,6 +90,11 @@ def test_our_api_serves_a_remote_model_and_is_itself_recognised(server, mock, da
     nearer = Services(tmp_path).remotes
     assert "on Loadstone" in nearer.add("chained", Changes(server.url, "far"))[0]
     assert [has_answered for has_answered, _ in nearer.test("chained")] == [True]
+
+    mock.answer = fussy
+    assert client.chat.completions.create(**asked, max_tokens=9).choices[0].message.content
+    with pytest.raises(openai.BadRequestError, match="seed"):
+        client.chat.completions.create(**asked, seed=3)
 
     mock.answer = 401, {"error": f"{KEY} has expired"}
     refusal = server.http.post("/v1/chat/completions", json=asked)

@@ -22,6 +22,17 @@ def saying(*texts):
     return [*map(chunk, texts), chunk(finish="stop"), USAGE, DONE]
 
 
+def fussy(body):
+    """Refuses standard fields one at a time, as hosted providers do."""
+    refusals = {
+        "max_tokens": "'max_tokens' is not supported here. Use 'max_completion_tokens' instead.",
+        "seed": 'Unknown name "seed": Cannot find field.',
+        "presence_penalty": "This model does not take presence_penalty.",
+    }
+    words = next((words for name, words in refusals.items() if name in body), None)
+    return (400, {"error": {"message": words}}) if words else saying("Hello")
+
+
 class MockServer(LoopbackServer):
     """An answer is a status with a body and perhaps headers, or a list of events to stream.
 

@@ -34,7 +34,9 @@ class Asker:
         list(self._reply((Message("user", "Hi"),), max_tokens=1))
 
     def _reply(self, messages: tuple[Message, ...], **sampling: int) -> Reply:
-        settled = replace(self._settled, sampling=self._settled.sampling.but(**sampling))
+        usual = self._settled.sampling
+        changed, is_drawn = usual.but(**sampling), usual.seed is None
+        settled = replace(self._settled, sampling=changed, is_seed_drawn=is_drawn)
         reply = self._replies.start(replace(self._ask, messages=messages, settled=settled))
         if reply.loaded.backend is not self._loaded.backend:  # loaded again, after a crash
             if found := changes(self.settings, self._describe(reply.loaded))[0]:

@@ -54,6 +54,7 @@ class HttpBackend:
         self._model, self._dialect, self._key = model, dialect, key
         self._replicas = Replicas(addresses, key)
         self._thinking: Mapping[str, Fields] = {}
+        self._refused: set[str] = set()
         self._lock = threading.Lock()  # so that no work starts after the end
         self._pending: set[Future[Any]] = set()
         self._ending: Failure | None = None
@@ -76,13 +77,14 @@ class HttpBackend:
 
     def generate(self, request: Generate) -> Events:
         seeded = replace(request.sampling, seed=seed_for(request.sampling))
-        request, events = replace(request, sampling=seeded), Events(lambda: None)
-        sent = without_last_space(request)
+        is_drawn = request.is_seed_drawn or seeded != request.sampling
+        request = replace(request, sampling=seeded, is_seed_drawn=is_drawn)
+        sent, events = without_last_space(request), Events(lambda: None)
         answer = Answer(request, events.put, owes_space=sent is not request)
 
         async def reply(tokens: Tokens) -> Final:
             check_honoured(sent, self._dialect)
-            done = await Exchange(sent, self._prompts(tokens), answer).run()
+            done = await Exchange(sent, self._prompts(tokens), answer, self._refused).run()
             return replace(done, warnings=tuple(without_key(w, self._key) for w in done.warnings))
 
         work = self._anywhere(reply, may_retry=lambda: not answer.has_begun)

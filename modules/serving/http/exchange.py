@@ -9,6 +9,7 @@ from loaders.protocol import Done, Generate
 from loaders.reasoning import THINK
 from modules.serving.http.answer import Answer
 from modules.serving.http.bodies import STREAMED, odds_fields, sampler_fields
+from modules.serving.http.concessions import conceded, refused_in
 from modules.serving.http.prompts import Prompt, Prompts
 from modules.serving.http.refusals import BAD_ROLES, ODD, TOO_LONG, UNREACHABLE, odd_answer
 from modules.serving.http.replica import END
@@ -19,6 +20,7 @@ class Exchange:
     request: Generate
     prompts: Prompts
     answer: Answer
+    refused: set[str]  # the fields that the server is known to refuse, to which this adds
 
     async def run(self) -> Done:
         """If the chat template refuses the roles, they are put in an order that any takes."""
@@ -33,20 +35,35 @@ class Exchange:
         async with aclosing(self.prompts.fitting(self.request)) as prompts:
             async for prompt in prompts:
                 try:
-                    return await self._send(prompt)
+                    return await self._conceding(prompt)
                 except LoadstoneError as error:
                     if error.code != TOO_LONG or self.answer.has_begun:
                         raise
                     refusal = error
         raise refusal
 
-    async def _send(self, prompt: Prompt) -> Done:
+    async def _conceding(self, prompt: Prompt) -> Done:
+        """Only a reply proves what was refused, since an error may quote the whole request."""
+        refused = set(self.refused)
+        while True:
+            body = conceded(self._body(prompt), self.request, refused)
+            try:
+                done = await self._send(prompt, body)
+            except LoadstoneError as error:
+                if self.answer.has_begun or not (more := refused_in(error, body, self.request)):
+                    raise
+                refused |= more
+            else:
+                self.refused.update(refused)
+                return done
+
+    async def _send(self, prompt: Prompt, body: dict[str, Any]) -> Done:
         tokens, answer = self.prompts.tokens, self.answer
         replica, is_open = tokens.replica, prompt.text.rstrip().endswith(THINK.opener)
         answer.expect(prompt, opens_thought=is_open and not tokens.dialect.parts_reasoning)
         path = "/v1/chat/completions" if prompt.is_chat else "/v1/completions"
         has_ended = has_choices = False
-        async with aclosing(replica.stream(path, self._body(prompt))) as chunks:
+        async with aclosing(replica.stream(path, body)) as chunks:
             async for chunk in chunks:
                 if has_ended := chunk is END:
                     break
