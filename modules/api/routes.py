@@ -15,6 +15,7 @@ from modules.api.embeddings import embeddings_router
 from modules.api.errors import error_response
 from modules.api.extension_routes import add_extension_routes
 from modules.api.manage.downloads import downloads_router
+from modules.api.manage.hub import hub_router
 from modules.api.manage.models import models_router
 from modules.api.manage.receipts import receipts_router
 from modules.api.manage.tokens import tokens_router
@@ -56,6 +57,7 @@ def create_api(
     app.include_router(embeddings_router(services, queue))
     app.include_router(anthropic_router(services, queue))
     app.include_router(models_router(services, queue), prefix="/manage")
+    app.include_router(hub_router(services), prefix="/manage")
     app.include_router(downloads_router(services), prefix="/manage")
     app.include_router(tokens_router(services, queue), prefix="/manage")
     app.include_router(receipts_router(services), prefix="/manage")

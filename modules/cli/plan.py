@@ -57,7 +57,7 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
         print(note, file=sys.stderr)
     facts = model.facts
     if arguments.json:
-        print(json.dumps(ranking_json(model, ranking) | {"recommended": _as_json(recommended)}))
+        print(json.dumps(ranking_json(model, ranking, recommended)))
         return
     print(f"{model.name}: {facts.format}, {facts.architecture}\n")
     for number, plan in enumerate(ranking.plans, 1):
@@ -75,12 +75,6 @@ def describe_recommendation(found: Recommendation) -> str:
     if found.is_new:
         step = "It can change the model's answers. `loadstone plan MODEL --accept` switches to it."
     return f"Recommended: {found.plan.summary}\n   {found.reason}\n   {step}"
-
-
-def _as_json(found: Recommendation | None) -> dict[str, object] | None:
-    if not found:
-        return None
-    return found.plan.as_json() | {"reason": found.reason, "is_new": found.is_new}
 
 
 def _accept(model: Model, options: Options, services: Services) -> Options:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from modules.evaluation.table.recommendation import Recommendation
 from modules.library.catalog import Broken
 from modules.library.inspection import Model
 from modules.planning.planner import Ranking
@@ -20,10 +21,15 @@ def entry_json(entry: Model | Broken) -> dict[str, Any]:
     }
 
 
-def ranking_json(model: Model, ranking: Ranking) -> dict[str, Any]:
+def ranking_json(model: Model, ranking: Ranking, best: Recommendation | None) -> dict[str, Any]:
     facts = model.facts
     return {
         "model": {"name": model.name, "format": facts.format, "architecture": facts.architecture},
         "plans": [plan.as_json() for plan in ranking.plans],
         "rejected": [{"loader": k, "reason": v} for k, v in ranking.rejected.items()],
+        "recommended": _recommendation_json(best) if best else None,
     }
+
+
+def _recommendation_json(found: Recommendation) -> dict[str, Any]:
+    return found.plan.as_json() | {"reason": found.reason, "is_new": found.is_new}

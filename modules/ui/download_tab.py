@@ -6,10 +6,10 @@ from typing import Any
 import gradio as gr
 
 from loaders.errors import LoadstoneError
-from loaders.hardware import Hardware
 from modules.library.address import Address, parse_address
-from modules.library.offers import Offer, list_offers
+from modules.library.offers import list_offers
 from modules.services import Services
+from modules.serving.outlook import outlook_of
 from modules.ui.frame.regions import Region, View, region_panel
 from modules.ui.panel import QUIET, Content, content, errors_shown, macros, panel
 
@@ -40,29 +40,12 @@ class DownloadTab:
                 yield content([draw.results(text, hub.search(text))])
                 return
             address = parse_address(text)
-            offers, hardware = (
-                list_offers(hub, address),
-                self._services.manager.hardware_for_next_load(),
-            )
-            rows = [(offer, *self._outlook(offer, hardware)) for offer in offers]
+            offers, advisor = list_offers(hub, address), self._services.advisor
+            hardware = self._services.manager.hardware_for_next_load()
+            rows = [(offer, *outlook_of(offer, advisor, hardware)) for offer in offers]
             yield content([draw.offers(address.repo, rows)])
         except LoadstoneError as error:
             yield content([draw.failure(str(error))])
-
-    def _outlook(self, offer: Offer, hardware: Hardware) -> tuple[str, str]:
-        """good, tight or bad, and what would happen here."""
-        if offer.facts is None:
-            return "bad", offer.problem
-        ranking = self._services.advisor.rank(offer.facts, hardware, {})
-        if ranking.offered and not ranking.plans:
-            return "tight", f"Runs here once {ranking.offered.loader.id} is installed."
-        if not ranking.plans:
-            return "bad", f"Will not run here. {ranking.main_objection}"
-        best = ranking.plans[0]
-        if not best.fits:
-            return "bad", f"Too large for this machine. {best.shortfall}"
-        fits = " ".join([f"Fits: {best.summary}.", *best.given_up.values()])
-        return "tight" if best.given_up else "good", fits
 
     def _act(self, event: gr.EventData) -> Any:
         if event.action == "look":

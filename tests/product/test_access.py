@@ -195,13 +195,20 @@ def test_signing_in_leads_nowhere_else(http, target):
     assert sign_in(http, next=target).headers["location"] == "/"
 
 
-@pytest.fixture
-def distant_page(browser, server):
-    """On plain http under another name, as from a phone. That name leads to loopback."""
-    chromium, faults = browser.browser_type, []
+@pytest.fixture(scope="module")
+def distant_browser(browser):
+    """In it, our other name leads to loopback."""
+    chromium = browser.browser_type
     flags = [f"--host-resolver-rules=MAP {NAME} 127.0.0.1", "--no-proxy-server"]
     with chromium.launch(executable_path=chromium_path(chromium), args=flags) as other:
-        page = other.new_page(base_url=f"http://{NAME}:{server.port}")
+        yield other
+
+
+@pytest.fixture
+def distant_page(distant_browser, server):
+    """On plain http under another name, as from a phone."""
+    faults = []
+    with distant_browser.new_page(base_url=f"http://{NAME}:{server.port}") as page:
         page.on("pageerror", lambda fault: faults.append(fault))
         page.on("request", lambda r: f"//{NAME}:" in r.url or faults.append(r.url))
         yield page

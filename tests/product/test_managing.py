@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from loaders.registry import find_loaders
 from modules.api.manage.options import ALLOWED
+from modules.cli.main import main
 from modules.environments.bootstrap import own_recipe
 from modules.paths import ROOT
 from modules.planning.options import load_settings
@@ -19,7 +20,7 @@ from modules.services import Services
 from tests.support.embedders import tiny_embedder
 from tests.support.fuzzing import fuzz
 from tests.support.hub import MockHub
-from tests.support.product import Server, loadstone, wait_until
+from tests.support.product import Server, wait_until
 
 TINY = "tiny-llama"
 
@@ -81,14 +82,15 @@ def test_the_api_alone_does_not_import_gradio(server):
     assert not imported & {"gradio", "gradio_client", "modules.ui"}
 
 
-def test_the_list_and_the_plans_are_the_commands(server, manage, folders):
+def test_the_list_and_the_plans_are_the_commands(server, manage, folders, capsys):
     def printed(*command):
-        result = loadstone(*command, "--json", "--model-dir", folders[0], data=folders[1])
-        return json.loads(result.stdout)
+        flags = "--json", "--model-dir", folders[0], "--data-dir", folders[1]
+        assert main([*map(str, (*command, *flags))]) == 0
+        return json.loads(capsys.readouterr().out)
 
     def outline(report):  # free memory changes from moment to moment
         plans = [(plan.keys(), plan["loader"], plan["memory_mib"]) for plan in report["plans"]]
-        return report["model"], report["rejected"], plans
+        return report["model"], report["rejected"], report["recommended"], plans
 
     assert server.http.get("/manage/models").json()["models"] == printed("list")["models"]
     planned = manage("plan", model=TINY, options={"ctx_size": 64})
@@ -107,8 +109,12 @@ def test_unload_save_and_load(server, manage):
     manage("settings", 204, model=TINY, options={"cache_type": "q8"})
     assert planned_with() == (256, "q8")  # the start-up flags count too
     assert planned_with(ctx_size=None, cache_type=None) == (2048, "f16")
+    assert server.http.get("/manage/settings").json() == {"settings": {TINY: {"cache_type": "q8"}}}
     manage("settings", 204, model=TINY)
     assert planned_with() == (256, "f16")
+    manage("settings", 204, model=TINY, options={"cache_type": "q8"})
+    manage("settings/reset", 204, model=TINY)
+    assert server.http.get("/manage/settings").json() == {"settings": {}}
     result = manage("load", model=TINY, options={"ctx_size": "128"})
     assert (result["plan"]["ctx_size"], result["is_default"]) == (128, True)
     assert loaded(server) == {TINY: result}
@@ -136,7 +142,9 @@ def test_no_allowed_option_takes_free_text():
     assert free == ["loader"]  # which is looked up among the loaders
 
 
-@pytest.mark.parametrize("route", ["load", "plan", "settings", "unload", "delete"])
+@pytest.mark.parametrize(
+    "route", ["load", "plan", "settings", "settings/reset", "unload", "delete"]
+)
 def test_a_path_names_no_model(manage, route, tiny_llama):
     for path in (str(tiny_llama), f"../{tiny_llama.parent.name}/{TINY}"):
         assert manage(route, 404, model=path)["error"]["code"] == "model_not_found"
@@ -151,8 +159,11 @@ def test_tokens_go_there_and_back(manage):
     )
 
 
-def test_download_load_beside_and_delete(server, manage, folders):
-    key = manage("downloads", 202, model="owner/tiny")["id"]
+def test_find_download_load_beside_and_delete(server, manage, folders):
+    (match,) = manage("hub/search", text="tiny")["models"]
+    (offer,) = manage("hub/files", model=match["model"])["files"]
+    assert (offer["outlook"], offer["size_bytes"] > 0) == ("good", True)
+    key = manage("downloads", 202, model=offer["model"], file=offer["file"])["id"]
     wait_until(lambda: downloads(server)[key]["state"] in ("done", "failed"))
     assert downloads(server)[key]["model"] == "owner/tiny"
     assert not manage("load", model="owner/tiny", beside=True)["is_default"]

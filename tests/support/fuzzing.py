@@ -20,7 +20,8 @@ not_a_server_error.enabled = true
 # 502 and 503 are answers: the hub has no such model, or none is loaded.
 not_a_server_error.expected-statuses = ["2xx", "3xx", "4xx", "502", "503"]
 """
-NAMES = {"chat": "tiny-llama", "/v1/embeddings": "tiny-embedder", "/manage/downloads": "owner/tiny"}
+NAMES = {"chat": "tiny-llama", "/v1/embeddings": "tiny-embedder"}
+NAMES |= dict.fromkeys(("/manage/downloads", "/manage/hub/files"), "owner/tiny")
 REPLY_ROUTES = ("/v1/chat/completions", "/v1/completions", "/v1/messages")
 # A named loader is tried even if it does not fit, so these stay within the machine's means.
 MOST = {"ctx_size": 512, "threads": 1}
@@ -57,7 +58,10 @@ def before_call(context, case, kwargs):
             body["messages"] = [{"role": "user", "content": "Hi"}]
     if case.path in REPLY_ROUTES and body.get("max_tokens") is None:
         body["max_tokens"] = 16
-    if not case.path.startswith("/manage/downloads/") and chance.random() < 0.8:
+    if (
+        not case.path.startswith(("/manage/downloads/", "/manage/hub/search"))
+        and chance.random() < 0.8
+    ):
         body["model"] = NAMES.get(case.path, NAMES["chat"])
     if isinstance(options := body.get("options"), dict):
         for name, most in MOST.items():

@@ -41,6 +41,11 @@ class Listing:
 
 
 @dataclass(frozen=True)
+class Saved:
+    settings: dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
 class Transfer:
     id: str
     state: str

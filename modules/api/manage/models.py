@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from loaders.errors import LoadstoneError
 from modules.api.bodies import Body, api_router
-from modules.api.manage.answers import InMemory, Listing, Memory, answer, in_memory
+from modules.api.manage.answers import InMemory, Listing, Memory, Saved, answer, in_memory
 from modules.api.manage.options import ALLOWED, describe_options, read_options
 from modules.api.queue import Place, Queue
 from modules.library.address import parse_address
@@ -76,7 +76,18 @@ def models_router(services: Services, queue: Queue) -> APIRouter:
             model = services.own_models.preview(address)
         hardware = manager.hardware_for_next_load()
         advice = services.advisor.advise(model, options_for(model, body), hardware)
-        return answer(ranking_json(model, advice.ranking) | {"notes": advice.notes})
+        report = ranking_json(model, advice.ranking, services.recommender.recommend(advice))
+        return answer(report | {"notes": advice.notes})
+
+    @router.post("/plan/accept", summary="Switch to the recommended plan", status_code=204)
+    def accept_plan(body: WithOptions) -> None:
+        """The one that `/manage/plan` gives as `recommended`. The default model is loaded again."""
+        options = options_for(model := required(body.model), body)
+        advice = services.advisor.advise(model, options, manager.hardware_for_next_load())
+        if not (found := services.recommender.recommend(advice)):
+            message = f"No plan is recommended for {model.name}. `loadstone bench` measures them."
+            raise LoadstoneError(message, "invalid_request", "model")
+        services.accept_recommended(model, options, found.plan.summary)
 
     @router.post("/load", summary="Load a model", response_model=InMemory)
     async def load(body: Loading, place: Annotated[Place, Depends(queue.place)]) -> Response:
@@ -100,6 +111,19 @@ def models_router(services: Services, queue: Queue) -> APIRouter:
         else:
             manager.release(required(body.model).path)
         return answer(Memory(in_memory(manager)))
+
+    @router.get("/settings", summary="List the saved load settings", response_model=Saved)
+    def list_settings() -> Response:
+        """By model. Only those that a request may set are given."""
+        saved, paths = services.advisor.saved_settings, services.library.paths()
+        found = {name: saved.get(str(path)) or {} for name, path in paths.items()}
+        shown = {name: {k: v for k, v in found[name].items() if k in ALLOWED} for name in found}
+        return answer(Saved({name: options for name, options in shown.items() if options}))
+
+    @router.post("/settings/reset", summary="Forget a model's settings and plan", status_code=204)
+    def reset_settings(body: Named) -> None:
+        """Its next load is planned as if it were new."""
+        services.advisor.forget(required(body.model).path)
 
     @router.post("/settings", summary="Save a model's load settings", status_code=204)
     def save_settings(body: WithOptions) -> None:
