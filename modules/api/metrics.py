@@ -40,9 +40,12 @@ class Metrics:
             "time_per_output_token", "A reply's mean, after its first token.", TOKEN_BUCKETS
         )
 
-    def count_reply(self, name: str, done: Done) -> None:
+    def count_reply(self, name: str, done: Done | None) -> None:
+        """None is a failure, which the status of a stream that has begun cannot show."""
         model = well_formed(name)
-        self._replies.labels(model, done.finish_reason).inc()
+        self._replies.labels(model, done.finish_reason if done else "error").inc()
+        if not done:
+            return
         self._prompt.labels(model).inc(done.prompt_tokens)
         self._cached.labels(model).inc(done.cached_tokens)
         self._generated.labels(model).inc(done.completion_tokens)

@@ -33,7 +33,7 @@ class Queue:
     def __init__(self, services: Services, limit: int = USUAL_LIMIT) -> None:
         self.services, self.limit = services, limit
         self.refused = 0
-        self.on_done: Callable[[str, Done], None] = lambda model, done: None  # for each reply
+        self.on_done: Callable[[str, Done | None], None] = lambda *_: None  # for each reply
         # Requests may wait long for a model, so they stay out of the pool that serves the page.
         self.threads = ThreadPoolExecutor(limit)
         self._places: set[Place] = set()

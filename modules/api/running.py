@@ -41,7 +41,7 @@ class Running:
     """
 
     def __init__(
-        self, replies: Sequence[Reply], path: str, on_done: Callable[[str, Done], None]
+        self, replies: Sequence[Reply], path: str, on_done: Callable[[str, Done | None], None]
     ) -> None:
         self.replies, self._path, self._on_done = replies, path, on_done
         self.model = replies[0].loaded.model.name
@@ -115,10 +115,13 @@ class Running:
                 if isinstance(event, Done):
                     self._on_done(self.model, event)
                     if event.finish_reason == "cancelled":
-                        raise Cancelled("The reply")
+                        self._fail(Cancelled("The reply"))
+                        return
                 self.has_begun = True
                 self._arrivals.put_nowait((number, event))
         except Exception as error:
+            if number in self.accepted:
+                self._on_done(self.model, None)
             self._fail(error)
 
     def _fail(self, error: Exception) -> None:

@@ -4,11 +4,11 @@ import argparse
 import json
 import sys
 
+from modules.evaluation.reports import entry_json
 from modules.library.catalog import Broken
 from modules.library.inspection import Model
 from modules.progress import format_size
 from modules.services import Services
-from modules.serving.reports import entry_json
 
 
 def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from loaders.errors import LoadstoneError
 from modules.cli.flags import add_load_flags, load_options
+from modules.evaluation.reports import ranking_json
 from modules.evaluation.table.recommendation import Recommendation
 from modules.library.inspection import Model
 from modules.library.wanted import hub_address, local_model
@@ -16,7 +17,6 @@ from modules.planning.plan import Plan
 from modules.planning.probe import probe_hardware
 from modules.services import Services
 from modules.serving.kept_plans import OPEN
-from modules.serving.reports import ranking_json
 
 
 def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:

@@ -187,7 +187,7 @@ def bench(tmp_path, capsys, monkeypatch):
 def test_failures_are_counted_with_their_causes(bench):
     answers = [GOOD, GOOD, (400, "It has 900 tokens."), (400, "It has 1,200 tokens.")]
     answers += [
-        (429, f"\x1b[2JToo many for {KEY}."),
+        (429, f"\x1b[2JToo many for {KEY[:8]}***."),
         [chunk("Cut")],
         [chunk("a"), {"error": "Gone"}],
     ]
@@ -196,7 +196,7 @@ def test_failures_are_counted_with_their_causes(bench):
     assert (status, found["completed"], found["total_input_tokens"]) == (0, 1, 7)
     assert {each["cause"]: each["count"] for each in found["failures"]} == {
         "HTTP 400: It has 900 tokens.": 2,
-        "HTTP 429: [2JToo many for [the key].": 1,
+        "HTTP 429: [2JToo many for [key]": 1,
         "The stream ended before the reply did.": 1,
         "The stream failed: Gone": 1,
         "The stream holds an event that is not an OpenAI chunk.": 1,

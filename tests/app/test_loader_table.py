@@ -12,10 +12,12 @@ import pytest
 import torch
 import transformers
 from markdown_it import MarkdownIt
+from starlette.testclient import TestClient
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Generate
 from loaders.sampling import Sampling
+from modules.api.routes import create_api
 from modules.evaluation.perplexity import Text, perplexity
 from modules.evaluation.runner import Task
 from modules.evaluation.table import export, gauges, measure
@@ -146,7 +148,10 @@ def test_a_measurement_counts_only_while_all_is_the_same_and_changes_nothing_its
 
     with pytest.raises(LoadstoneError, match="no longer"):
         services.accept_recommended(model, {"ctx_size": 64}, "another plan")
-    services.accept_recommended(model, {"ctx_size": 64}, found.plan.summary)
+    api = TestClient(create_api(services, lambda: True))
+    asked = {"model": model.name, "options": {"ctx_size": 64}}
+    assert api.post("/manage/plan", json=asked).json()["recommended"]["cache_type"] == "q8"
+    assert api.post("/manage/plan/accept", json=asked).status_code == 204
     loads, found = advise()
     assert (loads, found.is_new) == ("q8", False)
 

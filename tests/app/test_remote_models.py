@@ -183,6 +183,12 @@ def test_a_name_stays_in_its_folder_and_takes_no_other_models(services, server, 
     assert list(services.library.paths()) == ["box", "maker/local"]
 
 
+def test_a_load_setting_that_is_the_servers_own_is_named(services, server, command):
+    services.remotes.add("box", Changes(server.url))
+    said = command("plan", "box", "--threads", "2", "--cache-type", "q8")[1]
+    assert "The server decides cache_type and threads" in said
+
+
 def test_a_batch_does_without_the_seeds_that_it_only_drew(services, server, command, tmp_path):
     services.remotes.add("box", Changes(server.url))
     server.answer = fussy

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from modules.services import Services
 from modules.serving.remotes import Changes
-from tests.support.mock_server import KEY, MockServer, fussy
+from tests.support.mock_server import KEY, MockServer, chunk, fussy
 from tests.support.page import button, open_tab, replies, turn
 from tests.support.product import Server
 
@@ -95,6 +95,11 @@ def test_our_api_serves_a_remote_model_and_is_itself_recognised(server, mock, da
     assert client.chat.completions.create(**asked, max_tokens=9).choices[0].message.content
     with pytest.raises(openai.BadRequestError, match="seed"):
         client.chat.completions.create(**asked, seed=3)
+
+    mock.answer = [chunk("Cut")]
+    with pytest.raises(openai.APIError, match="broke off"):
+        list(client.chat.completions.create(**asked, stream=True))
+    assert 'total{finish_reason="error",model="far"} 1.0' in server.http.get("/metrics").text
 
     mock.answer = 401, {"error": f"{KEY} has expired"}
     refusal = server.http.post("/v1/chat/completions", json=asked)

@@ -12,7 +12,7 @@ from loaders.server_dialect import dialect_of
 from loaders.settings import listed
 
 USUAL_CONTEXT = 8192
-_THE_SERVERS_OWN = ("cache_type", "gpu_layers", "gpu_split")
+_THE_SERVERS_OWN = ("cache_type", "gpu_layers", "gpu_split", "threads", "throughput")
 
 
 def assess(model: ModelFacts, _: Hardware, options: Mapping[str, Any]) -> Fit | Misfit:

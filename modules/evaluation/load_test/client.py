@@ -10,9 +10,9 @@ import httpx2
 from loaders.errors import LoadstoneError
 from modules.evaluation.load_test.figures import Outcome
 from modules.evaluation.load_test.workload import Question
+from modules.serving.http.refusals import plain, without_key
 
 TIMEOUT = httpx2.Timeout(3600, connect=30)  # a request may be last in a long queue
-LONGEST_CAUSE = 300
 CHAT, TEXT = "/chat/completions", "/completions"
 
 
@@ -97,10 +97,7 @@ class Endpoint:
             text = (
                 f"The connection failed ({': '.join(filter(None, [type(error).__name__, text]))})."
             )
-        text = text.replace(self.key, "[the key]") if self.key else text
-        return " ".join("".join(c if c.isprintable() else " " for c in text).split())[
-            :LONGEST_CAUSE
-        ]
+        return plain(without_key(text, self.key))
 
 
 async def _check(response: httpx2.Response) -> None:
