@@ -76,6 +76,7 @@ class Services:
         self.runner = Runner()
         self.tables = History(Records(self.database, "loader_table"))
         self._fixed_folders = [self.own_models.folder, ROOT / "models", *model_folders]
+        self._guests: dict[str, Path] = {}
 
     @property
     def specs(self) -> Sequence[LoaderSpec]:
@@ -83,7 +84,8 @@ class Services:
 
     @property
     def library(self) -> Library:
-        return Library([*self._fixed_folders, *self.added_folders], self.remotes.models)
+        folders = [*self._fixed_folders, *self.added_folders]
+        return Library(folders, self.remotes.models, self._guests)
 
     @property
     def added_folders(self) -> list[Path]:
@@ -111,7 +113,9 @@ class Services:
 
     @cached_property
     def manager(self) -> ModelManager:
-        return ModelManager(Launcher(self.advisor, probe_hardware))
+        # The ledger asks the manager whether it is busy, so it is looked up late.
+        launcher = Launcher(self.advisor, probe_hardware, lambda each: self.ledger.describe(each))
+        return ModelManager(launcher)
 
     @cached_property
     def presets(self) -> Presets:
@@ -190,6 +194,18 @@ class Services:
                 raise LoadstoneError(f"{error} Did you mean {close}?", error.code) from error
             raise
 
+    def keep_name(self, model: Model) -> None:
+        """One from outside the library then answers to its name, even once it is unloaded."""
+        if model.path not in self.library.paths().values():
+            self._guests[model.name] = model.path
+
+    def model_named(self, name: str) -> Model:
+        """The user's own may be in a folder that has been taken out of the library."""
+        library, own = self.library, self.manager.status.model
+        if model := (own if own and own.name == name else library.named(name)):
+            return model
+        raise library.not_found(name)
+
     def delete_model(self, path: Path) -> None:
         if self.remotes.models.owns(path):
             self.remotes.remove(path)
@@ -216,6 +232,8 @@ class Services:
 
     def accept_recommended(self, model: Model, given: Options, summary: str) -> None:
         """`summary` is of the plan that the user was shown. A loaded model is loaded again."""
+        if hold := self.manager.holds.get(model.path):
+            raise hold.refusal(model, "its plan")
         advice = self.advisor.advise(model, given, self.manager.hardware_for_next_load())
         if not (found := self.recommender.recommend(advice)) or found.plan.summary != summary:
             raise LoadstoneError("That plan is no longer the one recommended. Look again.")
@@ -235,7 +253,7 @@ class Services:
             return
         try:
             earlier = dict.fromkeys(last["options"]) | parse_options(last["options"], self.specs)
-            model = self.library.at(Path(last["path"]))
+            self.keep_name(model := self.library.at(Path(last["path"])))
             self.manager.load_in_background(model, {**earlier, **given})
         except LoadstoneError as error:
             self.manager.report_failure(f"The model used last could not be loaded. {error}")

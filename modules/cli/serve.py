@@ -91,6 +91,7 @@ def _serve(
             services.load_last_model(options)
         else:
             model, options = prepare_wanted(services, arguments, options, progress)
+            services.keep_name(model)
             installs.start_usual(progress.say)
             load = partial(services.manager.load, report=progress)
             beside = services.manager.load_beside

@@ -3,7 +3,7 @@
 import difflib
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,8 +32,15 @@ class OfferedFolder:
 
 
 class Library:
-    def __init__(self, folders: Sequence[Path], remote: RemoteModels | None = None) -> None:
+    def __init__(
+        self,
+        folders: Sequence[Path],
+        remote: RemoteModels | None = None,
+        guests: Mapping[str, Path] | None = None,
+    ) -> None:
+        """`guests` lie outside the folders. They answer to their names, but are not listed."""
         self.folders, self._remote = list(dict.fromkeys(folders)), remote
+        self._guests = dict(guests or {})
 
     def paths(self) -> dict[str, Path]:
         """Every model by name, unread. Where names clash, the later one goes by its full path."""
@@ -63,7 +70,7 @@ class Library:
 
     def named(self, wanted: str, *, weights_needed: bool = True) -> Model | None:
         """By its name, or by the end of its name where only one model's ends so."""
-        paths, key = self.paths(), gguf_stem(wanted).lower()
+        paths, key = self._guests | self.paths(), gguf_stem(wanted).lower()
         matches = (
             [name for name in paths if name == wanted]
             or [name for name in paths if name.lower() == key]
@@ -89,8 +96,11 @@ class Library:
             inner = [str(file) for _, file in find_models(path) if file.parent == path]
             inner = [each for each in inner if os.path.isfile(each) and self._entry("", Path(each))]
             path = Path(preferred_gguf(inner)) if inner else path
-        names = (name for name, known in self.paths().items() if known == path)
-        return self._inspect(next(names, gguf_stem(path.name)), path, weights_needed)
+        paths, stem = self.paths(), gguf_stem(path.name)
+        names = (name for name, known in paths.items() if known == path)
+        return self._inspect(
+            next(names, str(path) if stem in paths else stem), path, weights_needed
+        )
 
     def is_remote(self, path: Path) -> bool:
         return bool(self._remote and self._remote.owns(path))

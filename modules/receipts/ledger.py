@@ -55,7 +55,7 @@ class Ledger:
         self.own.shrink(self.budget)
 
     def describe(self, loaded: Loaded) -> Making:
-        """As it was when it first replied."""
+        """As it was when it was loaded, though its files may have been replaced since."""
         return self._about(loaded)[0]
 
     def describe_whole(

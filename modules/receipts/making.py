@@ -76,6 +76,7 @@ def describe_request(
                 # Its settings may hold a secret.
                 each.name: {"version": each.manifest.version, "code": each.code_digest}
                 | {"settings": sha256(ascii(sorted(each.settings.items())))[:12]}
+                | {"defaults": {k: v.default for k, v in each.manifest.sampler_settings.items()}}
                 for each in extensions
             },
         }

@@ -8,7 +8,8 @@ from typing import Any
 from loaders.sampling import Sampling
 from modules.receipts.receipt import Receipt
 
-_SAID_IN_WORDS = ("ctx_size", "cache_type", "threads", "repack", "gpu_layers", "deterministic")
+_SAID_IN_WORDS = {"ctx_size", "cache_type", "threads", "repack", "gpu_layers", "deterministic"}
+_SAID_IN_WORDS |= {"lora"}  # on the adapter's line
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ def summarise(receipt: Receipt) -> list[Line]:
     making = receipt.making
     model, loader, hardware = making["model"], making["loader"], making["hardware"]
     about_model = {k: v for k, v in model.items() if k not in ("name", "stamp", "size", "sha256")}
-    hashed = [] if model.get("served_as") else [f"SHA-256 {model.get('sha256') or 'not known yet'}"]
+    hashed = [] if model.get("served_as") else [_hash(model)]
+    adapter = making.get("adapter")
     packages = [f"{name} {version}" for name, version in loader["packages"].items()]
     extensions = making["extensions"].items()
     usage = (
@@ -33,6 +35,7 @@ def summarise(receipt: Receipt) -> list[Line]:
     hashes = {"template": making.get("template"), "prompt": receipt.prompt_sha256}
     return [
         Line("Model", model["name"], (*hashed, *_pairs(about_model)), "Hash and origin"),
+        *([Line("Adapter", making["plan"].get("lora", ""), (_hash(adapter),))] if adapter else []),
         Line(
             "Loader",
             loader["id"] + (f", in {loader['environment']}" if loader.get("environment") else ""),
@@ -63,6 +66,10 @@ def summarise(receipt: Receipt) -> list[Line]:
 
 def when(receipt: Receipt) -> str:
     return f"{datetime.fromtimestamp(receipt.time):%Y-%m-%d %H:%M}"
+
+
+def _hash(files: dict[str, Any]) -> str:
+    return f"SHA-256 {files.get('sha256') or 'not known yet'}"
 
 
 def _plan(plan: dict[str, Any], *, is_remote: bool) -> str:

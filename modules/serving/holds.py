@@ -27,12 +27,15 @@ class Hold:
     def admit(self, model: Model, given: Options) -> Options:
         """The options to load it with, whoever asks."""
         if names := contradictions(given, self.options):
-            raise LoadstoneError(
-                f"{model.name} is locked by {self.name}, so {listed(names)} cannot be changed. "
-                "Start Loadstone without --lock for that.",
-                "invalid_request",
-            )
+            raise self.refusal(model, listed(names))
         return self.options
+
+    def refusal(self, model: Model, what: str) -> LoadstoneError:
+        return LoadstoneError(
+            f"{model.name} is locked by {self.name}, so {what} cannot be changed. "
+            "Start Loadstone without --lock for that.",
+            "invalid_request",
+        )
 
 
 def contradictions(given: Mapping[str, Any], locked: Mapping[str, Any]) -> list[str]:

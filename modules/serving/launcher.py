@@ -1,6 +1,7 @@
 """Turns a model into a backend that has passed its self-check. Each plan gets a new process."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -91,6 +92,7 @@ class Launch:
 class Launcher:
     advisor: Advisor
     probe: Callable[[], Hardware]
+    on_start: Callable[[Loaded], object] = lambda _: None  # of a worker, while its files are fresh
     holds: dict[Path, Hold] = field(default_factory=dict)  # by the locked model's path
 
     def start(
@@ -111,7 +113,10 @@ class Launcher:
             others = {name: why for name, why in launch.failures.items() if name != plan.summary}
             passed_over = others | self._missing(advice)
             about = passed_over, advice.notes, warnings, self.advisor.environment_of(plan)
-            return Loaded(model, given, plan, worker, *about, self._keep(advice, plan, launch))
+            started = Loaded(model, given, plan, worker, *about, self._keep(advice, plan, launch))
+            with suppress(LoadstoneError, OSError):  # the worker must reach whoever will end it
+                self.on_start(started)
+            return started
 
         while plans and tries < MOST_TRIES:
             plan = plans.pop(0)

@@ -75,6 +75,11 @@ class ModelManager:
         """The locked models. Whoever loads one gets it as it was locked, unless in `private`."""
         return self.launcher.holds
 
+    @property
+    def own_hold(self) -> Hold | None:
+        """If the user's own model is locked."""
+        return self.holds.get(model.path) if (model := self.status.model) else None
+
     def status_of(self, path: Path) -> Status:
         return latest.status if (latest := self._roster.latest(path)) else Status()
 

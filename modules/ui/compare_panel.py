@@ -8,7 +8,6 @@ from typing import Any
 
 import gradio as gr
 
-from loaders.errors import LoadstoneError
 from modules.chat.chats import Setup
 from modules.chat.replies import Ask
 from modules.evaluation.compare import verdict, wording
@@ -98,10 +97,7 @@ class ComparePanel:
 
     def _side(self, form: Mapping[str, str], letter: str) -> Side:
         services, name = self._services, form.get(f"{letter}-model") or form.get("a-model", "")
-        own = services.manager.own
-        model = own.model if own and own.model.name == name else services.library.named(name)
-        if not model:
-            raise LoadstoneError(f"{name} is no longer in the library.")
+        model = services.model_named(name)
         listed = ((each, form.get(f"{letter}-{each}")) for each in CHOSEN_FROM_LISTS)
         pairs = [f"{each}={value}" for each, value in listed if value]
         pairs += re.split(r"[\s,;]+(?=[\w-]+\s*=)", form[f"{letter}-more"])

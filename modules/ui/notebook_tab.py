@@ -101,7 +101,8 @@ def _perform(services: Services, visit: Visit, name: str, version: str) -> str:
             completions.delete(name, version)
         case "generate" | "retry":
             values = {"max_tokens": LENGTH.parse("The length", visit.length or USUAL_LENGTH)}
-            ask = Ask("notebook", (), Setup(preset=visit.preset or None), values)
+            preset = None if visit.preset in _lock_names(services) else visit.preset
+            ask = Ask("notebook", (), Setup(preset=preset or None), values)
             completions.start(name, version, ask, again=visit.action == "retry")
         case "stop":
             completions.stop(name)
@@ -121,7 +122,7 @@ def _state(services: Services, name: str, known_version: str) -> dict[str, Any]:
     return {
         "name": name,
         "names": names,
-        "presets": services.presets.names(),
+        "presets": [*_lock_names(services), *services.presets.names()],
         "model": status.model.name if status.state in ("ready", "idle") and status.model else "",
         "version": version,
         "text": None if version == known_version else notebook.text,
@@ -131,6 +132,11 @@ def _state(services: Services, name: str, known_version: str) -> dict[str, Any]:
         "notes": last.notes if last else [],
         "problem": problem,
     }
+
+
+def _lock_names(services: Services) -> list[str]:
+    """A locked model's lock is offered first, in place of the default preset."""
+    return [hold.name] if (hold := services.manager.own_hold) else []
 
 
 def _summary(completion: Completion) -> str:

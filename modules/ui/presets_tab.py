@@ -102,8 +102,11 @@ class PresetsTab:
 
     def _draft(self, form: Form) -> Draft:
         presets, loaded = self._presets, self._services.manager.status.loaded
-        opened = form.get(OPENED) or presets.default
-        if presets.current_name(opened) or NAME not in form:
+        locked = self._locked()
+        opened = form.get(OPENED) or (locked.name if locked else presets.default)
+        if locked and opened == locked.name:
+            saved = locked
+        elif presets.current_name(opened) or NAME not in form:
             saved = presets.get(presets.current_name(opened), loaded.model if loaded else None)
         else:  # deleted elsewhere; the edits can still be saved as a new one
             saved = Preset(opened)
@@ -111,14 +114,22 @@ class PresetsTab:
         draft = draft_of(saved, form, presets.settings, settings_that_are_off(extensions))
         return draft.without(settings_that_are_lacking(loaded, extensions))
 
+    def _locked(self) -> Preset | None:
+        """The values of the model's lock, under a name that no preset has."""
+        if not (hold := self._services.manager.own_hold):
+            return None
+        values, settings = vars(hold.sampling) | hold.sampling.extra, self._presets.settings
+        changed = {k: v for k, v in values.items() if k in settings and v != settings[k].default}
+        about = "The lock's values, in place of the default."
+        return Preset(self._presets.free_name(hold.name), changed, about, is_ours=True)
+
     def _draw(self, draft: Draft, report: str = "", **facts: Any) -> Content:
         presets, draw = self._presets, macros("presets")
-        saved, default = draft.saved, presets.default
-        listing = draw.listing(presets.all(), default, draft)
+        saved, default, locked = draft.saved, presets.default, self._locked()
+        listing = draw.listing([*filter(None, [locked]), *presets.all()], default, locked, draft)
         if saved.is_ours and draft.name == saved.name:
             draft = replace(draft, name=presets.free_name(f"{saved.name} copy"))
         off = settings_that_are_off(self._services.extensions)
-        editor = draw.editor(
-            draft, [*saved.notes, *unused_notes(saved)], saved.name == default, off
-        )
+        remarks = [*saved.notes, *unused_notes(saved)]
+        editor = draw.editor(draft, remarks, saved.name == default, saved == locked, off)
         return content([listing, editor, *([report] if report else [])], **facts)

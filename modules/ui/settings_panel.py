@@ -61,6 +61,8 @@ class SettingsPanel:
         if model is None:
             return content([macros("settings").unselected()], fresh=True)
         manager = self._services.manager
+        if hold := manager.holds.get(model.path):
+            return content([macros("settings").held(model, hold)], fresh=True)
         loaded = manager.status.loaded
         is_loaded = loaded and loaded.model.path == model.path
         given = loaded.options if loaded and is_loaded else manager.usual_options(model)
@@ -69,7 +71,8 @@ class SettingsPanel:
     def act(self, event: gr.EventData) -> Any:
         with errors_shown():
             form = {name: text.strip() or None for name, text in event.form.items()}
-            drawn = self._act(event.action, event.subject, self._model(event.form["model"]), form)
+            model = self._services.model_named(event.form["model"])
+            drawn = self._act(event.action, event.subject, model, form)
             return drawn | {"request": event.request}
         return gr.skip()
 
@@ -102,12 +105,6 @@ class SettingsPanel:
         if action == "load":
             self._services.load(model, given)
         return drawn
-
-    def _model(self, name: str) -> Model:
-        library, current = self._services.library, self._services.manager.status.model
-        if model := (current if current and current.name == name else library.named(name)):
-            return model
-        raise library.not_found(name)
 
     def _parse(self, form: dict[str, Any]) -> dict[str, Any]:
         """An empty control overrules what is saved. Another loader's settings are dropped."""

@@ -69,7 +69,7 @@ class TablePanel:
         services = self._services
         with errors_shown():
             if event.action == "measure":
-                model = self._model(event.form["model"])
+                model = services.model_named(event.form["model"])
                 options = {k: v for k, v in self._options(model).items() if k not in OPEN}
                 text, is_timed = self._own_text or Text.default(), event.form["measures"] == "all"
                 work = Measurement(
@@ -128,12 +128,6 @@ class TablePanel:
     def _own_model(self) -> Model | None:
         own = self._services.manager.own
         return own.model if own and not own.model.facts.served else None
-
-    def _model(self, name: str) -> Model:
-        library, own = self._services.library, self._own_model()
-        if model := (own if own and own.name == name else library.named(name)):
-            return model
-        raise library.not_found(name)
 
     def _options(self, model: Model) -> Options:
         """Those that it has now, or would be loaded with."""

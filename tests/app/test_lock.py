@@ -269,6 +269,9 @@ def test_a_locked_model_comes_back_locked_or_not_at_all(edited, services):
     ):
         manager.load(model, {"ctx_size": 64})
 
+    with pytest.raises(LoadstoneError, match="its plan cannot be changed"):
+        services.accept_recommended(model, {}, "any")
+
     ask = Ask("api", (Message("user", "Hi"),), values={"top_k": 5})
     assert services.replies.render(ask, model).text.endswith("Locked")
     assert manager.status_of(model.path).loaded.plan.ctx_size == 256
@@ -282,3 +285,10 @@ def test_a_locked_model_comes_back_locked_or_not_at_all(edited, services):
     (model.path / "added_tokens.json").write_text("{}")
     with pytest.raises(LoadstoneError, match="has the hash"):
         services.replies.render(ask, model)
+
+
+def test_a_model_outside_the_library_does_not_take_the_name_of_one_inside(services, folder):
+    inside = shutil.copytree(folder, services.own_models.folder / folder.name)
+    services.keep_name(outside := services.library.at(folder))
+    assert services.model_named(outside.name).path == folder
+    assert services.model_named(folder.name).path == inside

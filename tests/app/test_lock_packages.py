@@ -22,8 +22,12 @@ def test_locked_pins_are_installed_beside_and_never_become_current(pinned):
     assert packages.package_differences(newer, shelf, old) == [
         'loader.packages.sample was "2", and is now "1".'
     ]
-    # A user who has not upgraded stays where they are, though the lock has the new pins.
-    shelf._choose(old)
+
+
+@pytest.mark.long
+def test_a_user_who_has_not_upgraded_stays_though_the_lock_has_the_new_pins(pinned):
+    old = pinned("sample==1").provide(quietly)
+    newer = {"build": "plain", "packages": {"sample": "2"}}
     upgraded = pinned("sample==2", "colours==1 ; python_version < '3'")
     new = packages.install(newer, upgraded, quietly)
     assert (new, upgraded.current) == (upgraded.recipes[0].environment, old)

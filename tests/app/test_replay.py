@@ -1,5 +1,6 @@
 """Replays on a real engine, with the tiny model."""
 
+import hashlib
 import json
 import shutil
 from dataclasses import replace
@@ -12,7 +13,11 @@ from loaders.protocol import Delta, Message, Tool, Toolbox
 from modules.chat.chats import Setup
 from modules.chat.replies import Ask
 from modules.cli.main import main
+from modules.planning.probe import probe_hardware
 from modules.receipts.divergence import Branch, find_divergence
+from modules.receipts.hashes import Content
+from modules.receipts.making import describe_load
+from modules.receipts.options import options_for
 from modules.receipts.receipt import Written
 from modules.services import Services
 from modules.serving.remotes import Changes
@@ -20,10 +25,11 @@ from tests.support.cards import as_file, v2
 from tests.support.extensions import write_extension
 from tests.support.mock_server import MockServer, chunk, saying
 from tests.support.scripted import CHATML
-from tests.support.tiny import edit_json
+from tests.support.tiny import edit_json, write_small_adapter
 
 HI = (Message("user", "Hi"),)
 PLAN = {"loader": "llama.cpp", "threads": 1, "ctx_size": 512, "deterministic": True}
+STEADY = "--deterministic", "--threads", 1, "--max-tokens", 16, "--ban-eos-token"
 THINKING = CHATML.replace("assistant\n{% endif %}", "assistant\n<think>\n{% endif %}")
 TOOLS = Toolbox((Tool("now", "", '{"type": "object", "properties": {}}', True),), "required")
 ONLY_A = """
@@ -194,12 +200,52 @@ def command(tmp_path, capsys):
 
 
 def receipt_of(command, model, loader, *more):
-    flags = "--deterministic", "--threads", 1, "--max-tokens", 16, "--ban-eos-token", "--json"
-    status, out, err = command("run", model, "Hi", "--loader", loader, *flags, *more)
+    status, out, err = command("run", model, "Hi", "--loader", loader, *STEADY, "--json", *more)
     assert status == 0, err
     return json.loads(out)["receipt"]["id"], json.loads(out)["text"]
 
 
+@pytest.mark.parametrize("given", [{}, {"dtype": "bfloat16", "cache_type": "q8", "ctx_size": 99}])
+def test_a_plan_on_transformers_comes_back_from_its_description(services, tiny_llama, given):
+    model, here = services.library.at(tiny_llama), probe_hardware()
+
+    def described(options):
+        plan = services.advisor.advise(model, options, here).loadable()[0]
+        return describe_load(model, plan, None, here)
+
+    making = described({"loader": "transformers", "deterministic": True, **given})
+    assert described(options_for(making, services.specs)) == making
+
+
+def test_an_adapter_is_replayed_and_locked_by_its_hash(command, folder, tmp_path):
+    adapter, lock = write_small_adapter(tmp_path / "a.gguf", seed=1), tmp_path / "a.lock"
+    flags = "--lora", adapter, "--seed", 1
+    receipt_id, text = receipt_of(command, folder, "llama.cpp", *flags)
+    assert hashlib.sha256(adapter.read_bytes()).hexdigest() in command("receipts", receipt_id)[1]
+    assert command("replay", receipt_id)[:2] == (0, f"{text}\n")
+    assert command("lock", folder, *flags, *STEADY, "--output", lock)[0] == 0
+    assert command("run", "Hi", "--lock", lock)[:2] == (0, f"{text}\n")
+
+    moved = adapter.rename(tmp_path / "moved.gguf")
+    assert "--lora PATH" in command("replay", receipt_id)[2]
+    assert command("replay", receipt_id, "--lora", moved)[:2] == (0, f"{text}\n")
+    write_small_adapter(adapter, seed=2)
+    status, out, _ = command("replay", receipt_id)
+    assert (status, "adapter.sha256 was" in out) == (1, True)
+    assert f"The adapter {adapter} has the hash" in command("run", "Hi", "--lock", lock)[2]
+
+
+def test_a_receipt_is_of_the_files_that_were_loaded_and_has_every_sampler(services, folder):
+    model = services.library.at(folder)
+    services.manager.load(model, PLAN)
+    loaded = Content.of_model(model).stamp
+    edit_json(folder / "config.json", rms_norm_eps=0.5)
+    making = made(services).making
+    assert making["model"]["stamp"] == loaded != Content.of_model(model).stamp
+    assert making["extensions"]["dry_xtc"]["defaults"]["dry_base"] == 1.75
+
+
+@pytest.mark.long
 def test_a_deterministic_run_on_transformers_replays(command, tiny_llama):
     receipt_id, text = receipt_of(command, tiny_llama, "transformers")
     assert command("replay", receipt_id)[:2] == (0, f"{text}\n")

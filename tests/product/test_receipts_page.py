@@ -1,4 +1,4 @@
-"""Receipts on the page and in the API of a real server, and what they leave on disk."""
+"""Receipts and a lock on the page and in the API of a real server, and what they leave on disk."""
 
 import json
 import re
@@ -9,10 +9,12 @@ from contextlib import closing, suppress
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.page import button, turn
-from tests.support.product import OFFLINE, Server
+from modules.services import Services
+from tests.support.page import button, open_tab, turn
+from tests.support.product import OFFLINE, Server, loadstone
 
 SECRET = "quagga"
+WRITTEN_HERE = (".yaml", ".lock")
 BRIEF = "max_tokens: 30\nban_eos_token: true\nregex: (quagga [a-z]{3} )+\n"
 
 
@@ -28,8 +30,9 @@ def server(tiny_llama, home):
     (presets / "brief.yaml").write_text(BRIEF)
     (presets / ".names.json").write_text('{"default": "brief"}')
     env = OFFLINE | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(home / "temp"))
-    flags = "--model", tiny_llama, "--deterministic"
-    with Server(*flags, data=home / "data", env=env) as server:
+    flags = "--deterministic", "--threads", 1, "--top-k", 17, "--output", home / "tiny.lock"
+    assert not loadstone("lock", tiny_llama, *flags, data=home / "data").returncode
+    with Server("--lock", home / "tiny.lock", data=home / "data", env=env) as server:
         yield server
 
 
@@ -46,7 +49,9 @@ def holding(folder, text):
                     yield zlib.decompress(bytes.fromhex(blob))
 
     forms = text.encode(), text.encode("utf-16-le")
-    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".yaml")
+    files = (
+        path for path in folder.rglob("*") if path.is_file() and path.suffix not in WRITTEN_HERE
+    )
     return {f.name for f in files for data in contents(f) if any(form in data for form in forms)}
 
 
@@ -99,3 +104,25 @@ def test_a_replay_that_differs_shows_where_and_why_and_can_be_cancelled(server, 
     expect(page.locator(".diverged mark")).to_have_count(2)
     expect(page.locator(".diverged dd").last).to_contain_text("quagga <b>x</b>")
     expect(page.locator(".changes")).to_contain_text("sampling.regex")
+
+
+def test_the_page_shows_the_lock_and_the_notebook_keeps_to_it(server, page, home):
+    page.goto(server.url)
+    expect(page.locator("#model").get_by_title("Locked by tiny.lock")).to_be_visible()
+    open_tab(page, "Models")
+    expect(page.locator("#settings")).to_contain_text("locked by tiny.lock")
+    button(page, "See its samplers").click()
+    expect(page.get_by_label("Top-k", exact=True)).to_have_value("17")
+    open_tab(page, "Notebook")
+    expect(page.get_by_label("Notebook preset")).to_have_value("tiny.lock")
+    button(page, "Generate").click()
+    expect(page.locator("#notebook")).to_contain_text("Added")
+    newest = Services(home / "data").ledger.latest(1)[0]
+    assert (newest.source, newest.making["sampling"]["top_k"]) == ("notebook", 17)
+
+
+def test_a_model_from_outside_the_library_keeps_its_name_once_unloaded(server):
+    server.http.post("/manage/unload", json={})
+    answer = server.chat("Hi", model="tiny-llama").json()
+    receipt = server.http.get(f"/manage/receipts/{answer['receipts'][0]}").json()
+    assert (answer["model"], receipt["sampling"]["top_k"]) == ("tiny-llama", 17)

@@ -2,6 +2,7 @@
 
 import json
 
+import gguf
 import tokenizers
 import torch
 import transformers
@@ -119,6 +120,22 @@ def _sentencepiece(style):
 def _train(tokenizer, texts, **options):
     trainer = tokenizers.trainers.BpeTrainer(vocab_size=400, show_progress=False, **options)
     tokenizer.train_from_iterator(texts, trainer)
+
+
+def write_small_adapter(path, seed):
+    """A GGUF adapter for the tiny Llama, which changes its replies but passes the self-check."""
+    torch.manual_seed(seed)
+    writer, width = gguf.GGUFWriter(path, "llama"), SHAPE["hidden_size"]
+    writer.add_type(gguf.GGUFType.ADAPTER)
+    writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
+    for half, shape in {"a": (4, width), "b": (width, 4)}.items():
+        values = 0.15 * torch.randn(shape).numpy()
+        writer.add_tensor(f"blk.1.attn_output.weight.lora_{half}", values)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
 
 
 def edit_json(path, **changes):

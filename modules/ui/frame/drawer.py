@@ -48,6 +48,7 @@ class Drawer:
             characters=characters,
             personas=gallery.personas(),
             presets={name: name for name in services.presets.names()},
+            hold=services.manager.own_hold,
             models=self._models(),
             thinking=loaded.backend.capabilities.thinking if loaded else (),
             is_usual=usual == replace(setup, character=None, versus_model=None, versus_preset=None),

@@ -16,10 +16,12 @@ class TopBar:
         self._services, self._drawer = services, drawer
 
     def draw_model(self, _: View) -> list[str]:
-        return [macros("top_bar").model(self._services.manager.status)]
+        manager = self._services.manager
+        return [macros("top_bar").model(manager.status, manager.own_hold)]
 
     def draw_state(self, _: View) -> list[str]:
-        return [macros("top_bar").state(self._services.manager.status)]
+        manager = self._services.manager
+        return [macros("top_bar").state(manager.status, manager.own_hold)]
 
     def models_depend_on(self, _: View) -> object:
         """The library is read again whenever the switcher is opened."""
