@@ -45,7 +45,7 @@ def _is_sound(receipt: Receipt) -> bool:
         and _has_shape(
             making, _SHAPE | ({"adapter": {"stamp": str}} if "adapter" in making else {})
         )
-        and all(isinstance(each, dict) for each in making["extensions"].values())
+        and all(_has_shape(each, {"defaults": dict}) for each in making["extensions"].values())
     )
 
 

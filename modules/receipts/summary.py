@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from loaders.sampling import Sampling
-from modules.receipts.receipt import Receipt
+from modules.receipts.receipt import Making, Receipt
 
 _SAID_IN_WORDS = {"ctx_size", "cache_type", "threads", "repack", "gpu_layers", "deterministic"}
 _SAID_IN_WORDS |= {"lora"}  # on the adapter's line
@@ -35,7 +35,11 @@ def summarise(receipt: Receipt) -> list[Line]:
     hashes = {"template": making.get("template"), "prompt": receipt.prompt_sha256}
     return [
         Line("Model", model["name"], (*hashed, *_pairs(about_model)), "Hash and origin"),
-        *([Line("Adapter", making["plan"].get("lora", ""), (_hash(adapter),))] if adapter else []),
+        *(
+            [Line("Adapter", making["plan"].get("lora", ""), (_hash(adapter),), "Hash")]
+            if adapter
+            else []
+        ),
         Line(
             "Loader",
             loader["id"] + (f", in {loader['environment']}" if loader.get("environment") else ""),
@@ -43,13 +47,13 @@ def summarise(receipt: Receipt) -> list[Line]:
             f"{len(packages)} packages",
         ),
         Line("Plan", _plan(making["plan"], is_remote=not hashed)),
-        _sampling(making["sampling"], making.get("preset")),
+        _sampling(making),
         Line("Seed", str(receipt.seed)),
         Line("Tokens", usage, _pairs(hashes | {"reply": receipt.reply_sha256}), "Hashes"),
         Line(
             "Extensions",
             ", ".join(making["extensions"]) or "None",
-            tuple(f"{name}: {', '.join(_pairs(about))}" for name, about in extensions),
+            tuple(f"{name}: {_text(about | {'defaults': None})}" for name, about in extensions),
             "Versions",
         ),
         Line(
@@ -88,9 +92,12 @@ def _plan(plan: dict[str, Any], *, is_remote: bool) -> str:
     return ", ".join(filter(None, parts))
 
 
-def _sampling(values: dict[str, Any], preset: object) -> Line:
+def _sampling(making: Making) -> Line:
     """Those that are set come first."""
-    neutral = json.loads(json.dumps(vars(Sampling())))
+    theirs = (each.get("defaults", {}) for each in making["extensions"].values())
+    defaults = {name: value for each in theirs for name, value in each.items()}
+    neutral = json.loads(json.dumps(vars(Sampling()))) | defaults
+    values, preset = defaults | making["sampling"], making.get("preset")
     chosen = {name: value for name, value in values.items() if value != neutral.get(name)}
     rest = tuple(f"{k} {json.dumps(v)}" for k, v in values.items() if k not in chosen)
     said = ", ".join(f"{k} {json.dumps(v, ensure_ascii=False)}" for k, v in chosen.items())

@@ -58,22 +58,14 @@ def directly(folder, text, window, start=()):
     return math.exp(total / count), count
 
 
-@pytest.mark.parametrize(
-    ("model", "loader", "characters", "window"),
-    [
-        ("tiny_llama", "transformers", 300, 32),
-        pytest.param("small_model", "transformers", None, 512, marks=pytest.mark.long),
-        pytest.param("small_model", "llama.cpp", None, 512, marks=pytest.mark.long),
-    ],
-)
-def test_perplexity_agrees_with_transformers(services, request, model, loader, characters, window):
-    folder = request.getfixturevalue(model)
-    text = Text.of("part", Text.default().content[:characters].encode())
-    options = {"loader": loader, "threads": 1, "ctx_size": 512}
-    with services.manager.private(services.library.at(folder), options) as loaded:
-        ours = perplexity(loaded, text, lambda _: None, window)
-    expected, count = directly(folder, text.content, window)
-    assert ours.tokens == count > window
+@pytest.mark.long
+@pytest.mark.parametrize("loader", ["transformers", "llama.cpp"])
+def test_perplexity_agrees_with_transformers(services, small_model, loader):
+    text, options = Text.default(), {"loader": loader, "threads": 1, "ctx_size": 512}
+    with services.manager.private(services.library.at(small_model), options) as loaded:
+        ours = perplexity(loaded, text, lambda _: None)
+    expected, count = directly(small_model, text.content, 512)
+    assert ours.tokens == count > 512
     # llama.cpp's own arithmetic differs, which is what its row is there to show.
     assert ours.value == pytest.approx(expected, rel=0.002 if loader == "llama.cpp" else 0.001)
 

@@ -19,6 +19,7 @@ from modules.receipts.hashes import Content
 from modules.receipts.making import describe_load
 from modules.receipts.options import options_for
 from modules.receipts.receipt import Written
+from modules.receipts.summary import summarise
 from modules.services import Services
 from modules.serving.remotes import Changes
 from tests.support.cards import as_file, v2
@@ -240,9 +241,9 @@ def test_a_receipt_is_of_the_files_that_were_loaded_and_has_every_sampler(servic
     services.manager.load(model, PLAN)
     loaded = Content.of_model(model).stamp
     edit_json(folder / "config.json", rms_norm_eps=0.5)
-    making = made(services).making
+    making = (receipt := made(services)).making
     assert making["model"]["stamp"] == loaded != Content.of_model(model).stamp
-    assert making["extensions"]["dry_xtc"]["defaults"]["dry_base"] == 1.75
+    assert "dry_base 1.75" in next(x for x in summarise(receipt) if x.label == "Sampling").more
 
 
 @pytest.mark.long
