@@ -42,7 +42,7 @@ class ComparePanel:
             "comparisons": Region(self._draw_results, lambda _: (self._files, self._opened)),
         }
         self._form = panel("compare")
-        region_panel("comparing", lambda _: services.runner.cancel())
+        region_panel("comparing", self._cancel)
         self._results = panel("comparisons", elem_classes="follows")
 
     def connect(self, tab: gr.Tab) -> None:
@@ -104,6 +104,9 @@ class ComparePanel:
         given = read_settings(pairs, services.specs)
         usual = services.manager.usual_options(model)
         return Side(model, {**(without_loader(usual) if "loader" in given else usual), **given})
+
+    def _cancel(self, _: gr.EventData) -> None:
+        self._services.runner.cancel()
 
     def _draw_task(self, _: View) -> list[str]:
         return [macros("compare").task(self._services.runner.latest("compare"))]

@@ -35,7 +35,8 @@ def test_a_new_user_gets_a_model_in_one_click_and_recovers_from_a_crash(
         expect(page.locator(".pill")).to_have_text("SmolLM2-360M-Instruct · llama.cpp")
         turn(page, "Hi", 1)
         open_tab(page, "Models")
-        psutil.Process(server.process.pid).children()[0].kill()
+        children = psutil.Process(server.process.pid).children()  # an install may be among them
+        next(each for each in children if "worker" in str(each.cmdline())).kill()
         expect(page.locator("#current")).to_contain_text("Its log ends")
         button(page, "Load again").click()
         expect(page.locator("#current")).to_contain_text("100 tokens in f16")

@@ -108,6 +108,7 @@ def test_a_replay_that_differs_shows_where_and_why_and_can_be_cancelled(server, 
 
 def test_the_page_shows_the_lock_and_the_notebook_keeps_to_it(server, page, home):
     page.goto(server.url)
+    assert "UserWarning" not in server.log  # as Gradio gives for a handler that it cannot call
     expect(page.locator("#model").get_by_title("Locked by tiny.lock")).to_be_visible()
     open_tab(page, "Models")
     expect(page.locator("#settings")).to_contain_text("locked by tiny.lock")
