@@ -75,10 +75,10 @@ class Job:
             self._first_token_at = time.perf_counter()
         return self._add_token(rows[-1]) if len(self.tokens) < self.limit else "length"
 
-    def _add_token(self, logits: Logits) -> str | None:
-        logits = fitted(logits, self._size)
+    def _add_token(self, row: Logits) -> str | None:
+        logits = fitted(row, self._size)
         self.tokens.append(self._pick(logits))
-        self._odds.tell_reply(self.tokens[-1], logits)
+        self._odds.tell_reply(self.tokens[-1], row)
         self._send(delta := self._text.add(self.tokens[-1]))
         if delta.text.strip():
             self._too_soon = frozenset()

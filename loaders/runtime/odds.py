@@ -51,16 +51,19 @@ class OddsTeller:
     def _tell(self, token: int, logits: Logits, place: int | None = None) -> None:
         """`place` is in the prompt."""
         row = fitted(logits, self._engine.info.vocabulary.size).astype(np.float64)
-        if not np.isfinite(best := row.max()):
+        if not np.isfinite(row.max()):
             message = (
                 "The model's output is not a number. Download it again, or try another loader."
             )
             raise LoadstoneError(message, "bad_logits")
-        row -= best + np.log(np.exp(row - best).sum())
+        of_tokens = _log_total(row)
+        # Ids that only pad the row count too, as they do in a model's own loss.
+        total = float(np.logaddexp(of_tokens, _log_total(logits[len(row) :].astype(np.float64))))
+        row -= total
         rivals = [self._odds(each, float(row[each])) for each in _best(row, self._rivals or 0)]
         odds = self._odds(token, float(row[token]), rivals, in_prompt=place is not None)
         if self._scales and place is not None:
-            odds = replace(odds, divergence=self._scales.see(place, row))
+            odds = replace(odds, divergence=self._scales.see(place, row + (total - of_tokens)))
         self._emit(odds)
 
     def _odds(
@@ -72,6 +75,11 @@ class OddsTeller:
     ) -> Odds:
         spelling = self._engine.token_bytes(token).decode("latin-1")
         return Odds(token, spelling, logprob, tuple(rivals), in_prompt)
+
+
+def _log_total(row: NDArray[np.float64]) -> float:
+    best = row.max(initial=-np.inf)
+    return float(best + np.log(np.exp(row - best).sum())) if np.isfinite(best) else -np.inf
 
 
 def _best(row: NDArray[np.float64], count: int) -> list[int]:

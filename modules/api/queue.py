@@ -15,7 +15,7 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import Done, Generate
 from modules.api.extras import unknown_fields
 from modules.api.running import Running
-from modules.chat.replies import Ask
+from modules.chat.ask import Ask
 from modules.chat.reply import Reply
 from modules.library.inspection import Model
 from modules.progress import Cancelled

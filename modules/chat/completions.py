@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Accepted, Delta, Done
+from modules.chat.ask import Ask
 from modules.chat.notebooks import STALE, Notebook, Notebooks, tidied
-from modules.chat.replies import Ask, Replies
+from modules.chat.replies import Replies
 from modules.chat.reply import Reply
 from modules.chat.writer import SAVE_SECONDS
 from modules.progress import Cancelled

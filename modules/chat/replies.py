@@ -3,8 +3,8 @@
 The page, the API and `run` all come through here, so they answer alike.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from loaders.errors import LoadstoneError
@@ -13,14 +13,14 @@ from loaders.protocol import (
     Message,
     Render,
     Rendered,
-    Toolbox,
     count_opening_system,
 )
 from loaders.sampling import CONSTRAINTS, Sampling, derived_seed, seed_for
 from loaders.settings import declared, parsed
 from modules.characters.card import Cast
 from modules.characters.gallery import Gallery
-from modules.chat.chats import Attachment, Setup, with_attachments
+from modules.chat.ask import Ask, Settled
+from modules.chat.chats import Setup, with_attachments
 from modules.chat.lacking import nearest_thinking, within_means
 from modules.chat.presets import Presets
 from modules.chat.reply import Prepared, Reply
@@ -35,44 +35,6 @@ from modules.serving.manager import ModelManager
 from modules.serving.second_model import second_model
 
 USER_TURN_TOKENS = 160
-
-
-@dataclass(frozen=True)
-class Settled:
-    """What a setup and sampler settings come to, once their files have been read."""
-
-    cast: Cast
-    preset: str  # the name of the one that is used
-    sampling: Sampling
-    warnings: tuple[str, ...]
-    template: str | None = None  # the asker's, or a lock's
-    is_seed_drawn: bool = False  # `sampling` has one, but nobody chose it
-
-
-@dataclass(frozen=True)
-class Ask:
-    source: str  # chat, notebook, api, run or batch
-    messages: tuple[Message, ...]
-    setup: Setup = field(default_factory=Setup)
-    values: Mapping[str, Any] = field(default_factory=dict)  # sampler settings, over the preset's
-    template: str | None = None
-    chat_id: str = ""
-    is_new: bool = True  # not for a regeneration, whose input has been changed already
-    attachments: Sequence[Attachment] = ()  # of the last message
-    # The answer and its reasoning so far, to go on from. The events hold only what is added.
-    prefill: str = ""
-    thought: str = ""
-    beside: str | None = None  # a library model to ask instead of the loaded one, which stays
-    reasoning_limit: int | None = None  # as in `Generate`
-    toolbox: Toolbox | None = None
-    odds: int | None = None  # as in `Generate`
-    prompt_odds: bool = False
-    only_reads: bool = False  # the prompt, and writes nothing
-    needs_thinking: bool = False  # refuse the setup's, if the model has no such choice at all
-    # Its protocol's words for settings and for `Generate`'s fields, where they are not ours.
-    words: Mapping[str, str] = field(default_factory=dict)
-    keeps_prompt: bool = False  # in its receipt, whatever its source
-    settled: Settled | None = None  # in place of reading the preset and the cards again
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Accepted, Delta, Done, Event, Message, Note
+from modules.chat.ask import Ask
 from modules.chat.chats import Chat, StoredMessage, with_attachments
-from modules.chat.replies import Ask, Replies
+from modules.chat.replies import Replies
 from modules.chat.reply import Reply
 from modules.chat.store import ChatStore
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from loaders.errors import LoadstoneError
 from loaders.sampling import Sampling
 from loaders.settings import declared
+from modules.chat.ask import Ask
 from modules.chat.chats import Setup
-from modules.chat.replies import Ask
 from modules.cli.flags import add_load_flags, add_setting_flags
 from modules.services import Services
 

@@ -4,7 +4,7 @@ import argparse
 from contextlib import suppress
 
 from loaders.errors import LoadstoneError
-from modules.chat.replies import Ask
+from modules.chat.ask import Ask
 from modules.library.inspection import Model
 from modules.library.wanted import hub_address, local_model
 from modules.pinning.lockfile import Lock, read_lock

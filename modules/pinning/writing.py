@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from loaders.errors import LoadstoneError
-from modules.chat.replies import Ask, Replies
+from modules.chat.ask import Ask
+from modules.chat.replies import Replies
 from modules.environments.shelf import Shelf
 from modules.library.inspection import Model
 from modules.library.sources import noted_hashes, source_of

@@ -8,8 +8,8 @@ from typing import Any
 
 import gradio as gr
 
+from modules.chat.ask import Ask
 from modules.chat.chats import Setup
-from modules.chat.replies import Ask
 from modules.evaluation.compare import verdict, wording
 from modules.evaluation.compare.comparer import Material
 from modules.evaluation.compare.exports import EXPORTS

@@ -10,10 +10,10 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import Generate, Render
 from loaders.settings import Setting
 from modules.characters.tokens import estimate
+from modules.chat.ask import Ask
 from modules.chat.chats import Setup
 from modules.chat.completions import Completion
 from modules.chat.notebooks import UNTITLED, Notebook
-from modules.chat.replies import Ask
 from modules.services import Services
 from modules.ui.panel import macros
 

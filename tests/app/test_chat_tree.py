@@ -182,10 +182,9 @@ def test_a_title_is_the_start_of_the_question(text, title):
     assert title_for(text) == title
 
 
-def test_chats_from_before_the_index_are_found(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch, closing(sqlite3.connect(tmp_path / "loadstone.db")) as db:
-        patch.setattr(migrations, "STEPS", migrations.STEPS[:1])
-        migrations.migrate(db)
+def test_chats_from_before_the_index_are_found(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "loadstone.db")) as db:
+        migrations.migrate(db, migrations.STEPS[:1])
         db.execute("INSERT INTO chats VALUES ('c', 'Old', 1, 1)")
         db.execute("INSERT INTO messages VALUES (1, 'c', NULL, 'user', '東京', '', '', '{}', 1)")
         db.commit()

@@ -7,7 +7,7 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import Message
 from loaders.sampling import Sampling
 from modules.characters.card import Card, Cast
-from modules.chat.replies import Ask
+from modules.chat.ask import Ask
 from modules.chat.turns import TurnHooks, placed
 from modules.extensions.hooks import Contribution, Turn
 from modules.services import Services

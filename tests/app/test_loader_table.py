@@ -70,10 +70,9 @@ def test_perplexity_agrees_with_transformers(services, small_model, loader):
     assert ours.value == pytest.approx(expected, rel=0.002 if loader == "llama.cpp" else 0.001)
 
 
-def test_each_window_opens_with_the_bos_of_a_model_that_has_one(services, tmp_path):
-    folder = tiny_model(
-        tmp_path / "spm", style="spm", vocab_size=tiny_tokenizer("spm").get_vocab_size()
-    )
+def test_each_window_opens_with_the_bos_and_ids_that_only_pad_count(services, tmp_path):
+    padded = tiny_tokenizer("spm").get_vocab_size() + 32
+    folder = tiny_model(tmp_path / "spm", style="spm", vocab_size=padded)
     with services.manager.private(services.library.at(folder), QUICK) as loaded:
         ours = perplexity(loaded, SHORT, lambda _: None)
     expected, count = directly(folder, SHORT.content, 64, start=(0,))

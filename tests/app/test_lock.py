@@ -9,8 +9,8 @@ import pytest
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Message
+from modules.chat.ask import Ask
 from modules.chat.chats import Setup
-from modules.chat.replies import Ask
 from modules.cli.main import main
 from modules.pinning.lockfile import read_lock
 from modules.pinning.rebuilding import Rebuilder

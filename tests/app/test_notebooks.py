@@ -7,8 +7,8 @@ import pytest
 from loaders.errors import LoadstoneError
 from loaders.protocol import Delta
 from modules.chat import notebooks as module
+from modules.chat.ask import Ask
 from modules.chat.completions import Completions
-from modules.chat.replies import Ask
 from tests.support.chats import App, done
 from tests.support.product import wait_until
 

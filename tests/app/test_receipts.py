@@ -12,7 +12,7 @@ import pytest
 from loaders.errors import LoadstoneError
 from loaders.protocol import Accepted, Delta, Generate, Message, decode
 from loaders.sampling import Sampling
-from modules.chat.replies import Ask
+from modules.chat.ask import Ask
 from modules.receipts.hashes import Content, Hashes
 from modules.receipts.importing import imported_receipts
 from modules.receipts.making import differences

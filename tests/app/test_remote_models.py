@@ -10,7 +10,7 @@ import pytest
 from loaders.errors import LoadstoneError
 from loaders.protocol import Message
 from loaders.server_dialect import find_dialects
-from modules.chat.replies import Ask
+from modules.chat.ask import Ask
 from modules.cli.main import main
 from modules.library.catalog import Broken
 from modules.library.remote_addresses import is_loopback, parse_addresses

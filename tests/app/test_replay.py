@@ -10,8 +10,8 @@ import pytest
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Delta, Message, Tool, Toolbox
+from modules.chat.ask import Ask
 from modules.chat.chats import Setup
-from modules.chat.replies import Ask
 from modules.cli.main import main
 from modules.planning.probe import probe_hardware
 from modules.receipts.divergence import Branch, find_divergence

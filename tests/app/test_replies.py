@@ -6,8 +6,8 @@ import pytest
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Accepted, Delta, Message
+from modules.chat.ask import Ask
 from modules.chat.chats import Setup
-from modules.chat.replies import Ask
 from modules.chat.unseen import count_unseen
 from modules.services import Services
 from tests.app.test_manager import text_of

@@ -7,7 +7,7 @@ import pytest
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Message, Threads
-from modules.chat.replies import Ask
+from modules.chat.ask import Ask
 from modules.progress import Cancelled
 from modules.services import Services
 from modules.serving import pool, room

@@ -44,15 +44,18 @@ def tasks(backend, number, arguments):
     yield "The next turn of a chat", timed(backend, [[*chat, Message("user", "Why?")]], 1)[0]
 
 
-def measure(services, model, loader, arguments):
+def measure(data, path, loader, arguments):
     options = {"loader": loader, "threads": arguments.threads, "ctx_size": 2048}
     seconds = defaultdict(lambda: ([], []))
     with ExitStack() as stack:
-        modes = [options | {"deterministic": each} for each in (False, True)]
-        backends = [stack.enter_context(services.manager.private(model, m)).backend for m in modes]
-        for backend in backends:
-            backend.use_threads(arguments.threads)  # they never work at once
-            timed(backend, [[Message("user", "Hello")]], 2)
+        backends = []
+        for mode in (False, True):
+            services = Services(data)  # in one pool, the two would be made to share the cores
+            loading = services.manager.private(
+                services.library.at(path), options | {"deterministic": mode}
+            )
+            backends.append(stack.enter_context(loading).backend)
+            timed(backends[-1], [[Message("user", "Hello")]], 2)
         for number in range(arguments.rounds):
             for mode, backend in enumerate(backends):
                 for name, taken in tasks(backend, number, arguments):
@@ -67,15 +70,14 @@ def main():
     parser.add_argument("--threads", type=int, default=count_cores())
     parser.add_argument("--tokens", type=int, default=24, help="Of each reply.")
     parser.add_argument("--prompt-tokens", type=int, default=400, help="Of the cold prompt.")
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     print(f"{arguments.model}, {arguments.threads} threads, the median of {arguments.rounds}\n")
     print("| Loader | Task | Usual (s) | Deterministic (s) | Ratio |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as data:
-        services = Services(Path(data))
-        model = services.library.at(real_model(arguments.model))
+        path = real_model(arguments.model)
         for loader in arguments.loaders.split(","):
-            for name, (usual, steady) in measure(services, model, loader, arguments).items():
+            for name, (usual, steady) in measure(Path(data), path, loader, arguments).items():
                 figures = f"{usual:.2f} | {steady:.2f} | {steady / usual:.2f}"
                 print(f"| {loader} | {name} | {figures} |", flush=True)
 

@@ -59,11 +59,12 @@ def ours(engine, prompt, *extensions):
     def emit(event):
         assert not isinstance(event, Fault), event
 
-    def job():
+    def start():
         hooks = RequestHooks(request, tokenizer, emit)
-        return Job(request, engine, replace(built, tokens=list(prompt)), hooks, emit, 0)
+        job = Job(request, engine, replace(built, tokens=list(prompt)), hooks, emit, 0)
+        return lambda row: job.advance(row[None])
 
-    return lambda: job().advance
+    return start
 
 
 def theirs(prompt):

@@ -64,9 +64,8 @@ def assert_alike(engine, rows, expected):
 
 
 def test_every_loader_has_a_case():
-    assert {case.loader for case in CASES.values()} == {
-        spec.id for spec in find_loaders() if spec.engine
-    }
+    in_workers = {spec.id for spec in find_loaders() if spec.engine and not spec.server}
+    assert {case.loader for case in CASES.values()} == in_workers
 
 
 def test_one_wrong_token_in_the_cache_would_be_noticed(engine, tokens):

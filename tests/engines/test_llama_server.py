@@ -22,8 +22,8 @@ from loaders.protocol import (
 )
 from loaders.sampling import Sampling
 from loaders.server_dialect import OPENAI
+from modules.chat.ask import Ask
 from modules.chat.chats import Setup
-from modules.chat.replies import Ask
 from modules.library.remote_models import Remote
 from modules.paths import ROOT
 from modules.services import Services

@@ -1,6 +1,5 @@
 """/v1/embeddings through OpenAI's client, against the sentence-transformers library's vectors."""
 
-
 import numpy as np
 import openai
 import pytest

@@ -1,16 +1,11 @@
 """A model's text in a real browser."""
 
-import socket
-from types import SimpleNamespace
-
 import pytest
 from playwright.sync_api import expect
 
-from modules.cli.webserver import WebServer
-from modules.services import Services
 from tests.support.page import button, replies
 from tests.support.prose import HOSTILE
-from tests.support.stage import add_chat
+from tests.support.stage import add_chat, staged
 
 WIDE = [
     "|" + " A column |" * 20 + "\n|" + "-|" * 20,
@@ -28,10 +23,8 @@ STICKING_OUT = """root => [...root.querySelectorAll("*")].filter(each => {
 
 @pytest.fixture(scope="module")
 def stage(tmp_path_factory):
-    data, listener = tmp_path_factory.mktemp("data"), socket.create_server(("127.0.0.1", 0))
-    services, url = Services(data), f"http://127.0.0.1:{listener.getsockname()[1]}"
-    with WebServer(listener, services, lambda: True, str(data / "scratch")):
-        yield SimpleNamespace(url=url, store=services.store)
+    with staged(tmp_path_factory.mktemp("data")) as stage:
+        yield stage
 
 
 def shown(page, stage, *blocks):

@@ -4,8 +4,8 @@ import pytest
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Delta, Message
+from modules.chat.ask import Ask
 from modules.chat.chats import Setup
-from modules.chat.replies import Ask
 from modules.paths import ROOT
 from modules.services import Services
 

@@ -4,7 +4,7 @@ import torch
 import transformers
 
 from loaders.protocol import Message
-from modules.chat.replies import Ask
+from modules.chat.ask import Ask
 from modules.evaluation.compare.comparer import Material
 from modules.evaluation.compare.prompts import OWN, Prompts
 from modules.evaluation.compare.sides import Side

@@ -38,7 +38,8 @@ class Cue:
 class Stage:
     def __init__(self, services, url):
         self.services, self.url, self.store = services, url, services.store
-        self.backend = services.manager.status.loaded.backend
+        loaded = services.manager.status.loaded
+        self.backend = loaded and loaded.backend
         self._cues = queue.SimpleQueue()
 
     def generate(self, request):
@@ -72,9 +73,10 @@ def add_chat(store, texts, **fields):
 
 
 @contextmanager
-def staged(data, model, **options):
+def staged(data, model=None, **options):
     services = Services(data)
-    services.manager.load(services.library.at(model), {"threads": 1, **options})
+    if model:
+        services.manager.load(services.library.at(model), {"threads": 1, **options})
     listener = socket.create_server(("127.0.0.1", 0))
     try:
         app = create_app(services, lambda: True, str(data / "scratch"), None)

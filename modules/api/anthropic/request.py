@@ -12,7 +12,7 @@ from modules.api.anthropic import parts
 from modules.api.anthropic.conversation import read_conversation
 from modules.api.errors import invalid, unsupported
 from modules.api.extras import ReplyBody
-from modules.chat.replies import Ask
+from modules.chat.ask import Ask
 
 # They need Anthropic's own servers.
 UNSUPPORTED = """

@@ -18,7 +18,7 @@ from modules.api.openai.tools import (
     functions_of,
     toolbox_of,
 )
-from modules.chat.replies import Ask
+from modules.chat.ask import Ask
 
 # With the values that ask for nothing.
 REFUSED: dict[str, tuple[Any, ...]] = {

@@ -7,7 +7,7 @@ from pydantic import Field
 from loaders.protocol import Generate
 from modules.api.errors import invalid, unsupported
 from modules.api.openai.common import MOST_CHOICES, MOST_RIVALS, OpenAIBody
-from modules.chat.replies import Ask
+from modules.chat.ask import Ask
 
 USUAL_LENGTH = 16
 MOST_REPLIES = 1024

@@ -5,7 +5,8 @@ from functools import partial
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Delta, Done, Message
-from modules.chat.replies import Ask, Replies
+from modules.chat.ask import Ask
+from modules.chat.replies import Replies
 from modules.chat.reply import Reply
 from modules.evaluation.batch.rows import BAD_ROW, Record, Row
 from modules.evaluation.batch.settings import changes, describe_settings, job_seed

@@ -4,7 +4,8 @@ import json
 from typing import Any
 
 from loaders.protocol import Generate
-from modules.chat.replies import Replies, Settled
+from modules.chat.ask import Settled
+from modules.chat.replies import Replies
 from modules.progress import Report
 from modules.receipts.making import Difference, describe_request, differences
 from modules.receipts.receipt import Making, sha256

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from loaders.errors import LoadstoneError
 from loaders.protocol import Delta, Done, Fault, Generate, Odds, Progress, Render, Rendered
 from loaders.sampling import Sampling
-from modules.chat.replies import Ask, Replies, Settled
+from modules.chat.ask import Ask, Settled
+from modules.chat.replies import Replies
 from modules.evaluation.compare.prompts import Prompts
 from modules.progress import Report
 from modules.receipts.divergence import shared_length

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Progress
-from modules.chat.replies import Ask, Replies
+from modules.chat.ask import Ask
+from modules.chat.replies import Replies
 from modules.evaluation.compare import reading
 from modules.evaluation.compare.answering import Answers, answer_all
 from modules.evaluation.compare.comparison import Comparison, Described

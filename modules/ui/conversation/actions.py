@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from loaders.errors import LoadstoneError
 from loaders.protocol import well_formed
 from modules.chat.archive import TEMPORARY
+from modules.chat.ask import Ask
 from modules.chat.attachments import read_attachment
 from modules.chat.chats import Attachment, Chat, StoredMessage
-from modules.chat.replies import Ask
 from modules.chat.writer import ask_for
 from modules.services import Services
 from modules.ui.conversation.notice import get_starter
