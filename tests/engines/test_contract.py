@@ -144,7 +144,7 @@ def test_the_loop_gives_the_same_reply_cold_and_warm(engine):
 
 
 def test_a_prompts_odds_are_those_of_a_fresh_run_whatever_is_cached(engine, tokens):
-    rows = fresh(engine, tokens)[:-1, : engine.info.vocabulary.size].astype(float)
+    rows = fresh(engine, tokens)[:-1].astype(float)
     expected = rows[range(len(rows)), tokens[1:]] - np.logaddexp.reduce(rows, axis=1)
     engine.rewind(engine.info.slots - 1, 0)
     bench = Bench(engine)

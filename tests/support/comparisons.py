@@ -40,14 +40,14 @@ def directly(first, second, prompts=2):
         asked = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
         (whole,) = models[0].generate(**asked, max_new_tokens=12, do_sample=False)
         passages.append((whole, asked["input_ids"].shape[1]))
-    p, q = (
-        torch.cat([model(ids[None]).logits[0, first - 1 : -1] for ids, first in passages])
-        .double()[:, : len(tokenizer)]
-        .log_softmax(-1)
+    rows = [
+        torch.cat([model(ids[None]).logits[0, first - 1 : -1] for ids, first in passages]).double()
         for model in models
-    )
+    ]
+    p, q = (each[:, : len(tokenizer)].log_softmax(-1) for each in rows)
     kl, text = (p.exp() * (p - q)).sum(-1), passages[0][0][1:]
-    perplexities = [torch.nn.functional.nll_loss(r[: len(text)], text).exp().item() for r in (p, q)]
+    losses = (torch.nn.functional.cross_entropy(each[: len(text)], text) for each in rows)
+    perplexities = [loss.exp().item() for loss in losses]
     same = (p.argmax(-1) == q.argmax(-1)).double().mean().item()
     return [len(kl), same, kl.mean().item(), kl.max().item(), *perplexities]
 
