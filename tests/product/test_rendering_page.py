@@ -64,3 +64,10 @@ def test_at_phone_width_wide_parts_scroll_and_the_rest_wraps(page, stage):
     for scheme, red in (("light", "rgb(179, 32, 44)"), ("dark", "rgb(255, 143, 135)")):
         page.emulate_media(color_scheme=scheme)
         expect(reply.locator(".code-keyword")).to_have_css("color", red)
+
+
+def test_no_other_tabs_styles_reach_a_reply(page, stage):
+    shown(page, stage, "One line.")
+    said = page.locator(".assistant .said")
+    expect(said).to_have_css("background-color", "rgba(0, 0, 0, 0)")
+    assert said.bounding_box()["height"] < 50
