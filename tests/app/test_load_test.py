@@ -3,6 +3,7 @@
 import json
 import statistics
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
@@ -175,7 +176,9 @@ def bench(tmp_path, capsys, monkeypatch):
             server.answers, server.keys = answers, set()
             address, count = f"http://127.0.0.1:{server.server_port}", max(1, len(answers) - 1)
             flags = "--serving", address, "--model", "m", "--requests", count, *flags
-            status = main(["bench", *map(str, flags), "--data-dir", str(tmp_path)])
+            words = ["bench", *map(str, flags), "--data-dir", str(tmp_path)]
+            with ThreadPoolExecutor(1) as thread:  # Playwright may have an event loop in this one
+                status = thread.submit(main, words).result()
             out, err = capsys.readouterr()
             assert (server.keys, KEY in out + err) == ({f"Bearer {KEY}"}, False)
             return status, out, err
