@@ -18,7 +18,7 @@ from modules.progress import Report
 from modules.receipts.receipt import Making, Receipt
 from modules.storage.records import Records
 
-BLOCK = 2**22
+BLOCK = 2**18  # two are held at once, and the allocator keeps their memory
 RECORD_KIND = "content_hash"
 
 
