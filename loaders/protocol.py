@@ -348,6 +348,12 @@ def before_results(messages: Sequence[Message], index: int) -> int:
     return index
 
 
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """Of the start that two texts, or two lists of tokens, have in common."""
+    differences = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))
+
+
 def encode(request_id: int, body: Request | Event) -> bytes:
     return _ENCODER.encode([request_id, body]).encode("ascii") + b"\n"
 

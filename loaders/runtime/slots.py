@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from loaders.hooks import CachedPrompt
+from loaders.protocol import shared_length
 from loaders.runtime.engine import Engine, Logits, Run
 from loaders.runtime.extensions import RequestHooks
 
@@ -77,8 +78,3 @@ class Slots:
 def _is_worth_reusing(slot: Slot, shared: int) -> bool:
     """A few tokens of a common system prompt are not worth another chat's whole history."""
     return shared >= slot.pinned and 0 < slot.prompt_length <= 3 * shared
-
-
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    differences = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differences, min(len(first), len(second)))

@@ -7,10 +7,10 @@ reused only as far as it was filled in that way.
 
 from collections import deque
 
+from loaders.protocol import shared_length
 from loaders.runtime.engine import Engine, Run
 from loaders.runtime.failures import as_failure
 from loaders.runtime.job import Job
-from loaders.runtime.slots import shared_length
 
 # Changing either changes answers. On a CPU, a larger block would make Stop slow.
 CPU_BLOCK, GPU_BLOCK = 64, 256

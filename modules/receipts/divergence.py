@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from loaders.protocol import shared_length
 from modules.receipts.receipt import Written
 
 Spell = Callable[[Sequence[int]], str]
@@ -63,11 +64,6 @@ def find_divergence(one: Written, other: Written, spell: Spell | None = None) ->
     shared = shared_length(*words)
     start = sum(map(len, words[0][:shared]))
     return _at(None, start, texts, [sum(map(len, each[: shared + 1])) for each in words])
-
-
-def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
-    unlike = (index for index, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(unlike, min(len(one), len(other)))
 
 
 def _at(token: int | None, start: int, texts: Sequence[str], ends: Sequence[int]) -> Divergence:

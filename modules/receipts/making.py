@@ -19,6 +19,7 @@ from modules.paths import ROOT
 from modules.planning.plan import Plan
 from modules.receipts.hashes import contents_of
 from modules.receipts.receipt import Making, sha256
+from modules.storage.records import as_stored
 
 # They say where a thing is or what it is called, which changes no answer.
 _LABELS = {"model.name", "model.path", "model.size", "plan.lora", "preset", "loader.environment"}
@@ -59,7 +60,7 @@ def describe_load(
         making.setdefault(section, {})["stamp"] = content.stamp
     if source := source_of(model.path, contents["model"].files):
         making["model"]["source"] = vars(source)
-    return _as_stored(making)
+    return as_stored(making)
 
 
 def describe_request(
@@ -67,7 +68,7 @@ def describe_request(
 ) -> Making:
     """`own_template` is the hash of the model's. The seed is left to each receipt."""
     sampling = vars(request.sampling) | request.sampling.extra
-    return _as_stored(
+    return as_stored(
         {
             "template": sha256(request.template) if request.template else own_template,
             "preset": preset,
@@ -116,7 +117,7 @@ def differences(before: Making, after: Making) -> list[Difference]:
         is_hashed = old.get(f"{section}.sha256") and new.get(f"{section}.sha256")
         passed_over.add(f"{section}.stamp" if is_hashed else f"{section}.sha256")
     # A sampler that a later version adds is off unless it is set.
-    neutral = dict(_leaves(_as_stored({"sampling": vars(Sampling())})))
+    neutral = dict(_leaves(as_stored({"sampling": vars(Sampling())})))
     pairs = (
         Difference(name, old.get(name, neutral.get(name)), new.get(name, neutral.get(name)))
         for name in old | new
@@ -131,11 +132,6 @@ def _leaves(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield from _leaves(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
-
-
-def _as_stored(making: Making) -> Making:
-    """Tuples become lists, so that a new description equals a stored one."""
-    return json.loads(json.dumps(making))  # type: ignore[no-any-return]
 
 
 @functools.cache

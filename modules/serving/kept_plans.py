@@ -4,7 +4,6 @@ A plan is kept for each wish, which is the settings that it was loaded with, so 
 does not stick. A load that cannot have it takes a stand-in, says so, and leaves it kept.
 """
 
-import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ from modules.library.inspection import Model
 from modules.planning.options import Options
 from modules.planning.plan import Plan
 from modules.planning.planner import Ranking
-from modules.storage.records import Records
+from modules.storage.records import Records, as_stored
 
 OPEN: Options = {"loader": None, "cache_type": None, "environment": None}  # what accepting decides
 MOST_WISHES = 16
@@ -29,7 +28,7 @@ def wish_of(options: Options, ranking: Ranking) -> dict[str, Any]:
     """An extension that chooses the cache counts as a setting, since the user turned it on."""
     chooser = next((plan.cache_chosen_by for plan in ranking.plans), "")
     wish = {**options, "threads": None, "cache_chosen_by": chooser or None}
-    return _as_stored({name: value for name, value in wish.items() if value is not None})
+    return as_stored({name: value for name, value in wish.items() if value is not None})
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,7 @@ def _way(plan: Plan) -> Way:
         options["cpu_experts"] = placement.cpu_experts
     details = {"repack": plan.repack, **plan.settings}
     details["gpu_layers"] = [use.layers for use in placement.gpus]
-    return _as_stored(
+    return as_stored(
         {"summary": plan.summary, "where": plan.where, "options": options, "details": details}
     )
 
@@ -144,7 +143,3 @@ def _is_part(part: Options, whole: Options) -> bool:
     """A wish for throughput is a wish for another loader."""
     is_alike = part.get("throughput") == whole.get("throughput")
     return is_alike and all(whole.get(name) == value for name, value in part.items())
-
-
-def _as_stored(value: dict[str, Any]) -> dict[str, Any]:
-    return dict(json.loads(json.dumps(value)))

@@ -34,6 +34,11 @@ class Records:
         return self._database.run(query, (self._kind, *values))
 
 
+def as_stored(value: dict[str, Any]) -> dict[str, Any]:
+    """Tuples become lists, so that a new value equals a stored one."""
+    return dict(json.loads(json.dumps(value)))
+
+
 def _storable(name: str) -> str:
     """A name may be a path, which need not be valid Unicode."""
     return name.encode(errors="backslashreplace").decode()

@@ -6,13 +6,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Delta, Done, Fault, Generate, Odds, Progress, Render, Rendered
+from loaders.protocol import (
+    Delta,
+    Done,
+    Fault,
+    Generate,
+    Odds,
+    Progress,
+    Render,
+    Rendered,
+    shared_length,
+)
 from loaders.sampling import Sampling
 from modules.chat.ask import Ask, Settled
 from modules.chat.replies import Replies
 from modules.evaluation.compare.prompts import Prompts
 from modules.progress import Report
-from modules.receipts.divergence import shared_length
 from modules.receipts.making import describe_request
 from modules.receipts.receipt import Making, Written
 from modules.serving.backend import Backend
