@@ -101,6 +101,8 @@ class Load:
     home: WorkerExtension | None = None  # in whose folder `engine` is, if it is not ours
     deterministic: bool = False
     embeds: bool = False  # then the module has `open_embedder` instead
+    speculates: bool = False
+    draft: "Load | None" = None  # a small model with the same vocabulary, to speculate with
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,9 @@ class Generate:
     weighing: Weighing | None = None  # with `prompt_odds`
     is_alternative: bool = False  # it has the prompt of the request before, and may wait for that
     is_seed_drawn: bool = False  # nobody chose it, so a server that takes none may do without
+    # It only reads the start of a request that may come, and gives way to every other.
+    is_ahead: bool = False
+    owner: str = ""  # the stored chat, if its cache may be written to disk
 
     @property
     def is_raw(self) -> bool:
@@ -312,6 +317,8 @@ class Done:
     stopped_at: str = ""  # the request's stop string that ended it
     reasoning_tokens: int = 0  # of `completion_tokens`
     tokens: tuple[int, ...] = ()  # the reply's; a server does not give them
+    drafted_tokens: int = 0  # that speculation guessed, and how many of those were right
+    accepted_tokens: int = 0
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ An engine keeps one cache per slot. Chunked, batched and rewound runs must match
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,3 +62,23 @@ class Engine(Protocol):
 
     def rewind(self, slot: int, length: int) -> int:
         """Cut a slot to at most `length` tokens, and return how many survived. 0 is safe."""
+
+
+# What an engine may also do.
+
+
+@runtime_checkable
+class Interruptible(Protocol):
+    def forward_unless(
+        self, runs: Sequence[Run], is_unwanted: Callable[[], bool]
+    ) -> list[Logits] | None:
+        """`forward`, which asks as it goes. If it gives up, no slot has changed."""
+
+
+@runtime_checkable
+class Saving(Protocol):
+    def save(self, slot: int) -> memoryview | None:
+        """A copy of all of a slot's cache, or None if this model's cannot be copied."""
+
+    def restore(self, slot: int, saved: memoryview, length: int) -> bool:
+        """Replaces a slot's cache with a saved one of `length` tokens. Failing empties the slot."""

@@ -39,7 +39,7 @@ class Slots:
         else:
             empty = [slot for slot in idle if not slot.tokens]
             slot = min(empty, key=lambda slot: slot.last_used) if empty else self._victim(hooks)
-        self._rewind(slot, min(shared[slot.index], most))
+        self.rewind(slot, min(shared[slot.index], most))
         slot.busy, slot.prompt_length, slot.pinned = True, len(tokens), hooks.pinned
         return slot
 
@@ -47,14 +47,14 @@ class Slots:
         slot.busy, slot.last_used = False, next(self._clock)
         slot.pinned = min(slot.pinned, len(slot.tokens))  # it may have been stopped in the prompt
         if clear:
-            self._rewind(slot, 0)
+            self.rewind(slot, 0)
 
     def forward(self, runs: Sequence[Run], hooks: RequestHooks) -> list[Logits]:
         """Makes room by forgetting idle slots, and runs."""
         room = self._engine.info.context - sum(len(run.tokens) for run in runs)
         while sum(len(slot.tokens) for slot in self._slots) > room:
             slot = self._victim(hooks)
-            self._rewind(slot, slot.pinned if len(slot.tokens) > slot.pinned else 0)
+            self.rewind(slot, slot.pinned if len(slot.tokens) > slot.pinned else 0)
             slot.prompt_length = min(slot.prompt_length, len(slot.tokens))
         logits = self._engine.forward(runs)
         for run in runs:
@@ -70,7 +70,7 @@ class Slots:
             return used[chosen]
         return min(used, key=lambda slot: (slot.pinned > 0, slot.pinned == len(slot.tokens)))
 
-    def _rewind(self, slot: Slot, length: int) -> None:
+    def rewind(self, slot: Slot, length: int) -> None:
         del slot.tokens[self._engine.rewind(slot.index, length) :]
         slot.pinned = slot.pinned if slot.pinned <= len(slot.tokens) else 0
 

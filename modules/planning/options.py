@@ -36,6 +36,11 @@ COMMON = {
     "deterministic": Setting(
         bool, "A seed always gives the same text. Replies then take turns, which is slower."
     ),
+    "speculation": Setting(
+        str,
+        "Guess several tokens at once while that is quicker. Unset, auto.",
+        choices=("auto", "off"),
+    ),
     "environment": Setting(
         str, "Run in this installed environment of the loader, in place of the current one."
     ),

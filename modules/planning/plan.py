@@ -35,6 +35,7 @@ class Plan:
     deterministic: bool = False
     environment: str = ""  # the name of one to run in, if not the loader's current one
     embeds: bool = False
+    speculates: bool = False
 
     @property
     def fits(self) -> bool:
@@ -86,6 +87,7 @@ class Plan:
             home=self.loader.home,
             deterministic=self.deterministic,
             embeds=self.embeds,
+            speculates=self.speculates,
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -152,6 +154,8 @@ def make_plan(fitter: Fitter, attempt: Attempt, notes: list[str]) -> Plan:
         deterministic=is_deterministic,
         environment=fitter.options.get("environment", ""),
         embeds=model.embeds,
+        speculates=fitter.options.get("speculation") != "off"
+        and not (is_deterministic or model.embeds or fitter.spec.server or fitter.spec.at_address),
     )
 
 

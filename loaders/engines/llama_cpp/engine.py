@@ -3,7 +3,7 @@
 import ctypes
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +22,11 @@ from loaders.runtime.failures import OUT_OF_MEMORY
 
 _CACHE_TYPES = {"f16": llama.GGML_TYPE_F16, "q8": llama.GGML_TYPE_Q8_0, "q4": llama.GGML_TYPE_Q4_0}
 _LOG_DEBUG, _LOG_ERROR = 1, 4  # ggml_log_level
+_ABORTED = 2  # a status of llama_process
+
+
+class _Aborted(Exception):
+    pass
 
 
 class _Log:
@@ -38,6 +43,9 @@ class _Log:
             self._errors.append(text.strip())
         if level != _LOG_DEBUG:
             sys.stderr.write(text)
+
+    def forget(self) -> None:
+        self._errors.clear()
 
     def failure(self, what: str) -> LoadstoneError:
         cause = self._errors[0] if self._errors else "it gave no reason"
@@ -89,11 +97,48 @@ class LlamaEngine:
     def forward(self, runs: Sequence[Run]) -> list[Logits]:
         llama.llama_batch_ext_clear(self._batch)
         wanted = [self._add_to_batch(run) for run in runs]
-        if llama.llama_process(self._context, llama.LLAMA_PROCESS_TYPE_DECODE, self._batch):
+        status = llama.llama_process(self._context, llama.LLAMA_PROCESS_TYPE_DECODE, self._batch)
+        if status == _ABORTED:
+            raise _Aborted
+        if status:
             raise self._log.failure("run the model")
         for run in runs:
             self._lengths[run.slot] += len(run.tokens)
         return [self._read_logits(places) for places in wanted]
+
+    def forward_unless(
+        self, runs: Sequence[Run], is_unwanted: Callable[[], bool]
+    ) -> list[Logits] | None:
+        """Only layers on a CPU ask. A cache that forgets could not be put back as it was."""
+        if not self.info.can_rewind:
+            return self.forward(runs)
+        callback = llama.ggml_abort_callback(lambda _: is_unwanted())
+        llama.llama_set_abort_callback(self._context, callback, ctypes.c_void_p())
+        try:
+            return self.forward(runs)
+        except _Aborted:
+            self._log.forget()
+            for run in runs:
+                llama.llama_memory_seq_rm(self._memory, run.slot, self._lengths[run.slot], -1)
+            return None
+        finally:
+            never = llama.ggml_abort_callback()
+            llama.llama_set_abort_callback(self._context, never, ctypes.c_void_p())
+
+    def save(self, slot: int) -> memoryview | None:
+        saved = np.empty(llama.llama_state_seq_get_size(self._context, slot), dtype=np.uint8)
+        size = llama.llama_state_seq_get_data(self._context, _pointer(saved), len(saved), slot)
+        return saved[:size].data if size else None
+
+    def restore(self, slot: int, saved: memoryview, length: int) -> bool:
+        data = np.frombuffer(saved, dtype=np.uint8)
+        is_read = llama.llama_state_seq_set_data(self._context, _pointer(data), len(data), slot)
+        if is_read and llama.llama_memory_seq_pos_max(self._memory, slot) == length - 1:
+            self._lengths[slot] = length
+            return True
+        self._log.forget()
+        self.rewind(slot, 0)
+        return False
 
     def rewind(self, slot: int, length: int) -> int:
         if 0 < self._lengths[slot] <= length:
@@ -176,6 +221,10 @@ class LlamaEngine:
         if not context:
             raise self._log.failure(f"make a context of {request.ctx_size} tokens")
         return context
+
+
+def _pointer(array: Any) -> Any:
+    return array.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8))
 
 
 def open_engine(request: Load, report: Report) -> LlamaEngine:

@@ -1,0 +1,1 @@
+"""Guesses the next tokens of a reply, so that one forward can check several."""
