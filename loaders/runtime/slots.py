@@ -30,7 +30,7 @@ class Slots:
         self._slots = [Slot(index) for index in range(engine.info.slots)]
         self._clock = itertools.count(1)
 
-    def take(self, tokens: Sequence[int], hooks: RequestHooks, most: int) -> Slot:
+    def take(self, tokens: Sequence[int], hooks: RequestHooks, most: int, owner: str = "") -> Slot:
         """An idle slot, rewound to the start that it shares with `tokens`, or to `most` of it."""
         idle = [slot for slot in self._slots if not slot.busy]
         shared = {slot.index: shared_length(slot.tokens, tokens[: most + 1]) for slot in idle}
