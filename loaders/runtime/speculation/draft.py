@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import shared_length
-from loaders.runtime.engine import Engine, Logits, Run
+from loaders.protocol import Load, shared_length
+from loaders.runtime.engine import Engine, Logits, Report, Run
 from loaders.runtime.failures import as_failure
 from loaders.runtime.threads import use_threads
 
@@ -91,13 +91,15 @@ class DraftModel:
         return logits
 
 
-def open_draft(open_engine: Callable[[], Engine], main: Engine) -> DraftModel | str:
-    """Or the reason why it cannot be used."""
+def open_draft(
+    open_engine: Callable[[Load, Report], Engine], request: Load, main: Engine
+) -> tuple[DraftModel | None, str]:
+    """With the reason, if it cannot be used."""
     try:
-        size = _tokens_in_common(engine := open_engine(), main)
+        engine = open_engine(request, lambda *_: None)
+        return DraftModel(engine, _tokens_in_common(engine, main)), ""
     except Exception as error:
-        return _log_dropping(error)
-    return DraftModel(engine, size)
+        return None, _log_dropping(error)
 
 
 def _tokens_in_common(draft: Engine, main: Engine) -> int:
