@@ -7,6 +7,7 @@ from typing import Any
 from loaders.protocol import Message, Toolbox
 from loaders.sampling import Sampling
 from modules.characters.card import Cast
+from modules.chat.archive import TEMPORARY
 from modules.chat.chats import Attachment, Setup
 
 
@@ -46,3 +47,9 @@ class Ask:
     words: Mapping[str, str] = field(default_factory=dict)
     keeps_prompt: bool = False  # in its receipt, whatever its source
     settled: Settled | None = None  # in place of reading the preset and the cards again
+
+    @property
+    def owner(self) -> str:
+        """As in `Generate`. Only a saved chat may leave its cache on the disk."""
+        is_saved = self.source == "chat" and not self.chat_id.startswith(TEMPORARY)
+        return self.chat_id if is_saved else ""

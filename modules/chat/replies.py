@@ -183,7 +183,7 @@ class Replies:
         if draft is not None:
             request = _as_user(request, draft)
         request = self._finished(request, ask, settled, loaded, hooks)
-        return Prepared(request, hooks, settled.preset, new_input, ask.keeps_prompt)
+        return Prepared(request, hooks, settled.preset, new_input, ask.keeps_prompt, ask.owner)
 
     def _finished(
         self, request: Generate, ask: Ask, settled: Settled, loaded: Loaded, hooks: TurnHooks

@@ -30,6 +30,7 @@ class Prepared:
     preset: str
     input: Input | None = None
     keeps_prompt: bool = False  # in its receipt, though its source's usually do not
+    owner: str = ""  # apart from the request, which a receipt keeps
 
 
 class Reply:
@@ -54,7 +55,7 @@ class Reply:
         about = hooks.turn.source, loaded, request, prepared.preset, hooks.active
         self._ledger, self._draft = ledger, ledger.open(*about, keeps_prompt=prepared.keeps_prompt)
         self.receipt: Receipt | None = None  # from `Done` on
-        self._events = loaded.backend.generate(request)
+        self._events = loaded.backend.generate(replace(request, owner=prepared.owner))
         self.cancel, self.ended = self._events.cancel, self._events.ended
 
     def __iter__(self) -> Iterator[Event]:
