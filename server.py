@@ -24,7 +24,7 @@ def _prepare() -> None:
 if __name__ == "__main__":
     _prepare()
     try:
-        from modules.environments.bootstrap import enter
+        from modules.environments.entrance import enter
 
         enter("app", __file__)
     except KeyboardInterrupt:

@@ -1,12 +1,10 @@
 """Builds the app's long-lived parts, each when first needed. The UI, API and CLI share them."""
 
-import os
 from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
-from loaders.registry import LoaderSpec
 from modules.characters.gallery import Gallery
 from modules.chat.archive import Archive
 from modules.chat.completions import Completions
@@ -23,19 +21,14 @@ from modules.evaluation.runner import Runner
 from modules.evaluation.table.recommendation import Recommender
 from modules.evaluation.table.table import History
 from modules.extensions.cards import offered_cards, read_card
-from modules.extensions.catalogue import Catalogue
-from modules.extensions.host import Extensions
-from modules.library.catalog import Library
+from modules.home import Home
 from modules.library.downloads import Downloads
 from modules.library.inspection import Model
-from modules.library.own_models import OwnModels
-from modules.library.remote_models import RemoteModels
-from modules.library.wanted import hub_address, local_model
 from modules.moving.backups import Backups
 from modules.moving.importer import Importer
 from modules.moving.model_settings import ModelMover
 from modules.moving.restoring_settings import SettingsRestorer
-from modules.paths import ROOT, cache_folder
+from modules.paths import cache_folder
 from modules.planning.options import Options, parse_options
 from modules.planning.probe import probe_hardware
 from modules.progress import Report
@@ -56,40 +49,19 @@ from modules.storage.migrations import RECEIPT_STEPS
 from modules.storage.records import Records
 
 
-class Services:
+class Services(Home):
     def __init__(
         self, data: Path, model_folders: Sequence[Path] = (), extensions: Sequence[str] = ()
     ) -> None:
-        self.data = data
-        self.database = Database(data / "loadstone.db")
-        self.extensions = Extensions(
-            data / "extensions", Records(self.database, "extension"), extensions
-        )
-        self.catalogue = Catalogue(self.extensions)
+        super().__init__(data, model_folders, extensions)
+        _ = self.catalogue  # now, before two threads could each make one
         self.store = ChatStore(self.database)
         self.notebooks = Notebooks(data / "notebooks")
-        self.own_models = OwnModels(data)
-        self.remotes = Remotes(RemoteModels(data), lambda: self.library, lambda: self.manager)
-        self._preferences = Records(self.database, "preference")
+        self.remotes = Remotes(self._remote_models, lambda: self.library, lambda: self.manager)
         self.archive = Archive(self.store, self._preferences)
         self.repacks = RepackCache(data / "repacked", self._preferences)
         self.runner = Runner()
         self.tables = History(Records(self.database, "loader_table"))
-        self._fixed_folders = [self.own_models.folder, ROOT / "models", *model_folders]
-        self._guests: dict[str, Path] = {}
-
-    @property
-    def specs(self) -> Sequence[LoaderSpec]:
-        return self.catalogue.specs
-
-    @property
-    def library(self) -> Library:
-        folders = [*self._fixed_folders, *self.added_folders]
-        return Library(folders, self.remotes.models, self._guests)
-
-    @property
-    def added_folders(self) -> list[Path]:
-        return [Path(text) for text in self._preferences.get("model_folders") or []]
 
     @cached_property
     def downloads(self) -> Downloads:
@@ -169,35 +141,6 @@ class Services:
 
     def upgrade_check(self, shelf: Shelf) -> UpgradeCheck:
         return UpgradeCheck(shelf, self.ledger, self.library, self.specs)
-
-    def add_folder(self, text: str) -> None:
-        path = os.path.realpath(os.path.expanduser(text := text.strip().strip("\"'")))
-        if not text or not os.path.isdir(path):
-            raise LoadstoneError(f"There is no folder {text!r}.", "invalid_request")
-        folders = dict.fromkeys([*map(str, self.added_folders), path])
-        self._preferences.set("model_folders", list(folders))
-
-    def remove_folder(self, text: str) -> None:
-        kept = [str(path) for path in self.added_folders if str(path) != text]
-        self._preferences.set("model_folders", kept)
-
-    def find_model(self, wanted: str, report: Report) -> Model:
-        """A path, a name in the library, or a hub address, which is downloaded if it is absent."""
-        library = self.library
-        if model := local_model(library, wanted):
-            return model
-        address = hub_address(library, wanted)
-        try:
-            return library.at(self.own_models.download(address, report))
-        except LoadstoneError as error:
-            if close := library.closest(wanted, cutoff=0.9):
-                raise LoadstoneError(f"{error} Did you mean {close}?", error.code) from error
-            raise
-
-    def keep_name(self, model: Model) -> None:
-        """One from outside the library then answers to its name, even once it is unloaded."""
-        if model.path not in self.library.paths().values():
-            self._guests[model.name] = model.path
 
     def model_named(self, name: str) -> Model:
         """The user's own may be in a folder that has been taken out of the library."""

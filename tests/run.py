@@ -18,7 +18,8 @@ sys.path.insert(0, str(ROOT))
 
 from loaders.errors import LoadstoneError  # noqa: E402
 from loaders.registry import find_loaders  # noqa: E402
-from modules.environments.bootstrap import enter, own_recipe  # noqa: E402
+from modules.environments.bootstrap import own_recipe  # noqa: E402
+from modules.environments.entrance import enter  # noqa: E402
 from modules.environments.environment import Environment  # noqa: E402
 from modules.environments.shelf import Shelf  # noqa: E402
 from modules.paths import cache_folder  # noqa: E402

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
+from modules.cli.parsing import KEY_VARIABLE
 from modules.files import decode_text, write_whole
 
-KEY_VARIABLE = "LOADSTONE_API_KEY"
 LOOPBACK, EVERYWHERE = "127.0.0.1", "0.0.0.0"
 _HOST = r"(?:[a-z0-9_-]+(?:\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\])"
 

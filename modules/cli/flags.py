@@ -8,34 +8,11 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.registry import LoaderSpec
-from loaders.settings import TRUTHS, Setting
+from loaders.settings import Setting
+from modules.home import Home
 from modules.planning.options import Options, load_settings, parse_options
-from modules.services import Services
 
 _METAVARS: dict[type, str] = {int: "N", float: "N", list: "N,N", set: "ID,ID", dict: "ID:N,ID:N"}
-
-
-def add_common_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--data-dir", metavar="FOLDER", help="Where chats and downloads are kept (LOADSTONE_HOME)."
-    )
-    parser.add_argument(
-        "--model-dir",
-        metavar="FOLDER",
-        type=_folder,
-        action="append",
-        default=[],
-        help="Another folder of models, read in place. May be repeated.",
-    )
-    parser.add_argument(
-        "--extensions",
-        metavar="NAME-OR-PATH",
-        nargs="+",
-        action="extend",
-        default=[],
-        help="Turn these on too, for this run.",
-    )
-    parser.add_argument("--verbose", action="store_true", help="Show logs and tracebacks.")
 
 
 def add_setting_flags(
@@ -63,18 +40,8 @@ def add_setting_flags(
     return section
 
 
-def settle_switches(parser: argparse.ArgumentParser, words: list[str]) -> list[str]:
-    """A flag that may stand alone takes the next word only if that is true or false."""
-    switches, settled = parser.get_default("switches") or (), list(words)
-    for place, word in enumerate(words[: words.index("--")] if "--" in words else words):
-        following = words[place + 1 : place + 2]
-        if word in switches and following and following[0].lower() not in TRUTHS:
-            settled[place] = f"{word}=true"
-    return settled
-
-
-def add_load_flags(parser: argparse.ArgumentParser, services: Services) -> None:
-    section = add_setting_flags(parser, "loading", load_settings(services.specs, command_line=True))
+def add_load_flags(parser: argparse.ArgumentParser, home: Home) -> None:
+    section = add_setting_flags(parser, "loading", load_settings(home.specs, command_line=True))
     for bits in (8, 4):
         flags, cache_type = (f"--cache-{bits}bit", f"--cache_{bits}bit"), f"q{bits}"
         options = {"dest": "cache_type", "action": "store_const", "const": cache_type}
@@ -118,10 +85,3 @@ def _parse(setting: Setting, text: str) -> Any:
         return setting.parse("it", text)
     except LoadstoneError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
-
-
-def _folder(text: str) -> Path:
-    path = Path(text).expanduser().resolve()
-    if not path.is_dir():
-        raise argparse.ArgumentTypeError(f"there is no folder {text}")
-    return path

@@ -4,19 +4,18 @@ import argparse
 import json
 import sys
 
-from modules.evaluation.reports import entry_json
-from modules.library.catalog import Broken
+from modules.home import Home
+from modules.library.catalog import Broken, entry_json
 from modules.library.inspection import Model
 from modules.progress import format_size
-from modules.services import Services
 
 
-def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
+def add_arguments(parser: argparse.ArgumentParser, home: Home) -> None:
     parser.add_argument("--json", action="store_true", help="Print JSON.")
 
 
-def execute(arguments: argparse.Namespace, services: Services) -> None:
-    entries = services.library.scan()
+def execute(arguments: argparse.Namespace, home: Home) -> None:
+    entries = home.library.scan()
     if arguments.json:
         print(json.dumps({"models": [entry_json(entry) for entry in entries]}))
     elif not entries:
@@ -28,7 +27,7 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
         width = max(len(entry.name) for entry in entries)
         for entry in entries:
             print(f"{entry.name:<{width}}  {_summary(entry)}")
-    for offer in services.library.offers():
+    for offer in home.library.offers():
         print(
             f"{offer.app} has {offer.count} more in {offer.path}. "
             "Add that folder with --model-dir, or on the Models tab.",

@@ -12,41 +12,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from loaders.settings import Setting, listed
+from loaders.settings import listed
 from modules.chat.archive import UNDO_SECONDS
-from modules.cli.access import Access, add_access_flags, addresses, claim_port, read_access
-from modules.cli.flags import add_load_flags, add_lock_flag, add_setting_flags, load_options
+from modules.cli.access import Access, addresses, claim_port, read_access
+from modules.cli.flags import load_options
 from modules.cli.prepare import describe, prepare_wanted
 from modules.planning.options import Options, load_settings
 from modules.progress import Cancelled, TerminalProgress
 from modules.services import Services
-
-SERVING = {
-    "queue_length": Setting(
-        int, "The most API requests that may run and wait at once. 256 unless set.", 1, 10_000
-    ),
-    "idle_timeout": Setting(
-        float, "Minutes after which an unused model is unloaded, until it is next wanted.", 0
-    ),
-    "keep_prompts": Setting(
-        bool, "Keep the text of API and notebook replies in their receipts, to replay them."
-    ),
-}
-
-
-def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
-    parser.add_argument(
-        "--model", help="A path, a library name or a hub id. Unset, the one used last."
-    )
-    add_lock_flag(parser)
-    parser.add_argument(
-        "--port", "--listen-port", type=_port, default=7860, help="7860 unless set; 0 takes any."
-    )
-    parser.add_argument("--no-browser", action="store_true", help="Do not open the page.")
-    parser.add_argument("--no-ui", "--nowebui", action="store_true", help="Serve the API alone.")
-    add_setting_flags(parser, "serving", SERVING)
-    add_access_flags(parser)
-    add_load_flags(parser, services)
 
 
 def execute(arguments: argparse.Namespace, services: Services) -> None:
@@ -142,9 +115,3 @@ def _open_browser(address: str) -> None:
     # With no screen, Python would start a text browser in this terminal.
     if sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys():
         threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
-
-
-def _port(text: str) -> int:
-    if not text.isdecimal() or int(text) > 65535:
-        raise argparse.ArgumentTypeError("it must be a number from 0 to 65535")
-    return int(text)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from modules.environments.entrance import python_in
 from modules.paths import ROOT
 
 PLATFORM = f"{sys.platform} {platform.machine()}"
@@ -76,7 +77,7 @@ class Environment:
 
     @property
     def _own_python(self) -> Path:
-        return self.folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+        return python_in(self.folder)
 
     def command(self, code: str, record: Record | None = None) -> list[str]:
         """Runs `code` with `loaders` on the path. -I keeps the app's packages off it."""

@@ -1,24 +1,10 @@
-"""The library and a model's plans as JSON, the same from a command and from the API."""
+"""A model's plans as JSON, the same from a command and from the API."""
 
 from typing import Any
 
 from modules.evaluation.table.recommendation import Recommendation
-from modules.library.catalog import Broken
 from modules.library.inspection import Model
 from modules.planning.planner import Ranking
-
-
-def entry_json(entry: Model | Broken) -> dict[str, Any]:
-    known = {"name": entry.name, "path": str(entry.path)}
-    if isinstance(entry, Broken):
-        return known | {"problem": entry.problem}
-    facts = entry.facts
-    return known | {
-        "kind": "embedding" if facts.embeds else "chat",
-        "format": facts.format,
-        "architecture": facts.architecture,
-        "size_bytes": entry.size,
-    }
 
 
 def ranking_json(model: Model, ranking: Ranking, best: Recommendation | None) -> dict[str, Any]:

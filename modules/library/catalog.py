@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from loaders.errors import LoadstoneError
 from modules.library.inspection import Model, gguf_stem, inspect_model
@@ -129,3 +130,16 @@ class Library:
 def preferred_gguf(names: Sequence[str]) -> str:
     preferred = (name for kind in PREFERRED_GGUFS for name in names if kind in name.lower())
     return next(preferred, names[0])
+
+
+def entry_json(entry: Model | Broken) -> dict[str, Any]:
+    known = {"name": entry.name, "path": str(entry.path)}
+    if isinstance(entry, Broken):
+        return known | {"problem": entry.problem}
+    facts = entry.facts
+    return known | {
+        "kind": "embedding" if facts.embeds else "chat",
+        "format": facts.format,
+        "architecture": facts.architecture,
+        "size_bytes": entry.size,
+    }

@@ -12,8 +12,9 @@ from modules.api.bodies import Body, api_router
 from modules.api.manage.answers import InMemory, Listing, Memory, Saved, answer, in_memory
 from modules.api.manage.options import ALLOWED, describe_options, read_options
 from modules.api.queue import Place, Queue
-from modules.evaluation.reports import entry_json, ranking_json
+from modules.evaluation.reports import ranking_json
 from modules.library.address import parse_address
+from modules.library.catalog import entry_json
 from modules.library.inspection import Model
 from modules.services import Services
 
