@@ -5,7 +5,7 @@ A spec is data and pure functions: the app reads it without importing any model 
 
 import importlib
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -116,6 +116,10 @@ class CodedType:
     is_on: bool
 
 
+def _nothing_to_tune(*_: object) -> dict[str, Sequence[Any]]:
+    return {}
+
+
 @dataclass(frozen=True)
 class LoaderSpec:
     id: str
@@ -124,6 +128,8 @@ class LoaderSpec:
     footprint: Callable[[ModelFacts, Setup], Footprint]
     engine: EngineSpec | None = None  # without one, it can only be planned for
     settings: Mapping[str, Setting] = field(default_factory=dict)
+    # Values worth timing, for settings that change only speed and rounding. Each has a default.
+    tunables: Callable[[ModelFacts, Setup], Mapping[str, Sequence[Any]]] = _nothing_to_tune
     # What is left of its rank when it puts layers on the CPU beside a GPU. 0 if it cannot.
     offload_worth: float = 0
     needs: str = ""  # what the user must supply, where Loadstone cannot install it

@@ -6,6 +6,7 @@ from typing import Any
 from loaders import rules
 from loaders.facts import DTYPE_BYTES, ModelFacts, Weights
 from loaders.registry import Misfit
+from loaders.settings import listed
 
 FORMATS = ("safetensors", "gptq", "awq", "exl2", "hqq", "aqlm")
 ARCHITECTURES = "llama mistral mixtral qwen2 qwen3 qwen3_moe gemma2 gemma3 gemma3_text phi3".split()
@@ -22,6 +23,10 @@ def obstacle(model: ModelFacts, chosen: Mapping[str, Any]) -> Misfit | None:
         return Misfit("It runs a GGUF file as it is. Leave quantise unset, or get a smaller file.")
     if "quantise" in chosen and model.quantisation:
         return Misfit(f"This {model.format} model is quantised already. Leave quantise unset.")
+    if (kind := chosen.get("repack_type", "auto")) != "auto":
+        if "quantise" in chosen or kind not in other_types(model):
+            choices = listed(["auto", *(() if "quantise" in chosen else other_types(model))], "or")
+            return Misfit(f"For this model, repack_type must be {choices}, not {kind}.")
     if (limit := context_limit(model)) and chosen.get("ctx_size", 0) > limit:
         return Misfit(
             f"It lacks this model's sliding window, so it is right only up to {limit} tokens. "
@@ -38,6 +43,20 @@ def is_exact(model: ModelFacts) -> bool:
         return False
     whole_blocks = scheme.group_size < 0 or scheme.group_size % BLOCK == 0
     return whole_blocks and (scheme.bits <= 4 or (scheme.bits == 8 and scheme.symmetric))
+
+
+def other_types(model: ModelFacts) -> tuple[str, ...]:
+    """Those that may hold the layers' numbers as well as the usual one. The repack finds out."""
+    if model.format == "gguf":
+        return ()
+    if model.quantisation:
+        return ("q8_0",) if _layer_bits(model) < Q8_0 else ()
+    return {"bfloat16": ("f16",), "float16": ("bf16",)}.get(model.dtype, ())
+
+
+def defaults(model: ModelFacts, chosen: Mapping[str, Any]) -> dict[str, str]:
+    """A plan states its type wherever another could be measured, so that a lock holds it."""
+    return {"repack_type": "auto"} if other_types(model) and "quantise" not in chosen else {}
 
 
 def context_limit(model: ModelFacts) -> int | None:
@@ -72,16 +91,17 @@ def explain(model: ModelFacts, quantise: str | None) -> list[str]:
     return reasons
 
 
-def repacked_weights(model: ModelFacts, quantise: str | None) -> Weights:
+def repacked_weights(model: ModelFacts, quantise: str | None, kind: str | None = None) -> Weights:
     stored = 8 * DTYPE_BYTES[model.dtype]
     tables = Q8_0 if quantise or model.quantisation else stored
     layers = QUANTISED_TO[quantise] if quantise else _layer_bits(model)
+    layers = Q8_0 if kind == "q8_0" else layers
     return _count_weights(model).scaled(tables=tables / 8, layers=layers / 8)
 
 
-def file_size(model: ModelFacts, quantise: str | None) -> float:
+def file_size(model: ModelFacts, quantise: str | None, kind: str | None = None) -> float:
     header = HEADER_BYTES_PER_TOKEN * model.shape.vocabulary
-    return header + repacked_weights(model, quantise).total
+    return header + repacked_weights(model, quantise, kind).total
 
 
 def _unreadable(model: ModelFacts) -> Misfit | None:
