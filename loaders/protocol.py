@@ -14,6 +14,7 @@ from typing import Any
 from loaders.sampling import Sampling
 
 CHECK_SENTENCE = "One day a little girl went to the shop to buy some bread and milk. "
+UNTYPED = "\ufdd1"  # a noncharacter, for the text to come in a request that `is_ahead`
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ class Repack:
     target: str
     exact: bool = True  # as the plan promised: refuse rather than round a layer's weights
     quantise: str | None = None  # 8bit or 4bit, for an unquantised model
+    layer_type: str | None = None  # in place of the usual one; refused if it would round them
 
 
 @dataclass(frozen=True)
@@ -269,6 +271,7 @@ class Capabilities:
     slots: int = 1  # how many replies it can write at once
     template_sha256: str = ""  # of the model's own, where that is known
     vocabulary_size: int = 0  # 0 for a server, which cannot be weighed
+    draft_problem: str = ""  # why `Load.draft` is not used
 
 
 @dataclass(frozen=True)

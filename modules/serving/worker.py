@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import IO, cast
+from weakref import WeakSet
 
 import psutil
 
@@ -50,6 +51,7 @@ class WorkerBackend:
         self._input = cast(IO[bytes], self._process.stdin)
         self._lock = threading.Lock()  # over _pending and _ending
         self._pending: dict[int, Events] = {}
+        self._unasked: WeakSet[Events] = WeakSet()  # which no user waits for
         self._ending: Failure | None = None
         self._threads = 0
         self._ids = itertools.count(1)
@@ -60,7 +62,8 @@ class WorkerBackend:
 
     @property
     def busy(self) -> bool:
-        return bool(self._pending)
+        with self._lock:
+            return any(each not in self._unasked for each in self._pending.values())
 
     @property
     def pid(self) -> int:
@@ -139,6 +142,9 @@ class WorkerBackend:
                 events.put(self._ending)
                 return events
             self._pending[request_id] = events
+            # Extensions count tokens while reading ahead. A real request holds its model anyway.
+            if isinstance(request, protocol.Count) or getattr(request, "is_ahead", False):
+                self._unasked.add(events)
         self._write(request_id, request)
         return events
 
