@@ -68,9 +68,9 @@ def layer_bytes(layer: Layer, tokens: int, per_key: float, per_value: float) -> 
     return tokens * per_token + SLOTS * layer.state * STATE_BYTES
 
 
-def tokens_kept(layer: Layer, context: int) -> int:
+def tokens_kept(layer: Layer, context: int, batch: int = BATCH_LIMIT) -> int:
     """Each slot keeps its own window, but all slots together hold at most the context."""
-    return min(context, layer.window * SLOTS + BATCH_LIMIT) if layer.window else context
+    return min(context, layer.window * SLOTS + batch) if layer.window else context
 
 
 def block_cache_types(shape: Shape) -> tuple[str, ...]:

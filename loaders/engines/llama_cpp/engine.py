@@ -206,7 +206,7 @@ class LlamaEngine:
     def _open_context(self, model: Any, request: Load, on_gpu: bool) -> Any:
         params = llama.llama_context_default_params()
         params.n_ctx = request.ctx_size
-        params.n_batch = params.n_ubatch = BATCH_LIMIT
+        params.n_batch = params.n_ubatch = request.settings.get("batch_size", BATCH_LIMIT)
         params.n_seq_max = SLOTS
         params.kv_unified = True  # the slots share one cache, so a lone request can use all of it
         params.swa_full = False  # a sliding-window layer keeps only its window

@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from loaders import rules
-from loaders.engines.llama_cpp import repacking
+from loaders.engines.llama_cpp import repacking, tunables
 from loaders.engines.llama_cpp.memory import footprint
 from loaders.facts import ModelFacts
 from loaders.hardware import Hardware
-from loaders.memory import block_cache_types
+from loaders.memory import BATCH_LIMIT, block_cache_types
 from loaders.registry import Build, Compile, EngineSpec, Fit, LoaderSpec, Misfit
 from loaders.settings import Setting
 
@@ -48,7 +48,7 @@ def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> 
     rank, reasons = _rank(model, hardware, quantise)
     if model.format != "gguf":
         repack = "exact" if repacking.is_exact(model) and not quantise else "approximate"
-        size = repacking.file_size(model, quantise)
+        size = repacking.file_size(model, quantise, chosen.get("repack_type"))
         reasons += repacking.explain(model, quantise)
     if slow := hardware.slow_fp16_gpu:
         kernels = "fp16 kernels and no AWQ kernel" if model.format == "awq" else "fp16 kernels"
@@ -61,7 +61,8 @@ def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> 
         (*reasons, *flash_reasons),
         repack,
         block_cache_types(model.shape),
-        defaults={"flash_attention": flash},
+        defaults={"flash_attention": flash, "batch_size": BATCH_LIMIT}
+        | repacking.defaults(model, chosen),
         repack_size=size,
         context_limit=repacking.context_limit(model),
     )
@@ -157,7 +158,9 @@ SPEC = LoaderSpec(
         "cpu_experts": Setting(
             int, "Layers of a mixture whose experts stay on the CPU.", 0, 10_000, ("n_cpu_moe",)
         ),
+        **tunables.SETTINGS,
     },
+    tunables=tunables.tunables,
     offload_worth=0.6,
     aliases=("llamacpp", "llama-cpp", "llama_cpp", "llamacpp_hf"),
 )
