@@ -193,6 +193,33 @@ class Threads:
 
 
 @dataclass(frozen=True)
+class KeepCaches:
+    """How much may be kept of the caches that leave their slots. Ends in `Tended`."""
+
+    ram_bytes: int = 0
+    most_tokens: int = 0  # of one cache; memory could not hold a copy of a longer one
+    disk_bytes: int = 0  # for all models together
+    folder: str = ""
+    key: str = ""  # of all but the tokens that decides what a cache holds
+
+
+@dataclass(frozen=True)
+class WriteCaches:
+    """Write these saved chats' caches to disk. Nothing else ever does. Ends in `Tended`."""
+
+    owners: tuple[str, ...]
+    is_last: bool = False  # there may be no other chance, so the answer waits for the disk
+
+
+@dataclass(frozen=True)
+class ForgetCaches:
+    """Drop a chat's caches, or with no owner those of no saved chat. Ends in `Tended`."""
+
+    owner: str
+    spares_slot: bool = False  # the chat goes on, and its next prompt will cut its slot back
+
+
+@dataclass(frozen=True)
 class Cancel:
     """Sent under the id of a `Generate`, which then ends in `Done` as "cancelled"."""
 
@@ -308,6 +335,11 @@ class Embedded:
 
 
 @dataclass(frozen=True)
+class Tended:
+    pass
+
+
+@dataclass(frozen=True)
 class Done:
     finish_reason: str  # stop, length, tool_calls or cancelled
     prompt_tokens: int
@@ -332,9 +364,10 @@ class Failure:
 
 
 Question = Render | Count | Tokenise | Spell | Embed
-Request = Repack | Load | Check | Generate | Question | Threads | Cancel
+Tending = KeepCaches | WriteCaches | ForgetCaches
+Request = Repack | Load | Check | Generate | Question | Tending | Threads | Cancel
 Answer = Rendered | Counted | Tokenised | Spelt | Embedded
-Final = Repacked | Capabilities | Checked | Answer | Done | Failure
+Final = Repacked | Capabilities | Checked | Answer | Tended | Done | Failure
 Event = Progress | Accepted | Delta | ToolCall | Odds | Note | Fault | Final
 
 _PARTS = Message | Sampling | Tool | Toolbox | Weighing | WorkerExtension

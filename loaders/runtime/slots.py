@@ -1,16 +1,21 @@
 """Tracks what each of the engine's caches holds, so that a prompt's known start is not run again.
 
 A slot's token list always equals its cache. All slots together hold at most the context.
+What a slot is about to lose is first offered to the `PrefixStore`, which may later give it back.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import cast
 
 from loaders.hooks import CachedPrompt
-from loaders.protocol import shared_length
-from loaders.runtime.engine import Engine, Logits, Run
+from loaders.protocol import ForgetCaches, KeepCaches, Tending, WriteCaches, shared_length
+from loaders.runtime.engine import Engine, Interruptible, Logits, Run
 from loaders.runtime.extensions import RequestHooks
+from loaders.runtime.prefix_store import SHORTEST, Copy, PrefixStore
+
+LONG_WAY = 0.25  # the share of a slot whose loss is worth a copy of it all
 
 
 @dataclass
@@ -22,6 +27,8 @@ class Slot:
     pinned: int = 0  # its first tokens, which stay while anything else can give way
     busy: bool = False
     last_used: int = 0
+    owner: str = ""  # the saved chat that took it last, and so has every token in it
+    is_spent: bool = False  # no copy is made of it: it is a remnant, or holds deleted text
 
 
 class Slots:
@@ -29,6 +36,7 @@ class Slots:
         self._engine = engine
         self._slots = [Slot(index) for index in range(engine.info.slots)]
         self._clock = itertools.count(1)
+        self._store = PrefixStore(engine)
 
     def take(self, tokens: Sequence[int], hooks: RequestHooks, most: int, owner: str = "") -> Slot:
         """An idle slot, rewound to the start that it shares with `tokens`, or to `most` of it."""
@@ -39,8 +47,18 @@ class Slots:
         else:
             empty = [slot for slot in idle if not slot.tokens]
             slot = min(empty, key=lambda slot: slot.last_used) if empty else self._victim(hooks)
-        self.rewind(slot, min(shared[slot.index], most))
-        slot.busy, slot.prompt_length, slot.pinned = True, len(tokens), hooks.pinned
+        kept = self._store.usable(slot.tokens, wanted := tokens[:most])
+        room = self._engine.info.context - sum(len(s.tokens) for s in self._slots if s.busy)
+        copy = self._store.find(wanted, owner, kept, room)
+        is_cut = len(slot.tokens) - kept >= max(SHORTEST, LONG_WAY * len(slot.tokens))
+        if is_cut or slot.owner not in ("", owner):
+            self._save(slot)
+        slot.busy = True
+        if copy:
+            self._restore(slot, copy, hooks)
+        self.rewind(slot, shared_length(slot.tokens, wanted))
+        slot.prompt_length, slot.pinned = len(tokens), hooks.pinned
+        slot.owner, slot.is_spent = owner, False
         return slot
 
     def release(self, slot: Slot, *, clear: bool = False) -> None:
@@ -49,17 +67,68 @@ class Slots:
         if clear:
             self.rewind(slot, 0)
 
-    def forward(self, runs: Sequence[Run], hooks: RequestHooks) -> list[Logits]:
-        """Makes room by forgetting idle slots, and runs."""
-        room = self._engine.info.context - sum(len(run.tokens) for run in runs)
-        while sum(len(slot.tokens) for slot in self._slots) > room:
-            slot = self._victim(hooks)
-            self.rewind(slot, slot.pinned if len(slot.tokens) > slot.pinned else 0)
-            slot.prompt_length = min(slot.prompt_length, len(slot.tokens))
-        logits = self._engine.forward(runs)
+    def forward(
+        self,
+        runs: Sequence[Run],
+        hooks: RequestHooks,
+        is_unwanted: Callable[[], bool] | None = None,
+    ) -> list[Logits] | None:
+        """Makes room among the idle slots, and runs. None if an `Interruptible` engine gave up."""
+        self._make_room(sum(len(run.tokens) for run in runs), hooks)
+        for run in () if self._engine.info.can_rewind else runs:
+            slot = self._slots[run.slot]
+            if 0 < slot.prompt_length - len(slot.tokens) <= len(run.tokens):
+                self._save(slot, is_checkpoint=True)  # there is no coming back for another reply
+        if not is_unwanted:
+            logits = self._engine.forward(runs)
+        elif (given := cast(Interruptible, self._engine).forward_unless(runs, is_unwanted)) is None:
+            return None
+        else:
+            logits = given
         for run in runs:
             self._slots[run.slot].tokens += run.tokens
         return logits
+
+    def tend(self, request: Tending) -> None:
+        """Between two forwards, when even a busy slot's cache is whole."""
+        match request:
+            case KeepCaches():
+                self._store.agree(request)
+            case WriteCaches(owners, is_last):
+                for owner in owners:
+                    self._write(owner, is_last)
+                if is_last:
+                    self._store.finish_writing()
+            case ForgetCaches(owner, spares_slot):
+                self._store.forget(owner)
+                for slot in (each for each in self._slots if each.owner == owner):
+                    slot.is_spent = True
+                    if not (slot.busy or spares_slot):
+                        self.rewind(slot, 0)
+
+    def _write(self, owner: str, is_last: bool) -> None:
+        owned = (s for s in self._slots if s.owner == owner and s.tokens and not s.is_spent)
+        if slot := max(owned, key=lambda slot: (slot.busy, slot.last_used), default=None):
+            self._store.write(owner, slot.index, slot.tokens, is_last=is_last)
+        else:
+            self._store.write(owner, None, [], is_last=is_last)
+
+    def _save(self, slot: Slot, *, is_checkpoint: bool = False) -> None:
+        if not slot.is_spent:
+            about = slot.index, slot.tokens, slot.owner
+            self._store.save(*about, is_pinned=slot.pinned > 0, is_checkpoint=is_checkpoint)
+
+    def _restore(self, slot: Slot, copy: Copy, hooks: RequestHooks) -> None:
+        self.rewind(slot, 0)
+        self._make_room(len(copy.tokens), hooks)
+        if self._store.restore(slot.index, copy):
+            slot.tokens += copy.tokens
+
+    def _make_room(self, needed: int, hooks: RequestHooks) -> None:
+        while sum(len(slot.tokens) for slot in self._slots) + needed > self._engine.info.context:
+            self._save(slot := self._victim(hooks))
+            self.rewind(slot, slot.pinned if len(slot.tokens) > slot.pinned else 0)
+            slot.prompt_length, slot.is_spent = min(slot.prompt_length, len(slot.tokens)), True
 
     def _victim(self, hooks: RequestHooks) -> Slot:
         """An extension's choice, or else the oldest of those that lose the least of a pin."""
