@@ -1,7 +1,5 @@
 """Looks at this machine."""
 
-import math
-import os
 import platform
 import re
 import subprocess
@@ -12,6 +10,7 @@ import psutil
 
 from loaders.hardware import Gpu, Hardware
 from loaders.memory import MIB
+from modules.planning.cores import Cores, control_groups, linux_cores, other_cores
 from modules.planning.gpus import find_amd_gpus, find_nvidia_gpus, read_text
 
 SYSTEM = Path("/sys")
@@ -39,7 +38,7 @@ def measure_ram(system: Path = SYSTEM) -> tuple[int, int]:
     """Total and free, in MiB, within a container's limit. Cached files count as free."""
     memory = psutil.virtual_memory()
     total, free = memory.total, memory.available
-    for group in _control_groups(system, "memory"):
+    for group in control_groups(system, "memory"):
         limit = read_text(group / "memory.max") or read_text(group / "memory.limit_in_bytes")
         if limit.strip().isdecimal():
             stats = dict(re.findall(r"(\w+) (\d+)", read_text(group / "memory.stat")))
@@ -48,31 +47,15 @@ def measure_ram(system: Path = SYSTEM) -> tuple[int, int]:
     return total // MIB, free // MIB
 
 
-def count_cores(system: Path = SYSTEM) -> int:
-    """Physical cores that this process may use. More threads than that slow a model down."""
+def find_cores(system: Path = SYSTEM) -> Cores:
     if sys.platform == "darwin":
-        return int(_output("sysctl", "-n", "hw.perflevel0.physicalcpu") or os.cpu_count() or 1)
-    if sys.platform != "linux":
-        return psutil.cpu_count(logical=False) or 1
-    cores = len(
-        {
-            read_text(system / f"devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu
-            for cpu in os.sched_getaffinity(0)
-        }
-    )
-    for group in _control_groups(system, "cpu"):
-        older = read_text(group / "cpu.cfs_quota_us") + read_text(group / "cpu.cfs_period_us")
-        if quota := re.match(r"(\d+)\s(\d+)", read_text(group / "cpu.max") or older):
-            cores = min(cores, math.ceil(int(quota[1]) / int(quota[2])))
-    return cores
+        return other_cores(int(_output("sysctl", "-n", "hw.perflevel0.physicalcpu") or 0))
+    return linux_cores(system) if sys.platform == "linux" else other_cores()
 
 
-def _control_groups(system: Path, controller: str) -> list[Path]:
-    """This process's group and those above it, any of which may set a limit; then version 1's."""
-    root = system / "fs/cgroup"
-    own = re.search(r"^0::/(.*)", read_text(Path("/proc/self/cgroup")), re.MULTILINE)
-    inner = Path(own[1] if own else "")
-    return [*(root / each for each in (inner, *inner.parents)), root / controller]
+def count_cores(system: Path = SYSTEM) -> int:
+    """More threads than that usually slow a model down."""
+    return find_cores(system).fast
 
 
 def _apple_gpus(ram_mib: int, free_mib: int) -> tuple[Gpu, ...]:

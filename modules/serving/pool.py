@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 from modules.planning.probe import measure_ram
 from modules.serving import room
+from modules.serving.crowding import Crowding
 from modules.serving.resident import Resident
 
 LEAST_FREE_MIB = 256
@@ -24,9 +25,11 @@ class Pool:
         self.lock = threading.RLock()
         self.residents: tuple[Resident, ...] = ()  # replaced whole, so any thread may read it
         self.cores = 1
+        self.crowding = Crowding()
         self._idle_seconds, self._own = idle_seconds, own
         self._is_watched = False
         self._sharing = threading.Lock()
+        self._stirred = threading.Event()
 
     @property
     def in_memory(self) -> list[Resident]:
@@ -43,6 +46,7 @@ class Pool:
         """It is not evicted until `let_go`."""
         with self.lock:
             resident.holders, resident.used_at = resident.holders + 1, time.monotonic()
+        self._stirred.set()
         return resident
 
     def let_go(self, resident: Resident, *, stops_load: bool = False) -> None:
@@ -88,10 +92,16 @@ class Pool:
         with self._sharing:
             computing = [each for each in self.residents if room.takes_cores(each.plan)]
             working = {each for each in computing if each.busy or not each.loaded}
+            backends = [each.loaded.backend for each in computing if each.loaded]
+            pids = [pid for each in backends if (pid := getattr(each, "pid", None))]
+            self.crowding.watch(pids, is_working=any(each.busy for each in backends))
+            left = self.crowding.cores_left
             for resident in computing:
                 if loaded := resident.loaded:
-                    rivals, threads = len(working - {resident}), loaded.plan.threads
-                    share = max(1, self.cores // (rivals + 1)) if rivals else threads
+                    rivals = sum(not resident.takes_turns_with(each) for each in working)
+                    threads = loaded.plan.threads
+                    cores = self.cores if rivals else threads
+                    share = max(1, min(cores, left or cores) // (rivals + 1))
                     loaded.backend.use_threads(min(threads, share))
 
     def _free(self, resident: Resident) -> None:
@@ -108,8 +118,10 @@ class Pool:
                 if not self.residents:
                     self._is_watched = False
                     return
-            is_busy = any(each.busy for each in self.residents)
-            time.sleep(WATCH_SECONDS if is_busy else CALM_WATCH_SECONDS)
+            self._stirred.clear()
+            if not any(each.busy for each in self.residents):
+                self._stirred.wait(CALM_WATCH_SECONDS - WATCH_SECONDS)
+            time.sleep(WATCH_SECONDS)
 
     def _end_unwanted(self) -> None:
         """Those past the idle timeout, and one more if other programs have left too little RAM."""

@@ -79,6 +79,10 @@ class Resident:
             return Status("idle", self.model, loaded=loaded)
         return Status()
 
+    def takes_turns_with(self, other: "Resident") -> bool:
+        """One thread that holds two private models uses one of them at a time."""
+        return other is self or (self.is_private and other.is_private and self.asker == other.asker)
+
     def result(self) -> Loaded:
         """Of its load, which has ended."""
         if not self.loaded:

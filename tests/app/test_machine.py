@@ -12,7 +12,8 @@ from loaders.hardware import Gpu
 from loaders.registry import find_loaders
 from modules.planning import gpus
 from modules.planning.machine_file import describe_machine, read_machine
-from modules.planning.probe import count_cores, measure_ram
+from modules.planning.cores import Cores
+from modules.planning.probe import count_cores, find_cores, measure_ram
 from modules.services import Services
 from tests.support.models import machine
 
@@ -113,6 +114,46 @@ def test_a_containers_limits_count(tmp_path, monkeypatch, files):
     assert count_cores(tmp_path) == 64
     write_files(tmp_path / "fs/cgroup", files)
     assert (count_cores(tmp_path), measure_ram(tmp_path)) == (3, (512, 412))
+
+
+def version_1(group, quota):
+    folder = f"fs/cgroup/cpu/{group}"
+    return {f"{folder}/cpu.cfs_quota_us": quota, f"{folder}/cpu.cfs_period_us": 100000}
+
+
+def each_cpu(name, values):
+    return {f"devices/system/cpu/cpu{cpu}/{name}": value for cpu, value in enumerate(values)}
+
+
+PAIRS = each_cpu("topology/thread_siblings_list", [f"{n & ~1}-{n | 1}" for n in range(16)])
+
+
+@pytest.mark.parametrize(
+    ("files", "allowed", "expected"),
+    [
+        ({"fs/cgroup/a/cpu.max": "300000 100000", "fs/cgroup/a/b/cpu.max": "max 100000"}, 16, 3),
+        ({"fs/cgroup/a/cpu.max": "800000 100000", "fs/cgroup/a/b/cpu.max": "100000 50000"}, 16, 2),
+        ({"fs/cgroup/another/cpu.max": "100000 100000"}, 16, 16),
+        ({"fs/cgroup/cpu.max": "110000 100000"}, 16, 1),
+        ({"fs/cgroup/cpu.max": "150000 100000"}, 16, 2),
+        ({"fs/cgroup/cpu.max": "20000 100000"}, 16, 1),
+        ({"fs/cgroup/cpu.max": "800000 100000"}, 2, 2),
+        (version_1("", -1) | version_1("c", 400000) | version_1("c/d", -1), 16, 4),
+        (version_1("", -1) | version_1("c/d", 200000), 16, 2),
+        (PAIRS, 16, (8, 8, 16)),
+        (PAIRS, 3, (2, 2, 3)),
+        (PAIRS | {"fs/cgroup/cpu.max": "1000000 100000"}, 16, (8, 8, 10)),
+        (PAIRS | {"devices/cpu_atom/cpus": "16-22,23"}, 24, (8, 16, 24)),
+        ({"devices/cpu_atom/cpus": "2-9"}, 10, 10),
+        (each_cpu("cpu_capacity", [414] * 4 + [1002, 1002, 1024, 1024]), 8, (4, 8, 8)),
+    ],
+)
+def test_cores_are_counted_within_every_limit(tmp_path, monkeypatch, files, allowed, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(allowed)))
+    write_files(tmp_path, {"proc/self/cgroup": "3:cpuset:/e\n2:cpu,cpuacct:/c/d\n0::/a/b"})
+    write_files(tmp_path / "sys", files)
+    counts = expected if isinstance(expected, tuple) else [expected] * 3
+    assert find_cores(tmp_path / "sys") == Cores(*counts)
 
 
 @pytest.mark.parametrize(

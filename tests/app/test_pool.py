@@ -230,6 +230,25 @@ def test_busy_models_share_the_cores(site):
     until(lambda: second.threads == 8)
 
 
+def test_what_other_programs_leave_is_shared_and_then_taken_back(site, monkeypatch):
+    here = site(3)
+    crowding = here.manager._pool.crowding
+    monkeypatch.setattr(crowding, "watch", lambda *_, **__: None)
+    first, crowding.cores_left = here.begin_reply(A), 6
+    until(lambda: first.threads == 6)
+    second = here.begin_reply(B)
+    assert (first.threads, second.threads) == (3, 3)
+    crowding.cores_left = None
+    until(lambda: (first.threads, second.threads) == (4, 4))
+
+
+def test_private_models_that_take_turns_each_have_all_the_cores(site):
+    manager = site(3).manager
+    with manager.private(A, {}) as first, manager.private(A, {}) as second:
+        manager._pool.share_cores()
+        assert (first.backend.threads, second.backend.threads) == (8, 8)
+
+
 def test_a_private_model_is_fresh_and_makes_room_and_others_wait_for_it(site, later):
     here = site(1)
     own = here.manager.load(A, {})

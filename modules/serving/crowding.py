@@ -1,0 +1,82 @@
+"""Notices that other programs have taken cores from the workers, and that they have given them up.
+
+A model's threads wait for each other hundreds of times a token, and spin while they wait. So one
+that has to share a core holds up all the rest, and fewer threads are many times faster.
+"""
+
+import math
+import os
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+WINDOW_SECONDS = 0.28  # the system counts in hundredths of a second
+# Shares of a core. An app and a browser at work take less, and the gap keeps it from flapping.
+TAKEN, GIVEN_UP = 0.5, 0.35
+# A program of low priority fills any core that is left, and only taking that back shows it.
+RETRY_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Usage:
+    cpus: int  # that this process may run on
+    busy_seconds: float  # of those, so far
+    own_seconds: dict[int, float]  # by each worker's process id
+
+
+def measure_usage(pids: Collection[int]) -> Usage:
+    cpus = psutil.cpu_times(percpu=True)
+    # A container may show only its own, numbered afresh.
+    if hasattr(os, "sched_getaffinity") and max(allowed := os.sched_getaffinity(0)) < len(cpus):
+        cpus = [cpus[number] for number in allowed]
+    own = {}
+    for pid in pids:
+        with suppress(psutil.Error):
+            family = [worker := psutil.Process(pid)]
+            # On Windows, an environment's Python only starts the real one.
+            family += worker.children() if psutil.WINDOWS else []
+            own[pid] = sum(sum(each.cpu_times()[:2]) for each in family)
+    busy = sum(each.user + each.system + getattr(each, "nice", 0) for each in cpus)
+    return Usage(len(cpus), busy, own)
+
+
+class Crowding:
+    def __init__(
+        self,
+        measure: Callable[[Collection[int]], Usage] = measure_usage,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.cores_left: int | None = None  # None while the workers can have all of them
+        self._measure, self._clock = measure, clock
+        self._before: Usage | None = None
+        self._began = self._lowered = -math.inf
+        self._has_rested = True
+
+    def watch(self, pids: Collection[int], *, is_working: bool) -> None:
+        """Only a worker that wanted cores all along shows that they cannot be had."""
+        now = self._clock()
+        if self.cores_left is None and not is_working:
+            self._before = None
+            return
+        self._has_rested |= not is_working
+        if self._before and now - self._began < WINDOW_SECONDS:
+            return
+        before, usage = self._before, self._measure(pids)
+        if before and usage.own_seconds and before.own_seconds.keys() == usage.own_seconds.keys():
+            own = sum(usage.own_seconds.values()) - sum(before.own_seconds.values())
+            taken = (usage.busy_seconds - before.busy_seconds - own) / (now - self._began)
+            self._judge(usage.cpus, usage.cpus - taken, now)
+        self._before, self._began, self._has_rested = usage, now, not is_working
+
+    def _judge(self, cpus: int, free: float, now: float) -> None:
+        left = self.cores_left or cpus
+        if (fewer := max(1, math.floor(free + TAKEN))) < left and not self._has_rested:
+            left, self._lowered = fewer, now
+        elif now - self._lowered > RETRY_SECONDS:
+            left = cpus
+        else:
+            left = max(left, math.floor(free + GIVEN_UP))
+        self.cores_left = left if left < cpus else None
