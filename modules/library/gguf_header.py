@@ -69,11 +69,23 @@ def read_gguf_start(data: bytes) -> GgufHeader:
     return reader.header
 
 
+def read_gguf_tokens(path: Path, most: int) -> list[str]:
+    """The first tokens of the vocabulary, as they are stored. Empty if they cannot be read."""
+    with (
+        suppress(ValueError, *_DAMAGE),
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        return _Reader(data).read_strings("tokenizer.ggml.tokens", most)
+    return []
+
+
 class _Reader:
     def __init__(self, data: mmap.mmap | bytes) -> None:
         self.header = GgufHeader()
         self._data = data
         self._at = len(MAGIC)
+        self._lists: dict[str, int] = {}  # where each list of strings starts
 
     def read_metadata(self) -> int:
         """Returns how many tensors follow."""
@@ -86,6 +98,11 @@ class _Reader:
                 value = self._string() if kind == _STRING else self._unpack(_NUMBERS[kind])[0]
                 self.header.metadata[key] = value
         return int(tensor_count)
+
+    def read_strings(self, key: str, most: int) -> list[str]:
+        self.read_metadata()
+        self._at = self._lists[key]
+        return [self._string() for _ in range(min(most, self.header.metadata[key]))]
 
     def read_tensors(self, count: int) -> int:
         """Returns the size that the file must have."""
@@ -117,6 +134,7 @@ class _Reader:
         kind, count = self._unpack("IQ")
         self.header.metadata[key] = count
         if kind == _STRING:
+            self._lists[key] = self._at
             self._skip_strings(count)
         elif count <= LONGEST_KEPT_ARRAY:
             self.header.metadata[key] = list(self._unpack(f"{count}{_NUMBERS[kind]}"))

@@ -15,6 +15,7 @@ from modules.planning.plan import Plan
 from modules.progress import Report
 from modules.serving.advisor import Advice, Advisor, refusal
 from modules.serving.backend import Backend
+from modules.serving.drafts import Drafts
 from modules.serving.fallbacks import MOST_TRIES, Fallbacks
 from modules.serving.holds import Hold
 from modules.serving.loaded import Launch, Loaded, Started
@@ -35,6 +36,7 @@ class Launcher:
     probe: Callable[[], Hardware]
     on_start: Callable[[Loaded], object] = lambda _: None  # of a worker, while its files are fresh
     holds: dict[Path, Hold] = field(default_factory=dict)  # by the locked model's path
+    drafts: Drafts | None = None
 
     def start(
         self,
@@ -48,15 +50,16 @@ class Launcher:
             return self._connect(model, given, launch, report)
         advice = self.advisor.advise(model, given, self.probe())
         fallbacks = Fallbacks(self.advisor, launch)
-        opener = Opener(self.advisor, self.probe, model, launch, report, on_crash)
+        opener = Opener(self.advisor, self.probe, self.drafts, model, launch, report, on_crash)
         plans, near_random = fallbacks.worth_trying(advice)
         tries = 0
 
         def loaded(plan: Plan, worker: Backend, *warnings: str) -> Loaded:
             others = {name: why for name, why in launch.failures.items() if name != plan.summary}
             passed_over = others | fallbacks.missing(advice)
-            about = passed_over, advice.notes, warnings, self.advisor.environment_of(plan)
-            started = Loaded(model, given, plan, worker, *about, self._keep(advice, plan, launch))
+            notes, changes = advice.notes + launch.drafting.notes, self._keep(advice, plan, launch)
+            about = passed_over, notes, warnings, self.advisor.environment_of(plan), changes
+            started = Loaded(model, given, plan, worker, *about, launch.drafting.draft)
             with suppress(LoadstoneError, OSError):  # the worker must reach whoever will end it
                 self.on_start(started)
             return started

@@ -9,6 +9,7 @@ from modules.planning.options import Options
 from modules.planning.plan import Plan
 from modules.progress import Cancelled
 from modules.serving.backend import Backend
+from modules.serving.drafts import Draft, Drafting
 
 Held = TypeVar("Held", bound=Backend)
 
@@ -35,6 +36,7 @@ class Loaded:
     warnings: tuple[str, ...] = ()  # about the soundness of its replies
     environment: Environment | None = None  # that it runs in
     changes: tuple[str, ...] = ()  # since its last load, which may change its answers
+    draft: Draft | None = None  # whose memory it holds, beyond its plan's
 
 
 @dataclass
@@ -45,6 +47,7 @@ class Launch:
     cancelled: bool = False
     backend: Backend | None = None
     failures: dict[str, str] = field(default_factory=dict)
+    drafting: Drafting = field(default_factory=Drafting)  # of its backend
 
     def cancel(self) -> None:
         self.cancelled = True

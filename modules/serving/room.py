@@ -1,5 +1,6 @@
 """Says how much of the machine is left for one more model, and which others must go. Pure."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -7,7 +8,7 @@ from typing import TypeVar
 from loaders.hardware import Hardware
 from loaders.memory import MIB
 from modules.planning.plan import Plan
-from modules.serving.launcher import Loaded
+from modules.serving.loaded import Loaded
 
 T = TypeVar("T")
 
@@ -22,8 +23,11 @@ class Claim:
 
     @staticmethod
     def of(loaded: Loaded) -> "Claim":
-        placement, ram = loaded.plan.placement, loaded.backend.own_ram // MIB
-        return Claim(placement.mib_by_gpu, ram, max(0, placement.ram.total - ram))
+        placements = [loaded.plan.placement]
+        placements += [loaded.draft.plan.placement] if loaded.draft else []
+        by_gpu = sum((Counter(each.mib_by_gpu) for each in placements), Counter[str]())
+        ram, planned = loaded.backend.own_ram // MIB, sum(each.ram.total for each in placements)
+        return Claim(by_gpu, ram, max(0, planned - ram))
 
 
 def left(hardware: Hardware, leaving: Iterable[Claim], staying: Iterable[Claim] = ()) -> Hardware:

@@ -19,7 +19,7 @@ MOST_ADDED = 128  # tokens that one vocabulary may have at its end, and the othe
 
 
 class DraftModel:
-    """A `Guesser`. It has one cache, which follows whichever reply it is shown."""
+    """It has one cache, which follows whichever reply it is shown."""
 
     def __init__(
         self, engine: Engine, size: int = 0, clock: Callable[[], float] = time.perf_counter
