@@ -15,7 +15,8 @@ LARGEST_SHARE = 1 / 5
 EXPERTS_READ = 1 / 8  # for a token, as is usual; the facts do not say
 MOST_PADDING = 512  # tokens
 SPARE_RAM_SHARE = 1 / 2  # the rest is left to saved caches and other programs
-ABOUT_THE_MODEL = ("lora", "quantise", "cpu_experts")  # the other settings are about the machine
+# The other settings are about the machine, so a draft shares them.
+ABOUT_THE_MODEL = ("lora", "quantise", "repack_type", "cpu_experts")
 
 
 @dataclass(frozen=True)
