@@ -1,0 +1,63 @@
+"""Loads a model and its adapter, and makes the context that they run in."""
+
+import re
+from typing import Any
+
+import llama_cpp as llama
+
+from loaders.engines.llama_cpp.log import Log
+from loaders.engines.llama_cpp.placement import place_layers
+from loaders.errors import LoadstoneError
+from loaders.memory import BATCH_LIMIT, SLOTS
+from loaders.protocol import Load
+from loaders.runtime.engine import Report
+
+_CACHE_TYPES = {"f16": llama.GGML_TYPE_F16, "q8": llama.GGML_TYPE_Q8_0, "q4": llama.GGML_TYPE_Q4_0}
+
+
+def load_model(request: Load, report: Report, log: Log) -> Any:
+    def progress(fraction: float, _: object) -> bool:
+        report("Loading weights", fraction)
+        return True
+
+    params = llama.llama_model_default_params()
+    _alive = place_layers(params, request)
+    params.progress_callback = llama.llama_progress_callback(progress)
+    model = llama.llama_model_load_from_file(request.path.encode(), params)
+    if not model:
+        raise log.failure("load the model")
+    if llama.llama_model_has_encoder(model):
+        raise LoadstoneError("Encoder models cannot chat.", "model_unsupported")
+    return model
+
+
+def load_adapter(model: Any, path: str, log: Log) -> Any:
+    adapter = llama.llama_adapter_lora_init(model, path.encode())
+    if not adapter:
+        failure = log.failure(f"apply the LoRA adapter {path}")
+        cause = re.sub(r"llama_adapter\w+: failed to apply lora adapter: ", "", str(failure))
+        raise LoadstoneError(f"{cause}. Use one that was made for this model.", failure.code)
+    if llama.llama_adapter_get_alora_n_invocation_tokens(adapter):
+        message = f"{path} is an activated LoRA, which is not supported. Use a plain one."
+        raise LoadstoneError(message, "model_unsupported")
+    return adapter
+
+
+def open_context(model: Any, request: Load, log: Log) -> Any:
+    params = llama.llama_context_default_params()
+    params.n_ctx = request.ctx_size
+    params.n_batch = params.n_ubatch = request.settings.get("batch_size", BATCH_LIMIT)
+    params.n_seq_max = SLOTS
+    params.kv_unified = True  # the slots share one cache, so a lone request can use all of it
+    params.swa_full = False  # a sliding-window layer keeps only its window
+    has_flash = request.settings.get("flash_attention") != "off"
+    if not has_flash:
+        params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
+    params.type_k = _CACHE_TYPES[request.cache_type]
+    params.type_v = _CACHE_TYPES[request.cache_type if has_flash else "f16"]
+    params.n_threads = params.n_threads_batch = request.threads
+    params.offload_kqv = params.op_offload = bool(request.gpu_layers)
+    context = llama.llama_init_from_model(model, params)
+    if not context:
+        raise log.failure(f"make a context of {request.ctx_size} tokens")
+    return context
