@@ -2,6 +2,7 @@ title: Character cards
 description: Reads character cards, and puts a character and its lore into the prompt.
 version: "1.0"
 on_by_default: true
+runs_ahead: true
 settings:
   system_prompt:
     type: text
@@ -38,5 +39,5 @@ settings:
     type: bool
     default: true
     help: >-
-      Lore that comes and goes stands before the newest message, so the rest of the chat stays
-      cached. Off, it stands beside the description, where its book puts it.
+      Lore that comes and goes, and a card's sentences that tell the time, stand before the newest
+      message, so the rest of the chat stays cached. Off, they stand where book and card put them.

@@ -28,7 +28,7 @@ _MOVABLE = (
 
 
 def lay_out(scene: Scene, settings: Settings) -> list[Contribution]:
-    macros = Macros(scene)
+    macros = Macros(scene, moves_time=settings["lore_near_end"])
 
     def lasting(text: str, label: str = "") -> Iterator[Contribution]:
         if text := macros.expand(text, is_lasting=True):
@@ -73,6 +73,7 @@ def lay_out(scene: Scene, settings: Settings) -> list[Contribution]:
         *examples,
         *at(Place.AFTER_EXAMPLES),
         *_background(scene, moved),
+        Contribution("\n".join(dict.fromkeys(macros.moved)), depth=1),
         *at(Place.BEFORE_NOTE, note.depth),
         note,
         *at(Place.AFTER_NOTE, note.depth),

@@ -27,6 +27,8 @@ _FIELDS = {
     "charprompt": "system_prompt",
     "charjailbreak": "post_history_instructions",
 }
+_CLOCK = "\ufdd2"  # a noncharacter, which marks where a lasting text tells the time
+_SENTENCE_END = re.compile(r"(?<=[.!?] )|(?<=[\n。])")
 _CHANGING = re.compile(
     r"\{\{\s*(random|roll|(iso)?time|input|last(user|char)?message)", re.IGNORECASE
 )
@@ -38,8 +40,11 @@ def changes(text: str) -> bool:
 
 
 class Macros:
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Scene, *, moves_time: bool = False) -> None:
         self._scene, self._facts = scene, _facts(scene)
+        self.moved: list[str] = []  # the lasting texts' sentences that tell the time
+        if moves_time and scene.has_next_turn:
+            self._facts |= {name: _CLOCK + self._facts[name] for name in ("time", "isotime")}
         self._sources = {name: scene.field(field) for name, field in _FIELDS.items()}
         self._sources["persona"] = scene.turn.cast.persona.description
         self._variables: dict[str, str] = {}
@@ -54,7 +59,16 @@ class Macros:
         self.hidden_keys, self._text, self._is_lasting = [], text, is_lasting
         self._drawn.clear()
         self._facts["original"] = original
-        return self._expand(text, ()).strip()
+        text = self._expand(text, ())
+        if is_lasting and _CLOCK in text:
+            text = "".join(map(self._unless_timed, _SENTENCE_END.split(text)))
+        return text.replace(_CLOCK, "").strip()
+
+    def _unless_timed(self, sentence: str) -> str:
+        if _CLOCK not in sentence:
+            return sentence
+        self.moved.append(sentence.replace(_CLOCK, "").strip())
+        return "\n" if sentence.endswith("\n") else ""
 
     def _expand(self, text: str, within: tuple[str, ...]) -> str:
         text = _TRIM.sub("", _OLD_NAMES.sub(r"{{\1}}", text))
@@ -97,8 +111,7 @@ class Macros:
         return "{{" + self._expand(body, inner) + "}}"
 
     def _dice(self, name: str) -> Random:
-        has_next_turn = self._scene.turn.source not in ("run", "batch")
-        if name != "pick" and not (self._is_lasting and has_next_turn):
+        if name != "pick" and not (self._is_lasting and self._scene.has_next_turn):
             return self._scene.dice
         self._drawn[name] += 1
         self._work += 100  # making dice is slow

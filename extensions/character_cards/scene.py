@@ -17,6 +17,7 @@ class Scene:
         self.notes: dict[str, Any] = turn.state.setdefault("character_cards", {})
         self.card = {**turn.cast.character.data, **self.notes} if turn.cast.character else {}
         self.char = self.field("nickname") or self.field("name") or "Assistant"
+        self.has_next_turn = turn.source not in ("run", "batch")
         self.user = turn.cast.persona.name
         self.opening = [*itertools.takewhile(lambda each: each.role == "system", messages)]
         self.chat = [message for message in messages if message.role != "system"]

@@ -51,6 +51,7 @@ class Turn:
     count_tokens: Callable[[Sequence[str]], Sequence[int]] = lambda texts: [0] * len(texts)
     # For an extension to keep what it likes from hook to hook, under its own name.
     state: dict[str, Any] = field(default_factory=dict)
+    is_ahead: bool = False  # the newest message is a stand-in, and no reply follows
 
 
 @dataclass(frozen=True)

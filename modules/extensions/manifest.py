@@ -19,7 +19,7 @@ PARTS = ("extension.yaml", "app.py", "worker.py", "script.py")
 CODE_FILES = ("*.py", "*/*.py", "*/*/*.py")  # any deeper would walk its author's .venv
 _KINDS: dict[str, type] = {"bool": bool, "int": int, "float": float, "text": str, "texts": tuple}
 _TEXT_KEYS = ("title", "description", "version")
-_KEYS = ("api", *_TEXT_KEYS, "on_by_default", "settings", "samplers", "cache_types")
+_KEYS = ("api", *_TEXT_KEYS, "on_by_default", "runs_ahead", "settings", "samplers", "cache_types")
 _SETTING_KEYS = ("type", "default", "help", "min", "max", "choices")
 
 
@@ -32,6 +32,7 @@ class Manifest:
     description: str = ""
     version: str = ""
     on_by_default: bool = False
+    runs_ahead: bool = False  # its chat hooks may be asked about a message that is never sent
     settings: dict[str, Setting] = field(default_factory=dict)
     # A sampler's settings are set by presets, flags and requests, as the built-in ones are.
     samplers: dict[str, dict[str, Setting]] = field(default_factory=dict)
@@ -71,6 +72,7 @@ def read_manifest(name: str, folder: Path, origin: str) -> Manifest:
             **{"title": display_name or title} | texts,
             # Code that a user has only copied in does not run until they say so.
             on_by_default=origin == "bundled" and bool(document.get("on_by_default")),
+            runs_ahead=Setting(bool, "").parse("runs_ahead", document.get("runs_ahead", False)),
             settings=params | _settings(document.get("settings")),
             samplers={each: _settings(group, each) for each, group in samplers.items()},
             cache_types=read_cache_types(codecs, folder),
