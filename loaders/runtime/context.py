@@ -10,6 +10,7 @@ from loaders.runtime.extensions import RequestHooks
 from loaders.runtime.prompt import Prompt, PromptFormat
 
 TURN_OVERHEAD = 5  # about what a template wraps around a message, in tokens
+ROOM_FOR_NEWEST = 16  # the context is this many times as long
 
 
 def fit_prompt(
@@ -24,13 +25,13 @@ def fit_prompt(
     if request.resumes and (request.prefill or request.thought):
         # The turns that the reply began with are in the cache, and stay while there is room.
         unwritten = replace(request, prefill="", thought="")
-        _, kept, dropped = _trimmed(unwritten, form, context, hooks)
+        _, kept, dropped = fit_messages(unwritten, form, context, hooks)
         prompt = form.build(kept, request)
         if len(prompt.tokens) <= context - _allowance(request, context // 16):
             return prompt, dropped
         if request.prefill:  # the reasoning has done its work, and gives way before any turn
             request = replace(request, thought="")
-    prompt, _, dropped = _trimmed(request, form, context, hooks)
+    prompt, _, dropped = fit_messages(request, form, context, hooks)
     return prompt, dropped
 
 
@@ -59,7 +60,7 @@ def _allowance(request: Generate, most: int) -> int:
     return min(request.sampling.max_tokens or most, most)
 
 
-def _trimmed(
+def fit_messages(
     request: Generate, form: PromptFormat, context: int, hooks: RequestHooks
 ) -> tuple[Prompt, Sequence[Message], int]:
     """Keeps the opening system messages, and the turns from the earliest cut that fits."""
@@ -69,9 +70,19 @@ def _trimmed(
         calls = sum(form.measure(call.name + call.arguments) for call in message.calls)
         return form.measure(message.content) + calls + TURN_OVERHEAD
 
+    def budget_for(messages: Sequence[Message]) -> int:
+        """The newest message and the lore near it are given their room, even if they need less.
+
+        So the cut is known before they are, and does not move back when lore goes.
+        """
+        turns = messages[count_opening_system(messages) :]
+        asked = [each for each in turns if each.role != "system"][-1:]
+        passing = [m for m in turns if m.role == "system"] + [m for m in asked if m.role == "user"]
+        return budget - max(0, context // ROOM_FOR_NEWEST - sum(map(size_of, passing)))
+
     if sum(map(size_of, request.messages)) <= 2 * context:
         prompt = form.build(request.messages, request)
-        if len(prompt.tokens) <= budget:
+        if len(prompt.tokens) <= budget_for(request.messages):
             return prompt, request.messages, 0
     messages = [message for message in request.messages if not message.optional]
     opening, sizes = count_opening_system(messages), [*map(size_of, messages)]
@@ -88,7 +99,7 @@ def _trimmed(
         # The turn before the newest is worth a shorter reply: "continue" means nothing without it.
         is_last_chance = cut != cuts[-1] and cut >= cuts[-2]
         if len(prompt.tokens) <= (
-            max(budget, context - context // 16) if is_last_chance else budget
+            max(budget, context - context // 16) if is_last_chance else budget_for(kept)
         ):
             break
     return prompt, kept, cut - opening

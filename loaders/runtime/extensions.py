@@ -142,7 +142,8 @@ class RequestHooks:
             random = np.random.Generator(np.random.PCG64(own_seed))
             sampling = copy.deepcopy(self._request.sampling)  # it holds dictionaries
             part.arguments["request"] = Request(messages, sampling, ids, end_tokens, random)
-            self._start(part)
+            if not self._request.is_ahead:  # which writes nothing
+                self._start(part)
         pins = self._answers("pin_prefix", _index(len(prompt) + 1), tokenizer=self.tokenizer)
         self.pinned = max(pins, default=0)
 
@@ -155,7 +156,7 @@ class RequestHooks:
         return next(self._answers("choose_eviction", _index(len(cached)), **arguments), None)
 
     def cache_used(self, cached_tokens: int) -> None:
-        for part in self._parts:
+        for part in () if self._request.is_ahead else self._parts:
             part.ask("cache_used", bool, cached_tokens=cached_tokens)
 
     def _start(self, part: _Part) -> None:

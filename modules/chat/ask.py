@@ -42,6 +42,7 @@ class Ask:
     odds: int | None = None  # as in `Generate`
     prompt_odds: bool = False
     only_reads: bool = False  # the prompt, and writes nothing
+    is_ahead: bool = False  # its last message has yet to be typed
     needs_thinking: bool = False  # refuse the setup's, if the model has no such choice at all
     # Its protocol's words for settings and for `Generate`'s fields, where they are not ours.
     words: Mapping[str, str] = field(default_factory=dict)

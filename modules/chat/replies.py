@@ -150,7 +150,7 @@ class Replies:
         sampling = settled.sampling.but(seed=seed_for(settled.sampling))
         about_model = loaded.model.name, backend.capabilities.context, backend.count_tokens
         turn = Turn(ask.source, cast, sampling, ask.chat_id, ask.messages, *about_model)
-        hooks = TurnHooks(self.extensions, turn)
+        hooks = TurnHooks(self.extensions, replace(turn, is_ahead=ask.is_ahead))
         hooks.warnings += settled.warnings
         if cast.character and not hooks.any_has("greetings"):
             hooks.warnings.append("The character was not used: turn on character_cards.")

@@ -32,11 +32,18 @@ class TurnHooks:
         self._casts: dict[str, Cast] = {}
         self.warnings = extensions.problems
 
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether a hook that may change the prompt's start is not asked."""
+        unasked = (each for each in self.active if not self._may_ask(each))
+        return any(each.hooks & {"change_history", "contribute_prompt"} for each in unasked)
+
     def any_has(self, hook: str) -> bool:
         return any(hook in extension.hooks for extension in self.active)
 
     def note(self, failure: ExtensionFailed) -> None:
-        self._extensions.note(failure)
+        if not self.turn.is_ahead:
+            self._extensions.note(failure)
         self.active = [each for each in self.active if each.name != failure.name]
         self.warnings.append(str(failure))
 
@@ -98,6 +105,9 @@ class TurnHooks:
             raise ValueError(f"there is no sampler setting {min(unknown)}")
         return self._extensions.sampling(self.turn.sampling, values)
 
+    def _may_ask(self, extension: Extension) -> bool:
+        return extension.manifest.runs_ahead or not self.turn.is_ahead
+
     def _turn_for(self, extension: Extension) -> Turn:
         """With copies, so that what it changes in place reaches no other, and no later reply."""
         if extension.name not in self._casts:  # deepcopy is ten times slower on a large lorebook
@@ -116,7 +126,7 @@ class TurnHooks:
     def _ask(
         self, extension: Extension, hook: str, accept: Callable[[Any], Any], **arguments: Any
     ) -> Any:
-        if hook not in extension.hooks:
+        if hook not in extension.hooks or not self._may_ask(extension):
             return None
         try:
             return extension.ask(hook, accept, turn=self._turn_for(extension), **arguments)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Accepted, Delta, Done, Event, Message, Note
+from modules.chat.archive import Archive
 from modules.chat.ask import Ask
 from modules.chat.chats import Chat, StoredMessage, with_attachments
 from modules.chat.replies import Replies
@@ -145,6 +146,13 @@ def ask_for(chat: Chat, history: Sequence[StoredMessage]) -> Ask:
     system = [Message("system", chat.setup.system)] if chat.setup.system else []
     files = said[-1].attachments if said else ()
     return Ask("chat", (*system, *messages), chat.setup, chat_id=chat.id, attachments=files)
+
+
+def ask_so_far(archive: Archive, chat_id: str, *more: StoredMessage) -> Ask:
+    """Nothing in it is being sent, so extensions are not given it as new input."""
+    chat = archive.chat(chat_id) or Chat(chat_id, "", setup=archive.usual_setup)
+    history = [*archive.store_of(chat_id).branch(chat_id), *more]
+    return replace(ask_for(chat, history), is_new=False)
 
 
 def _after(message: StoredMessage, event: Event) -> StoredMessage:
