@@ -61,6 +61,10 @@ class Slots:
         slot.owner, slot.is_spent = owner, False
         return slot
 
+    def holds(self, tokens: Sequence[int]) -> bool:
+        """Whether some slot starts with all of them."""
+        return any(shared_length(slot.tokens, tokens) == len(tokens) for slot in self._slots)
+
     def release(self, slot: Slot, *, clear: bool = False) -> None:
         slot.busy, slot.last_used = False, next(self._clock)
         slot.pinned = min(slot.pinned, len(slot.tokens))  # it may have been stopped in the prompt
