@@ -18,7 +18,7 @@ from modules.serving.holds import contradictions
 
 # They say where things are on this machine. What comes of them is checked instead.
 LOCAL = ("lora", "environment", "gpu_split", "throughput", "nodes", "head_address")
-_FREE_UNLESS_LOCKED = ("threads", "seed", "max_tokens")
+_FREE_UNLESS_LOCKED = ("threads", "speculation", "seed", "max_tokens")
 
 
 def locked_sampling(lock: Lock, extensions: Extensions) -> Sampling:
@@ -85,6 +85,7 @@ def extension_changes(
 def plan_changes(lock: Lock, making: Making, loader: LoaderSpec) -> list[str]:
     locked = lock.making["plan"]
     locked = locked | parsed(loader.settings, locked)
+    locked.pop("speculation", None)
     if not locked["deterministic"]:
         locked.pop("threads", None)
     return [f"{each}." for each in differences({"plan": locked}, {"plan": describe_plan(making)})]

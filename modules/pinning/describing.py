@@ -15,9 +15,12 @@ _REPLY_HOOKS |= {"change_output", "contribute_prompt", "greetings"}
 
 
 def describe_plan(making: Making) -> dict[str, Any]:
-    """Threads change only the rounding, so a plan keeps them only if it is deterministic."""
+    """Threads change only the rounding, so a plan keeps them only if it is deterministic.
+
+    The same holds for speculation, which a deterministic plan never has.
+    """
     plan = making["plan"]
-    local = {"lora", "head_address", *(() if plan["deterministic"] else ["threads"])}
+    local = {"lora", "head_address", "speculation", *(() if plan["deterministic"] else ["threads"])}
     converter = {"converter": CONVERTER_VERSION} if plan["repack"] else {}
     return {k: v for k, v in plan.items() if k not in local and v is not None} | converter
 

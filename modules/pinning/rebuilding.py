@@ -66,7 +66,8 @@ class Rebuilder:
 
         model = model or self._download()
         environment = environment or self._install(shelf)
-        options |= {name: given[name] for name in (*checks.LOCAL, "threads") if name in given}
+        free = *checks.LOCAL, "threads", "speculation"
+        options |= {name: given[name] for name in free if name in given}
         options |= {"environment": environment.folder.name, "lora": adapter and str(adapter)}
         warnings += checks.slight_changes(lock, self._checked(model, self._plan(model, options)))
         preset, template = lock.making.get("preset", ""), lock.making.get("chat_template")

@@ -52,6 +52,7 @@ class Draft:
     def _as_read(self) -> Generate:
         """Without the turns that were left out, or a long chat's receipts would grow with it."""
         request = replace(self.request, extensions=(), now=self._accepted.now)
+        request = replace(request, owner="", is_ahead=False)  # so that a replay is no chat's
         if not (dropped := self._accepted.dropped_messages):
             return request
         needed = [message for message in request.messages if not message.optional]

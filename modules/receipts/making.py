@@ -42,7 +42,8 @@ def describe_load(
         },
         "plan": {"repack": plan.repack, "gpu_layers": [use.layers for use in plan.placement.gpus]}
         | {name: getattr(plan, name) for name in ("ctx_size", "cache_type", "threads")}
-        | {"deterministic": plan.deterministic, **plan.settings},
+        | {"deterministic": plan.deterministic, "speculation": "auto" if plan.speculates else "off"}
+        | plan.settings,
         "hardware": {
             "os": hardware.os,
             "cpu": hardware.cpu_arch,

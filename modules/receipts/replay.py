@@ -63,6 +63,7 @@ class Replay:
         having = (each for each in extensions if each.manifest.has("worker.py"))
         workers = tuple(each.for_worker(texts.request.sampling.extra) for each in having)
         request = replace(texts.request, extensions=workers, is_alternative=False)
+        request = replace(request, owner="", is_ahead=False)  # an imported one may have them
         with self._loaded(model, options) as loaded:
             for content in contents_of(loaded.model, loaded.plan).values():
                 hashes.compute(content, self._tell)

@@ -12,7 +12,7 @@ from modules.receipts.receipt import Making, sha256
 from modules.serving.launcher import Loaded
 
 # They change no more than rounding, which only a deterministic job can count on.
-_SLIGHT = ("plan.threads", "hardware.", "loadstone.")
+_SLIGHT = ("plan.threads", "plan.speculation", "hardware.", "loadstone.")
 
 
 def describe_settings(replies: Replies, settled: Settled, report: Report, loaded: Loaded) -> Making:
