@@ -163,6 +163,17 @@ class ModelManager:
             residents = [each for each in self._pool.residents if each.model.path == path]
         self._dismiss(residents)
 
+    def release_draft(self, path: Path) -> None:
+        """Closes its files. The models that it guessed for come back when they are next wanted."""
+        with self._pool.lock:
+            users = [each for each in self._pool.residents if each.launch.drafting.uses(path)]
+            if busy := next((each for each in users if each.busy or not each.loaded), None):
+                message = f"It is the draft model of {busy.model.name}, which is at work."
+                raise LoadstoneError(f"{message} Try again when that is done.", "busy")
+            for resident in users:
+                resident.end()
+        self._dismiss(users)
+
     def unload(self) -> None:
         """Releases every model."""
         with self._pool.lock:
