@@ -4,7 +4,7 @@ import json
 import secrets
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -43,6 +43,7 @@ class ChatStore:
         self.undisturbed = database.undisturbed
         self._id_prefix = id_prefix
         self.receipts = ReceiptStore(database)
+        self.on_removal: Callable[[str], object] = lambda _: None  # of text from that chat
 
     @property
     def revision(self) -> tuple[int, int]:
@@ -55,6 +56,9 @@ class ChatStore:
     def chats(self, limit: int = -1) -> list[Chat]:
         """Pinned ones first, then the latest."""
         return self.chats_where("1 ORDER BY is_pinned DESC, updated_at DESC LIMIT ?", limit)
+
+    def ids(self) -> list[str]:
+        return [id_ for (id_,) in self.run("SELECT id FROM chats WHERE deleted_at IS NULL")]
 
     def chat(self, chat_id: str) -> Chat | None:
         return next(iter(self.chats_where("id = ?", chat_id)), None)
@@ -171,6 +175,9 @@ class ChatStore:
     def remove(self, chat_id: str, message: StoredMessage, *, with_later: bool) -> None:
         """Unless the later messages go too, they move up. The caller says what is shown next."""
         with self.transaction():
+            has_text = message.content or message.reasoning or message.attachments
+            if has_text or (with_later and self.children(chat_id, message.id)):
+                self.on_removal(chat_id)
             if not with_later:
                 query = "UPDATE messages SET parent_id = ? WHERE chat_id = ? AND parent_id = ?"
                 self.run(query, (message.parent_id, chat_id, message.id))

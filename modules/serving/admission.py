@@ -22,14 +22,20 @@ from modules.serving import room
 from modules.serving.backend import Backend
 from modules.serving.launcher import Launcher, Loaded
 from modules.serving.pool import Pool
+from modules.serving.prefix_cache import PrefixCache
 from modules.serving.resident import POLL_SECONDS, Resident
 from modules.serving.survey import Survey
 
 
 class Admission:
-    def __init__(self, pool: Pool, launcher: Launcher) -> None:
-        self._pool, self._launcher = pool, launcher
+    def __init__(self, pool: Pool, launcher: Launcher, prefixes: PrefixCache | None) -> None:
+        self._pool, self._launcher, self._prefixes = pool, launcher, prefixes
         self._queue: list[Resident] = []  # the first has the turn
+
+    @property
+    def is_loading(self) -> bool:
+        """Whether a model that takes memory is on its way in."""
+        return bool(self._queue)
 
     def check(self, model: Model, options: Options) -> Plan:
         """Raises if no loader takes it, or if no eviction would make it fit."""
@@ -57,6 +63,8 @@ class Admission:
                 loaded = self._load_in_turn(resident, report)
             else:
                 loaded = self._start(resident, plan, None, report)
+            if self._prefixes and not resident.is_private:
+                self._prefixes.enrol(loaded)
             with self._pool.lock:
                 resident.launch.check()  # too late to interrupt the load, but the worker is gone
                 resident.plan, resident.loaded = loaded.plan, loaded
@@ -115,6 +123,8 @@ class Admission:
         if (first := self._queue[0]) is not resident:
             report(Progress(f"Waiting for {first.model.name} to load"))
         _wait(resident, lambda: self._queue[0] is not resident)
+        if self._prefixes:
+            self._prefixes.shed()
         while True:
             self._pool.sweep()
             if (survey := Survey.of(self._pool, self._launcher.probe)).is_steady:

@@ -19,6 +19,7 @@ from modules.serving.admission import Admission
 from modules.serving.holds import Hold
 from modules.serving.launcher import Launch, Launcher, Loaded
 from modules.serving.pool import Pool
+from modules.serving.prefix_cache import PrefixCache
 from modules.serving.resident import POLL_SECONDS, Resident, Status
 from modules.serving.room import takes_memory
 from modules.serving.roster import Roster
@@ -33,14 +34,14 @@ def _never() -> bool:
 
 
 class ModelManager:
-    def __init__(self, launcher: Launcher) -> None:
-        self.launcher = launcher
+    def __init__(self, launcher: Launcher, prefixes: PrefixCache | None = None) -> None:
+        self.launcher, self._prefixes = launcher, prefixes
         self.on_loaded: Callable[[Loaded], None] = lambda _: None  # a new own model
         self.start_up_options: Options = {}
         self.idle_seconds: float | None = None  # after which a model is unloaded until wanted
         self._roster = Roster()
         self._pool = Pool(lambda: self.idle_seconds, lambda: self._roster.own)
-        self._admission = Admission(self._pool, launcher)
+        self._admission = Admission(self._pool, launcher, prefixes)
 
     @property
     def status(self) -> Status:
@@ -126,6 +127,8 @@ class ModelManager:
                 was_replaced = resident.is_retired or not (model or resident.earlier)
                 if resident.loaded or not was_replaced:
                     self._pool.share_cores()
+                    if self._prefixes and not self._admission.is_loading:
+                        self._prefixes.review(resident.result())
                     yield resident.result()
                     return
 

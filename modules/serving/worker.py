@@ -20,6 +20,7 @@ from modules.environments.environment import Environment
 from modules.locks import share
 from modules.progress import Report
 from modules.serving.backend import Events
+from modules.serving.prefix_keeper import PrefixKeeper
 
 LOG_TAIL_LINES = 12
 KILLED, HUNG_UP = -9, -1  # Windows has no names for these signals
@@ -40,6 +41,7 @@ class WorkerBackend:
         on_crash: Callable[["WorkerBackend", str], None],
     ) -> None:
         self._on_crash = on_crash
+        self.keeper: PrefixKeeper | None = None  # if it has a share of the prefix cache
         self._release_environment = share(environment.lock)
         self._process = subprocess.Popen(
             environment.command(_START),
@@ -111,6 +113,12 @@ class WorkerBackend:
         return self._submit(request)
 
     def generate(self, request: protocol.Generate) -> Events:
+        events = self._submit(request)
+        if self.keeper and request.owner:
+            self.keeper.follow(request.owner, events)
+        return events
+
+    def tend(self, request: protocol.Tending) -> Events:
         return self._submit(request)
 
     def use_threads(self, count: int) -> None:
@@ -119,8 +127,10 @@ class WorkerBackend:
             self._write(0, protocol.Threads(count))
 
     def close(self) -> None:
+        if self.keeper:
+            self.keeper.flush(closes=True)
         self._end(Failure("The model was unloaded.", "model_unloaded"))
-        self._process.kill()  # it holds nothing that needs saving
+        self._process.kill()  # it holds nothing else that needs saving
         self._process.wait()
 
     def _wait_for(self, request: protocol.Request, report: Report) -> protocol.Event:
@@ -143,7 +153,8 @@ class WorkerBackend:
                 return events
             self._pending[request_id] = events
             # Extensions count tokens while reading ahead. A real request holds its model anyway.
-            if isinstance(request, protocol.Count) or getattr(request, "is_ahead", False):
+            is_chore = isinstance(request, protocol.Count | protocol.Tending)
+            if is_chore or getattr(request, "is_ahead", False):
                 self._unasked.add(events)
         self._write(request_id, request)
         return events
