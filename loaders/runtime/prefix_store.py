@@ -52,9 +52,9 @@ class PrefixStore:
             return
         if copy := next((c for c in self._copies if self._covers(c, tokens, owner)), None):
             self._copies.remove(copy)
-        elif not (copy := self._copy(slot, tokens, owner)):
-            return
-        elif copy.data.nbytes > self._terms.ram_bytes:
+        else:
+            copy = self._copy(slot, tokens, owner)
+        if not copy or copy.data.nbytes > self._terms.ram_bytes:
             return
         copy.is_pinned |= is_pinned
         copy.is_checkpoint |= is_checkpoint

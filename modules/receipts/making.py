@@ -42,8 +42,8 @@ def describe_load(
         },
         "plan": {"repack": plan.repack, "gpu_layers": [use.layers for use in plan.placement.gpus]}
         | {name: getattr(plan, name) for name in ("ctx_size", "cache_type", "threads")}
-        | {"deterministic": plan.deterministic, "speculation": "auto" if plan.speculates else "off"}
-        | plan.settings,
+        | {"speculation": "auto" if getattr(plan, "speculates", False) else "off"}
+        | {"deterministic": plan.deterministic, **plan.settings},
         "hardware": {
             "os": hardware.os,
             "cpu": hardware.cpu_arch,
