@@ -116,10 +116,6 @@ class CodedType:
     is_on: bool
 
 
-def _nothing_to_tune(*_: object) -> dict[str, Sequence[Any]]:
-    return {}
-
-
 @dataclass(frozen=True)
 class LoaderSpec:
     id: str
@@ -129,7 +125,7 @@ class LoaderSpec:
     engine: EngineSpec | None = None  # without one, it can only be planned for
     settings: Mapping[str, Setting] = field(default_factory=dict)
     # Values worth timing, for settings that change only speed and rounding. Each has a default.
-    tunables: Callable[[ModelFacts, Setup], Mapping[str, Sequence[Any]]] = _nothing_to_tune
+    tunables: Callable[[ModelFacts, Setup], Mapping[str, Sequence[Any]]] | None = None
     # What is left of its rank when it puts layers on the CPU beside a GPU. 0 if it cannot.
     offload_worth: float = 0
     needs: str = ""  # what the user must supply, where Loadstone cannot install it

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Repack
-from loaders.repack.blocks import BLOCK, pack_blocks, smallest_holding
+from loaders.repack.blocks import BITS, BLOCK, pack_blocks, smallest_holding
 from loaders.repack.formats.integer import Integer
 from loaders.repack.formats.matrix import Matrix, Plain
 from loaders.repack.stored import Floats, refusal
@@ -63,7 +63,7 @@ def encode_all(tensors: Sequence[Weight | Vector], request: Repack) -> list[Enco
         rounded["layer"] = QUANTISED_TO[request.quantise]
     encoded, widened = [], {}
     for tensor in tensors:
-        encoded.append(_encode(tensor, rounded, exact=request.exact))
+        encoded.append(_encode(tensor, rounded, request))
         if isinstance(tensor, Weight) and _is_widened(tensor, encoded[-1].kind):
             widened[tensor.parts[0].module] = encoded[-1].size
     if sum(widened.values()) > WIDENED_LIMIT * sum(tensor.size for tensor in encoded):
@@ -76,11 +76,13 @@ def interleave_rotary(rows: NDArray[Any], head: int) -> NDArray[Any]:
     return rows.reshape(-1, 2, head // 2, *rows.shape[1:]).swapaxes(1, 2).reshape(rows.shape)
 
 
-def _encode(tensor: Weight | Vector, rounded: dict[str, Kind], *, exact: bool) -> Encoded:
+def _encode(tensor: Weight | Vector, rounded: dict[str, Kind], request: Repack) -> Encoded:
     if isinstance(tensor, Vector):
         return Encoded(tensor.name, tensor.values.shape, Kind.F32, lambda: iter([tensor.values]))
     weight, inputs = tensor, tensor.shape[-1]
-    kind, is_rounded = _kind_of(weight, rounded, exact=exact)
+    kind, is_rounded = _kind_of(weight, rounded, exact=request.exact)
+    if request.layer_type and weight.role == "layer":
+        kind = _instead_of(kind, Kind[request.layer_type.upper()])
     unit = math.lcm(BLOCK, weight.rotary_head or 1)
     step = unit * max(1, SLAB // inputs // unit)
 
@@ -110,6 +112,12 @@ def _kind_of(weight: Weight, rounded: dict[str, Kind], *, exact: bool) -> tuple[
     return Kind.Q8_0 if has_blocks else Kind.F16, True
 
 
+def _instead_of(usual: Kind, wanted: Kind) -> Kind:
+    """Whole numbers go into wider blocks. Whether floats survive is seen as they are written."""
+    is_wider = usual in BITS and BITS.get(wanted, 0) > BITS[usual]
+    return wanted if is_wider or {usual, wanted} == {Kind.F16, Kind.BF16} else usual
+
+
 def _lossless_kind(parts: Sequence[Matrix]) -> Kind | str:
     """Or why there is none."""
     integers = [part for part in parts if isinstance(part, Integer)]
@@ -128,7 +136,18 @@ def _rows(part: Matrix, kind: Kind, step: int, *, is_rounded: bool) -> Iterator[
         return (slab.read() for slab in part.slabs(step))
     if isinstance(part, Integer) and not is_rounded and kind != Kind.F32:
         return (pack_blocks(kind, steps, scales) for steps, scales in part.blocks(step))
+    if not is_rounded and kind != Kind.F32:
+        return (_unrounded(values, kind, part.module) for values in part.values(step))
     return (gguf.quantize(np.ascontiguousarray(values), kind) for values in part.values(step))
+
+
+def _unrounded(values: Floats, kind: Kind, module: str) -> NDArray[Any]:
+    with np.errstate(over="ignore"):
+        rows = gguf.quantize(np.ascontiguousarray(values), kind)
+    if not np.array_equal(gguf.dequantize(rows, kind), values):
+        message = f"{kind.name.lower()} would round some weights of {module}."
+        raise LoadstoneError(f"As its repack_type, {message}", "repack_refused")
+    return rows
 
 
 def _is_widened(weight: Weight, kind: Kind) -> bool:

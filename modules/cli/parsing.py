@@ -17,6 +17,7 @@ COMMANDS = {
     "receipts": "receipts",
     "batch": "batch",
     "bench": "bench",
+    "tune": "tune",
     "compare": "compare",
     "download": "download",
     "list": "listing",

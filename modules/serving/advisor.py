@@ -17,6 +17,8 @@ from modules.planning.planner import Ranking, rank_plans
 from modules.serving.installations import Installations
 from modules.serving.kept_plans import OPEN, KeptPlans, wish_of
 from modules.serving.repack_cache import RepackCache
+from modules.serving.tuned_plan import TunedPlan
+from modules.serving.tunings import Tuning, Tunings
 from modules.serving.verdicts import Verdicts
 from modules.storage.records import Records
 
@@ -31,6 +33,7 @@ class Advice:
     notes: tuple[str, ...] = ()  # why saved settings were set aside, or an extension left out
     wish: Options = field(default_factory=dict)  # what its plan is kept under
     displaced: Plan | None = None  # the planner's best, if the model keeps another
+    tuning: Tuning | None = None  # that stands for the first plan
 
     def loadable(self) -> list[Plan]:
         """Raises if there is none. Naming a loader forces its plan, though it may not fit."""
@@ -50,6 +53,8 @@ class Advice:
                 if self.saved.get(name) == self.options[name]
                 else "set by you"
             )
+        if plan and self.tuning and self.tuning.decides(name, plan):
+            return "measured on this machine"
         if plan and self.displaced and _value(plan, name) != _value(self.displaced, name):
             return "as it had before"
         if plan and name in plan.given_up:
@@ -70,6 +75,10 @@ class Advisor:
     repacks: RepackCache
     kept: KeptPlans
 
+    @property
+    def tunings(self) -> Tunings:
+        return Tunings(self.kept.records)
+
     def rank(self, facts: ModelFacts, hardware: Hardware, options: Options) -> Ranking:
         specs, choose = self.catalogue.specs, self.catalogue.chooser()
         installed = self.installations.on(hardware, specs, options.get("environment", ""))
@@ -83,10 +92,24 @@ class Advisor:
         ranking = rank_plans(facts, hardware, options, self.catalogue.specs, choose=choose)
         return replace(ranking, notes=(*self.catalogue.failures, *choose.failures))
 
-    def advise(self, model: Model, given: Options, hardware: Hardware) -> Advice:
+    def rank_as_known(self, model: Model, hardware: Hardware, options: Options) -> Ranking:
+        """With what earlier loads and the tuner have shown."""
+
+        def rank(options: Options) -> Ranking:
+            return self.with_verdicts(model, self.rank(model.facts, hardware, options))
+
+        ranking = rank(options)
+        plans = (self._known(model, hardware, p).applied(options, rank) for p in ranking.plans)
+        return replace(ranking, plans=tuple(plans))
+
+    def advise(
+        self, model: Model, given: Options, hardware: Hardware, *, is_tuned: bool = True
+    ) -> Advice:
         """A None in `given` leaves that setting to the planner, whatever is saved."""
 
         def rank(options: Options) -> Ranking:
+            if is_tuned:
+                return self.rank_as_known(model, hardware, options)
             return self.with_verdicts(model, self.rank(model.facts, hardware, options))
 
         def advice(saved: Options, *notes: str) -> Advice:
@@ -99,7 +122,11 @@ class Advisor:
             ranking = self.kept.put_first(model, options, afresh, rank)
             displaced = None if ranking is afresh else afresh.plans[0]
             about = (*notes, *ranking.notes), wish_of(options, afresh), displaced
-            return Advice(model, hardware, options, saved, ranking, *about)
+            if not ranking.plans:
+                return Advice(model, hardware, options, saved, ranking, *about)
+            known = self._known(model, hardware, ranking.plans[0])
+            ranking = replace(ranking, plans=(known.hinted(options), *ranking.plans[1:]))
+            return Advice(model, hardware, options, saved, ranking, *about, known.standing)
 
         causes: list[str] = []
 
@@ -144,7 +171,12 @@ class Advisor:
 
     def forget(self, path: Path) -> None:
         self.kept.forget(path)
+        self.tunings.forget(path)
         self.saved_settings.delete(str(path))
+
+    def _known(self, model: Model, hardware: Hardware, plan: Plan) -> TunedPlan:
+        tunings = self.tunings.of(model.path)
+        return TunedPlan.of(model, plan, tunings, hardware, lambda: self.environment_of(plan))
 
 
 def refusal(model: Model, reasons: dict[str, str], code: str) -> LoadstoneError:

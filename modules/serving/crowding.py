@@ -26,6 +26,11 @@ class Usage:
     busy_seconds: float  # of those, so far
     own_seconds: dict[int, float]  # by each worker's process id
 
+    def cores_free_since(self, before: "Usage", seconds: float) -> float:
+        """Those that the workers had, and those that nobody used."""
+        own = sum(self.own_seconds.values()) - sum(before.own_seconds.values())
+        return self.cpus - (self.busy_seconds - before.busy_seconds - own) / seconds
+
 
 def measure_usage(pids: Collection[int]) -> Usage:
     cpus = psutil.cpu_times(percpu=True)
@@ -66,9 +71,7 @@ class Crowding:
             return
         before, usage = self._before, self._measure(pids)
         if before and usage.own_seconds and before.own_seconds.keys() == usage.own_seconds.keys():
-            own = sum(usage.own_seconds.values()) - sum(before.own_seconds.values())
-            taken = (usage.busy_seconds - before.busy_seconds - own) / (now - self._began)
-            self._judge(usage.cpus, usage.cpus - taken, now)
+            self._judge(usage.cpus, usage.cores_free_since(before, now - self._began), now)
         self._before, self._began, self._has_rested = usage, now, not is_working
 
     def _judge(self, cpus: int, free: float, now: float) -> None:

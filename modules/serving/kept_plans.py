@@ -15,6 +15,7 @@ from modules.library.inspection import Model
 from modules.planning.options import Options
 from modules.planning.plan import Plan
 from modules.planning.planner import Ranking
+from modules.serving.tunings import LAPSED
 from modules.storage.records import Records, as_stored
 
 OPEN: Options = {"loader": None, "cache_type": None, "environment": None}  # what accepting decides
@@ -81,7 +82,11 @@ class KeptPlans:
                     f"`--environment {entry['environment']}` goes back, while that is installed."
                 )
             kept = None if is_stand_in and not kept else way
-        if (new := {"wish": wish, "kept": kept, "last": way, "environment": environment}) != entry:
+        new = {"wish": wish, "kept": kept, "last": way, "environment": environment}
+        if LAPSED in plan.reasons:
+            new["has_lapsed"] = True
+            notes += [LAPSED] * ("has_lapsed" not in entry)
+        if new != entry:
             with suppress(LoadstoneError):  # a full disk does not stop a load
                 self._save(model, [new, *(each for each in entries if each is not entry)])
         return notes
@@ -108,13 +113,19 @@ def _kind(model: Model) -> list[object]:
     return [model.facts.format, model.facts.architecture, model.facts.trained_context, model.size]
 
 
-def _way(plan: Plan) -> Way:
+def insisting_on(plan: Plan) -> Options:
+    """The options that give it, whatever the planner would choose."""
     placement = plan.placement
     options = {"loader": plan.loader.id, "cache_type": plan.cache_type, "ctx_size": plan.ctx_size}
     if not placement.gpus or placement.ram.layers:
         options["gpu_layers"] = sum(use.layers for use in placement.gpus)
     if placement.cpu_experts:
         options["cpu_experts"] = placement.cpu_experts
+    return options
+
+
+def _way(plan: Plan) -> Way:
+    placement, options = plan.placement, insisting_on(plan)
     details = {"repack": plan.repack, **plan.settings}
     details["gpu_layers"] = [use.layers for use in placement.gpus]
     return as_stored(

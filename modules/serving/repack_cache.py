@@ -34,7 +34,7 @@ class Copy:
     path: Path
     model: str
     source: str
-    kind: str  # exact, approximate, 8bit or 4bit
+    kind: str  # exact, approximate, 8bit, 4bit, or an exact one's repack_type
     size: int
     last_used: float
 
@@ -62,12 +62,15 @@ class RepackCache:
         found = filter(None, map(_copy_at, self.folder.glob("*.gguf")))
         return sorted(found, key=lambda copy: -copy.last_used)
 
+    def path_for(self, model: Model, plan: Plan) -> Path:
+        stem = digest(str(model.path.resolve()))
+        return self.folder / f"{stem}-{_kind(plan)}-{fingerprint(model)}-{CONVERTER_VERSION}.gguf"
+
     def gguf_for(
         self, model: Model, plan: Plan, write: Callable[[Repack, Report], None], report: Report
     ) -> Path:
         source, quantise = model.path.resolve(), plan.settings.get("quantise")
-        stem, kind = digest(str(source)), quantise or plan.repack
-        target = self.folder / f"{stem}-{kind}-{fingerprint(model)}-{CONVERTER_VERSION}.gguf"
+        stem, kind, target = digest(str(source)), _kind(plan), self.path_for(model, plan)
         waiting = Progress("Waiting for another Loadstone to repack this model")
         with locked(self.folder / f"{stem}.lock", lambda: report(waiting)):
             if not _is_whole(target):
@@ -76,7 +79,8 @@ class RepackCache:
                 self._check_space(plan.repack_size)
                 partial = target.with_suffix(".partial")
                 try:
-                    write(Repack(str(source), str(partial), kind == "exact", quantise), report)
+                    how = plan.repack == "exact", quantise, _layer_type(plan)
+                    write(Repack(str(source), str(partial), *how), report)
                     partial.replace(target)
                 finally:
                     with suppress(OSError):  # Windows has it open until the worker has gone
@@ -129,6 +133,14 @@ class RepackCache:
                 f"{format_size(free)} free. `loadstone repacks clear` deletes the other copies.",
                 "repack_refused",
             )
+
+
+def _layer_type(plan: Plan) -> str | None:
+    return None if (chosen := plan.settings.get("repack_type")) == "auto" else chosen
+
+
+def _kind(plan: Plan) -> str:
+    return str(plan.settings.get("quantise") or _layer_type(plan) or plan.repack)
 
 
 def _copy_at(path: Path) -> Copy | None:

@@ -120,9 +120,7 @@ class SettingsPanel:
         advice = advisor.advise(model, given, hardware)
         plan = next(iter(advice.ranking.plans), None)
         # Every loader is shown, whichever is chosen.
-        ranking = advisor.with_verdicts(
-            model, advisor.rank(model.facts, hardware, without_loader(advice.options))
-        )
+        ranking = advisor.rank_as_known(model, hardware, without_loader(advice.options))
         wanted = [advice.ranking.offered.loader] if advice.ranking.offered else []
         shelves = {spec.id: advisor.installations.shelf_for(spec) for spec in wanted}
         recommended = self._services.recommender.recommend(advice)

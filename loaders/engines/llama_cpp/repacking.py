@@ -23,10 +23,9 @@ def obstacle(model: ModelFacts, chosen: Mapping[str, Any]) -> Misfit | None:
         return Misfit("It runs a GGUF file as it is. Leave quantise unset, or get a smaller file.")
     if "quantise" in chosen and model.quantisation:
         return Misfit(f"This {model.format} model is quantised already. Leave quantise unset.")
-    if (kind := chosen.get("repack_type", "auto")) != "auto":
-        if "quantise" in chosen or kind not in other_types(model):
-            choices = listed(["auto", *(() if "quantise" in chosen else other_types(model))], "or")
-            return Misfit(f"For this model, repack_type must be {choices}, not {kind}.")
+    kinds = "auto", *(() if "quantise" in chosen else other_types(model))
+    if (kind := chosen.get("repack_type", "auto")) not in kinds:
+        return Misfit(f"For this model, repack_type must be {listed(kinds, 'or')}, not {kind}.")
     if (limit := context_limit(model)) and chosen.get("ctx_size", 0) > limit:
         return Misfit(
             f"It lacks this model's sliding window, so it is right only up to {limit} tokens. "

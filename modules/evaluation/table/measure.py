@@ -92,7 +92,7 @@ class Measurement:
         row.notes += _shortened(row)
 
     def _time(self, row: Row, plan: Plan, candidate: Candidate, task: Task, report: Report) -> None:
-        self._wait_for_quiet(report)
+        wait_for_quiet(self.manager, report)
         manager, loading = self.manager, _within(report, 0, 0)
         with Gauges(plan, manager.launcher.probe, lambda: manager.is_serving) as gauges:
             began = time.perf_counter()
@@ -108,11 +108,12 @@ class Measurement:
             (gauges.vram_mib, "VRAM") if plan.placement.gpus else (gauges.ram_mib, "RAM")
         )
 
-    def _wait_for_quiet(self, report: Report) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while self.manager.is_serving and time.monotonic() < deadline:
-            report(Progress("Waiting for other replies to end", 0.0))
-            time.sleep(WATCH_SECONDS)
+
+def wait_for_quiet(manager: ModelManager, report: Report) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while manager.is_serving and time.monotonic() < deadline:
+        report(Progress("Waiting for other replies to end", 0.0))
+        time.sleep(WATCH_SECONDS)
 
 
 def _shortened(row: Row) -> list[str]:

@@ -53,10 +53,8 @@ class Recommender:
         options = {name: value for name, value in advice.options.items() if name not in OPEN}
         for row in (row for row in table.rows if row.seconds and not row.disturbed):
             named = {"loader": row.loader, "cache_type": row.cache_type}
-            ranking = advisor.rank(
-                model.facts, here, {"ctx_size": present.ctx_size} | options | named
-            )
-            for plan in advisor.with_verdicts(model, ranking).plans:
+            wanted = {"ctx_size": present.ctx_size} | options | named
+            for plan in advisor.rank_as_known(model, here, wanted).plans:
                 plan = present if answer_alike(plan, present) else plan
                 now = describe_load(model, plan, advisor.environment_of(plan), here)
                 is_same = all(each.name in _SHARED for each in differences(row.making, now))

@@ -27,12 +27,12 @@ class Timing:
 def time_reply(backend: Backend, report: Report) -> Timing:
     context = backend.capabilities.context
     length = min(GENERATED_TOKENS, context // 4)
-    prompt = _prompt(backend, min(PROMPT_TOKENS, context - length))
+    prompt = shuffled_prompt(backend, min(PROMPT_TOKENS, context - length))
     report(Progress(f"Reading {len(prompt):,} tokens", 0.0))
     # A first request maps the weights and builds kernels. It shares no start with the prompt.
     other = next(token for token in prompt if token != prompt[0])
-    list(backend.generate(_request((other,) * WARM_UP_TOKENS, WARM_UP_TOKENS)))
-    for count, event in enumerate(backend.generate(_request(prompt, length))):
+    list(backend.generate(timed_request((other,) * WARM_UP_TOKENS, WARM_UP_TOKENS)))
+    for count, event in enumerate(backend.generate(timed_request(prompt, length))):
         if isinstance(event, Delta):
             report(Progress(f"Generating {length} tokens", (1 + min(1, count / length)) / 2))
     done = cast(Done, event)
@@ -45,7 +45,7 @@ def time_reply(backend: Backend, report: Report) -> Timing:
     return Timing(len(prompt), round(done.first_token_seconds, 3), length, round(seconds, 3))
 
 
-def _prompt(backend: Backend, length: int) -> tuple[int, ...]:
+def shuffled_prompt(backend: Backend, length: int) -> tuple[int, ...]:
     """Shuffled, since a model that only has to copy a repeated text can be guessed ahead of."""
     tokens = list(
         itertools.islice(itertools.cycle(backend.tokenise(Text.default().content)), length)
@@ -54,6 +54,6 @@ def _prompt(backend: Backend, length: int) -> tuple[int, ...]:
     return tuple(tokens)
 
 
-def _request(tokens: tuple[int, ...], length: int) -> Generate:
+def timed_request(tokens: tuple[int, ...], length: int) -> Generate:
     sampling = Sampling(temperature=1.0, top_k=40, seed=0, max_tokens=length, ban_eos_token=True)
     return Generate((), sampling, tokens=tokens)

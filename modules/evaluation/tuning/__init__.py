@@ -1,0 +1,1 @@
+"""Times a plan against others that differ only in speed, and keeps what wins."""

@@ -1,0 +1,68 @@
+"""What a trial times: one more turn of a chat that is under way, sized to the machine."""
+
+import random
+from dataclasses import dataclass
+from typing import cast
+
+from loaders.errors import LoadstoneError
+from loaders.protocol import Done
+from modules.evaluation.table.timing import shuffled_prompt, timed_request
+from modules.evaluation.tuning.judging import Speed
+from modules.serving.backend import Backend
+
+BLOCK = 64  # tokens; kernels are slower for a part of one
+SHORTEST_CONTEXT = 4 * BLOCK
+DEEPEST, DEPTH_SECONDS = 1024, 12.0
+MOST_READ, READ_SECONDS = 4096, 1.0
+FEWEST_WRITTEN, MOST_WRITTEN, WRITE_SECONDS = 8, 64, 0.5
+
+
+@dataclass(frozen=True)
+class Workload:
+    chat: tuple[int, ...]  # that is in the cache
+    turn: tuple[int, ...]
+    written: int
+
+    @staticmethod
+    def sized_for(backend: Backend) -> "Workload":
+        """It leaves the chat in that backend's cache."""
+        room = backend.capabilities.context - MOST_WRITTEN
+        tokens = shuffled_prompt(backend, DEEPEST + MOST_READ)
+        _time(backend, tokens[-2:], 2)  # a first request maps the weights and builds kernels
+        depth = _blocks(_time(backend, tokens[:BLOCK], 2).reading * DEPTH_SECONDS, 2 * BLOCK)
+        chat = tokens[: min(depth, DEEPEST, room - BLOCK)]
+        speed = _time(backend, chat, FEWEST_WRITTEN)
+        read = min(_blocks(speed.reading * READ_SECONDS, BLOCK), MOST_READ, room - len(chat))
+        written = min(max(round(speed.writing * WRITE_SECONDS), FEWEST_WRITTEN), MOST_WRITTEN)
+        return Workload(chat, tokens[-read:], written)
+
+    @property
+    def method(self) -> str:
+        return (
+            f"Each round read {len(self.turn):,} tokens and wrote {self.written}, "
+            f"after {len(self.chat):,} tokens of context."
+        )
+
+    def prepare(self, backend: Backend) -> None:
+        _time(backend, self.chat, 2)
+
+    def time(self, backend: Backend, number: int) -> Speed:
+        """Each number has a turn of its own, so that no cache holds it."""
+        turn = random.Random(number).sample(self.turn, len(self.turn))
+        return _time(backend, (*self.chat, *turn), self.written)
+
+
+def _blocks(tokens: float, least: int) -> int:
+    return max(least, round(tokens / BLOCK) * BLOCK)
+
+
+def _time(backend: Backend, prompt: tuple[int, ...], length: int) -> Speed:
+    *_, last = backend.generate(timed_request(prompt, length))
+    done = cast(Done, last)
+    if done.completion_tokens != length or not (
+        done.tokens_per_second and done.first_token_seconds
+    ):
+        message = f"It could not be timed: it wrote {done.completion_tokens} tokens of {length}."
+        raise LoadstoneError(message)
+    read = done.prompt_tokens - done.cached_tokens
+    return Speed(read / done.first_token_seconds, done.tokens_per_second)
