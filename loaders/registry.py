@@ -100,6 +100,7 @@ class EngineSpec:
     builds: Callable[[Hardware], list[Build] | Misfit] | None = _plain_build
     smoke_test: str = ""  # fails if a build cannot run on this machine
     gpu_test: str = ""  # fails if a build cannot use the one GPU that it sees
+    instructions: str = ""  # prints the vector instructions that a build uses, for `doctor`
     extra: Extra | None = None
     installs_itself: bool = False  # when a load needs it, without being asked for
     has_run_on_gpu: bool = False
