@@ -42,6 +42,8 @@ class Job:
         allowance = context if sampling.max_tokens is None else sampling.max_tokens
         self.limit = min(context, self._prompt_length + allowance)
         self.prompt_hash, self.is_alternative = hash(tuple(prompt.tokens)), request.is_alternative
+        self.is_ahead, self.owner = request.is_ahead, request.owner
+        self._drafted = self.accepted = 0  # guesses, and those that were right
         self._odds = OddsTeller(request, engine, prompt.tokens, emit)
         self._seed = seed_for(sampling)
         self._text = ReplyText(engine, prompt, request, self._seed)
@@ -67,13 +69,26 @@ class Job:
         place = self._odds.wanted_from
         return len(self.tokens) - 1 if place is None else place
 
+    @property
+    def written(self) -> int:
+        return len(self.tokens) - self._prompt_length
+
     def advance(self, rows: Logits) -> str | None:
         """Takes logits from `wanted_from` on, and returns the reason to finish if there is one."""
         if not len(rows := self._odds.tell_prompt(rows)):
             return None
-        if len(self.tokens) == self._prompt_length:
+        if not self.written:
             self._first_token_at = time.perf_counter()
         return self._add_token(rows[-1]) if len(self.tokens) < self.limit else "length"
+
+    def check_guesses(self, rows: Logits, guesses: list[int]) -> str | None:
+        """As `advance`, with a row after each guess too. It goes on while it picks the guess."""
+        self._drafted += len(guesses)
+        for row, guess in zip(rows, guesses, strict=False):
+            if (reason := self._add_token(row)) or self.tokens[-1] != guess:
+                return reason
+            self.accepted += 1
+        return self._add_token(rows[-1])
 
     def _add_token(self, row: Logits) -> str | None:
         logits = fitted(row, self._size)
@@ -93,8 +108,7 @@ class Job:
         self._send(self._text.flush())
         if reason == "stop" and self._has_called:
             reason = "tool_calls"
-        written = len(self.tokens) - self._prompt_length
-        seconds = time.perf_counter() - self._first_token_at
+        written, seconds = self.written, time.perf_counter() - self._first_token_at
         unmet = self._constraint.warnings if self._constraint else []
         self.emit(
             Done(
@@ -109,6 +123,8 @@ class Job:
                 stopped_at=self._text.stopped_at,
                 tokens=tuple(self.tokens[self._prompt_length :]),
                 reasoning_tokens=self._text.reasoning_tokens,
+                drafted_tokens=self._drafted,
+                accepted_tokens=self.accepted,
             )
         )
 

@@ -1,24 +1,22 @@
 """Decides what the engine runs next, so that many replies share it.
 
-Each step gives every running reply one token, then reads one short chunk of prompts.
-Replies share one context's worth of cache. When they outgrow it, the newest waits and is
-later replayed from its tokens, so the oldest always finishes.
+Each step gives every running reply one token, or a lone one all that can be guessed, and reads one
+chunk of prompts. Replies share one context's worth of cache. When they outgrow it, the newest waits
+and is later replayed from its tokens, so the oldest always finishes.
 """
 
-import math
 import time
 from collections import deque
+from collections.abc import Callable
 
 from loaders.runtime.engine import Engine, Logits, Run
 from loaders.runtime.failures import as_failure
 from loaders.runtime.job import Job
+from loaders.runtime.pacing import Pace
 from loaders.runtime.slots import Slot, Slots
+from loaders.runtime.speculation.speculator import Speculator
 
-CHUNK_SECONDS = 0.5
-# Below this, llama.cpp's attention on a CPU is 2.5 times slower, so a longer wait is accepted.
-EFFICIENT_CHUNK = 64
-EFFICIENT_CHUNK_SECONDS = 2.0
-SMALLEST_CHUNK = 8
+BRIEF_PROMPT = 256  # unread tokens, up to which a prompt goes before longer ones
 HEADROOM = 64  # tokens that each reply should be able to grow by before another joins
 MOST_LOGITS = 2**24  # of prompts in one step, which is 64 MiB
 # Writing a token takes about as long as reading this many, and few replies are longer than this.
@@ -26,17 +24,13 @@ READ_PER_WRITTEN, USUAL_REPLY = 4, 256
 
 
 class Scheduler:
-    def __init__(self, engine: Engine) -> None:
-        self._info = engine.info
-        self._slots = Slots(engine)
+    def __init__(
+        self, engine: Engine, slots: Slots, pace: Pace, speculator: Speculator | None
+    ) -> None:
+        self._info, self._slots, self._pace = engine.info, slots, pace
+        self._speculator = speculator if engine.info.can_rewind else None
         self._waiting: deque[Job] = deque()
         self._running: dict[Job, Slot] = {}  # oldest first
-        self._chunk, self._smallest_chunk = EFFICIENT_CHUNK, SMALLEST_CHUNK
-        self._seconds_before_halving = math.inf
-
-    @property
-    def busy(self) -> bool:
-        return bool(self._waiting or self._running)
 
     def add(self, job: Job) -> None:
         self._waiting.append(job)
@@ -50,10 +44,22 @@ class Scheduler:
 
     def step(self) -> None:
         self._share_context()
-        work = self._choose_work()
+        unread = {job: job.tokens[len(slot.tokens) :] for job, slot in self._running.items()}
+        replies = {
+            job: Run(self._running[job].index, tokens, rows=1)
+            for job, tokens in unread.items()
+            if len(tokens) == 1
+        }
+        if self._speculator and len(unread) == len(replies) == 1 and (job := [*replies][0]).written:
+            self._speculate(self._speculator, job)
+            return
+        prompts = {job: tokens for job, tokens in unread.items() if job not in replies}
+        is_ahead = any(job.is_ahead for job in prompts)
+        size, is_unwanted = self._pace.next_chunk(len(replies), len(prompts), is_ahead)
+        work = replies | self._chunks(prompts, min(size, self._info.batch_limit - len(replies)))
         batches = [work] if self._info.can_batch else [{job: run} for job, run in work.items()]
         for batch in filter(None, batches):
-            self._run(batch)
+            self._run(batch, is_unwanted)
 
     def _share_context(self) -> None:
         while sum(len(job.tokens) for job in self._running) > self._info.context:
@@ -62,13 +68,18 @@ class Scheduler:
             self._waiting.appendleft(newest)
         while (job := self._next_in_line()) and self._has_room_for(job):
             self._waiting.remove(job)
-            self._running[job] = slot = self._slots.take(job.tokens, job.hooks, job.wanted_from)
+            slot = self._slots.take(job.tokens, job.hooks, job.wanted_from, job.owner)
+            self._running[job] = slot
             if job.cached_tokens is None:
                 job.cached_tokens = len(slot.tokens)
                 job.hooks.cache_used(job.cached_tokens)
 
     def _next_in_line(self) -> Job | None:
-        return next((job for job in self._waiting if not self._awaits_cache(job)), None)
+        """What is read ahead waits until nothing else is left."""
+        if all(job.is_ahead for job in self._waiting):
+            return None if self._running else next(iter(self._waiting), None)
+        asked = (job for job in self._waiting if not job.is_ahead)
+        return next((job for job in asked if not self._awaits_cache(job)), None)
 
     def _awaits_cache(self, job: Job) -> bool:
         """Replies to one prompt take turns in one slot, unless reading it again is quicker."""
@@ -83,40 +94,61 @@ class Scheduler:
         needed = sum(min(len(each.tokens) + HEADROOM, each.limit) for each in jobs)
         return len(jobs) <= self._info.slots and needed <= self._info.context
 
-    def _choose_work(self) -> dict[Job, Run]:
-        unread = {job: job.tokens[len(slot.tokens) :] for job, slot in self._running.items()}
-        work = {
-            job: Run(self._running[job].index, tokens, rows=1)
-            for job, tokens in unread.items()
-            if len(tokens) == 1
-        }
-        room = min(self._chunk, self._info.batch_limit - len(work))
-        rows_left = max(1, MOST_LOGITS // self._info.vocabulary.size)
-        for job, tokens in unread.items():
-            if job not in work and room > 0 and rows_left > 0:
+    def _chunks(self, prompts: dict[Job, list[int]], room: int) -> dict[Job, Run]:
+        work, rows_left = {}, max(1, MOST_LOGITS // self._info.vocabulary.size)
+        for job in sorted(prompts, key=lambda job: len(prompts[job]) > BRIEF_PROMPT):
+            if room > 0 and rows_left > 0:
                 slot = self._running[job]
                 unwanted = job.wanted_from - len(slot.tokens)
-                chunk = tokens[: min(room, unwanted + rows_left)]
+                chunk = prompts[job][: min(room, unwanted + rows_left)]
                 work[job] = Run(slot.index, chunk, rows=max(0, len(chunk) - unwanted))
                 room, rows_left = room - len(chunk), rows_left - work[job].rows
         return work
 
-    def _run(self, batch: dict[Job, Run]) -> None:
-        began = time.perf_counter()
+    def _run(self, batch: dict[Job, Run], is_unwanted: Callable[[], bool] | None) -> None:
+        results, seconds = self._forward(batch, is_unwanted)
+        if results is None:
+            self._pace.note_waste(seconds)
+            return
+        chunks = (len(run.tokens) for run in batch.values())
+        self._pace.note(sum(size for size in chunks if size > 1), seconds)
+        for job, rows in zip(batch, results, strict=True):
+            if len(rows):
+                self._advance(job, rows, [])
+
+    def _speculate(self, speculator: Speculator, job: Job) -> None:
+        guesses = speculator.guess(job, self._info.batch_limit - 1)
+        run = Run(self._running[job].index, [job.tokens[-1], *guesses], rows=1 + len(guesses))
+        results, seconds = self._forward({job: run})
+        if results is not None:
+            if not guesses:
+                self._pace.note(0, seconds)
+            before = job.accepted
+            self._advance(job, results[0], guesses)
+            speculator.note_guesses(len(guesses), job.accepted - before, seconds)
+
+    def _forward(
+        self, batch: dict[Job, Run], is_unwanted: Callable[[], bool] | None = None
+    ) -> tuple[list[Logits] | None, float]:
+        """The logits, unless it failed or gave up, and the seconds that it took."""
+        began, results = time.perf_counter(), None
         try:
-            results = self._slots.forward(list(batch.values()), next(iter(batch)).hooks)
+            results = self._slots.forward([*batch.values()], next(iter(batch)).hooks, is_unwanted)
         except Exception as error:
             for job in batch:
                 self._fail(job, error)
-            return
-        self._tune_chunk(sum(len(run.tokens) for run in batch.values()), began)
-        for job, rows in zip(batch, results, strict=True):
-            if len(rows):
-                self._advance(job, rows)
+        seconds = time.perf_counter() - began
+        if self._speculator:
+            self._speculator.note_work(seconds)
+        return results, seconds
 
-    def _advance(self, job: Job, rows: Logits) -> None:
+    def _advance(self, job: Job, rows: Logits, guesses: list[int]) -> None:
         try:
-            reason = job.advance(rows)
+            if guesses:
+                reason = job.check_guesses(rows, guesses)
+                self._slots.rewind(self._running[job], len(job.tokens) - 1)
+            else:
+                reason = job.advance(rows)
         except Exception as error:
             self._fail(job, error)
             return
@@ -130,23 +162,3 @@ class Scheduler:
 
     def _release(self, job: Job, *, clear: bool = False) -> None:
         self._slots.release(self._running.pop(job), clear=clear)
-
-    def _tune_chunk(self, tokens: int, began: float) -> None:
-        """Halves or doubles, so that a prompt is usually cut in the same places every time."""
-        if tokens < self._chunk:
-            return
-        seconds = time.perf_counter() - began
-        before, self._seconds_before_halving = self._seconds_before_halving, math.inf
-        doubled = min(self._info.batch_limit, self._chunk * 2)
-        if seconds <= 1.5 * _allowed_seconds(self._chunk):
-            if seconds < 0.6 * _allowed_seconds(self._chunk * 2):
-                self._chunk = doubled
-        elif seconds > 0.8 * before and doubled <= EFFICIENT_CHUNK:
-            # It unpacks its weights for each forward, so smaller chunks would only be more of them.
-            self._chunk = self._smallest_chunk = doubled
-        elif self._chunk > self._smallest_chunk:
-            self._chunk, self._seconds_before_halving = self._chunk // 2, seconds
-
-
-def _allowed_seconds(chunk: int) -> float:
-    return CHUNK_SECONDS if chunk > EFFICIENT_CHUNK else EFFICIENT_CHUNK_SECONDS

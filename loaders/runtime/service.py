@@ -17,10 +17,14 @@ from loaders.runtime.engine import Engine, Report
 from loaders.runtime.extensions import RequestHooks
 from loaders.runtime.failures import as_failure
 from loaders.runtime.job import Job
+from loaders.runtime.pacing import Pace, Unread
 from loaders.runtime.prompt import Prompt, PromptFormat, encode_plain
 from loaders.runtime.raw_text import raw_prompt, spell, with_room
 from loaders.runtime.scheduler import Scheduler
 from loaders.runtime.selfcheck import check_engine
+from loaders.runtime.slots import Slots
+from loaders.runtime.speculation.draft import DraftModel, open_draft
+from loaders.runtime.speculation.speculator import Speculator
 from loaders.runtime.steady import CPU_BLOCK, GPU_BLOCK, STOPPED_CLOCK, SteadyScheduler
 from loaders.runtime.thinking import thinking_modes
 from loaders.runtime.threads import use_threads
@@ -28,9 +32,10 @@ from loaders.runtime.tokenizer import EngineTokenizer
 
 
 class Service:
-    def __init__(self, send: Callable[[int, Event], None]) -> None:
-        self._send = send
+    def __init__(self, send: Callable[[int, Event], None], unread: Unread = tuple) -> None:
+        self._send, self._unread = send, unread
         self._jobs: dict[int, Job] = {}
+        self._draft: DraftModel | None = None
 
     @property
     def busy(self) -> bool:
@@ -39,11 +44,15 @@ class Service:
     def step(self) -> None:
         self._scheduler.step()
 
-    def attach(self, engine: Engine, steady_block: int = 0) -> protocol.Capabilities:
+    def attach(
+        self, engine: Engine, steady_block: int = 0, speculator: Speculator | None = None
+    ) -> protocol.Capabilities:
         """With a block size, it is in deterministic mode."""
         self._engine, self._is_steady = engine, bool(steady_block)
         self._scheduler = (
-            SteadyScheduler(engine, steady_block) if steady_block else Scheduler(engine)
+            SteadyScheduler(engine, steady_block, self._unread)
+            if steady_block
+            else Scheduler(engine, Slots(engine), Pace(engine, self._unread), speculator)
         )
         self._tokenizer = EngineTokenizer(engine)
         self._formats = functools.lru_cache(maxsize=4)(functools.partial(PromptFormat, engine))
@@ -67,13 +76,8 @@ class Service:
 
                     repack(request, _reporter(emit))
                     emit(protocol.Repacked())
-                case protocol.Load(engine, home=home):
-                    emit(protocol.Progress("Starting the loader"))
-                    module = (
-                        import_part(Path(home.folder), engine) if home else import_module(engine)
-                    )
-                    block = (GPU_BLOCK if request.gpu_layers else CPU_BLOCK) * request.deterministic
-                    emit(self.attach(module.open_engine(request, _reporter(emit)), block))
+                case protocol.Load():
+                    emit(self._load(request, _reporter(emit)))
                 case protocol.Check():
                     emit(protocol.Checked(check_engine(self._engine)))
                 case protocol.Render(generate):
@@ -88,14 +92,34 @@ class Service:
                 case protocol.Spell(ids):
                     emit(protocol.Spelt(spell(self._engine, ids)))
                 case protocol.Generate():
-                    self._jobs[request_id] = job = self._accept(self._timed(request), emit)
-                    self._scheduler.add(job)
+                    self._add(request_id, self._accept(self._timed(request), emit))
                 case protocol.Threads(count) if not self._is_steady:  # they divide up the sums
                     use_threads(self._engine, count)
+                    if self._draft:
+                        self._draft.use_threads(count)
                 case protocol.Cancel() if request_id in self._jobs:
                     self._scheduler.cancel(self._jobs[request_id])
         except Exception as error:
             emit(as_failure(error))
+
+    def _load(self, request: protocol.Load, report: Report) -> protocol.Capabilities:
+        report("Starting the loader", None)
+        name, home, on_gpu = request.engine, request.home, bool(request.gpu_layers)
+        module = import_part(Path(home.folder), name) if home else import_module(name)
+        engine, problem = module.open_engine(request, report), ""
+        if request.draft:
+            report("Loading the draft model", None)
+            self._draft, problem = open_draft(module.open_engine, request.draft, engine)
+        block = (GPU_BLOCK if on_gpu else CPU_BLOCK) * request.deterministic
+        speculator = Speculator(on_gpu, self._draft) if request.speculates else None
+        return replace(self.attach(engine, block, speculator), draft_problem=problem)
+
+    def _add(self, request_id: int, job: Job) -> None:
+        """It makes whatever is being read ahead either needless or out of date."""
+        for ahead in [each for each in self._jobs.values() if each.is_ahead]:
+            self._scheduler.cancel(ahead)
+        self._jobs[request_id] = job
+        self._scheduler.add(job)
 
     def _render(self, request: Generate, emit: Callable[[Event], None]) -> Prompt:
         if request.is_raw:

@@ -6,19 +6,22 @@ reused only as far as it was filled in that way.
 """
 
 from collections import deque
+from typing import cast
 
 from loaders.protocol import shared_length
-from loaders.runtime.engine import Engine, Run
+from loaders.runtime.engine import Engine, Interruptible, Logits, Run
 from loaders.runtime.failures import as_failure
 from loaders.runtime.job import Job
+from loaders.runtime.pacing import Unread, can_give_up, watch
 
-# Changing either changes answers. On a CPU, a larger block would make Stop slow.
+# Changing either changes answers. On a CPU, a larger block would make a chat's next turn slow.
 CPU_BLOCK, GPU_BLOCK = 64, 256
 STOPPED_CLOCK = "2026-01-01T12:00:00"  # for the templates that print the date
 
 
 class SteadyScheduler:
-    def __init__(self, engine: Engine, block: int) -> None:
+    def __init__(self, engine: Engine, block: int, unread: Unread) -> None:
+        self._unread = unread
         self._engine, self._block = engine, min(block, engine.info.batch_limit)
         self._jobs: deque[Job] = deque()  # the first is running
         self._reusable: list[int] = []  # the cache's start, which was read in whole blocks
@@ -60,8 +63,16 @@ class SteadyScheduler:
     def _advance(self, job: Job) -> str | None:
         tokens = job.tokens[self._length : self._length + self._block]
         end = self._length + len(tokens)
-        (rows,) = self._engine.forward([Run(0, tokens, max(0, end - job.wanted_from))])
+        if (rows := self._forward(Run(0, tokens, max(0, end - job.wanted_from)))) is None:
+            return None
         if len(tokens) == self._block and len(self._reusable) == self._length:
             self._reusable += tokens
         self._length = end
         return job.advance(rows) if len(rows) else None
+
+    def _forward(self, run: Run) -> Logits | None:
+        """None if a Stop came first."""
+        if len(run.tokens) == 1 or not can_give_up(self._engine):
+            return self._engine.forward([run])[0]
+        results = cast(Interruptible, self._engine).forward_unless([run], watch(self._unread))
+        return results[0] if results else None

@@ -15,18 +15,21 @@ def main() -> None:
     faulthandler.enable()
     lending.borrow()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C reaches us too; the app decides
-    inbox: queue.SimpleQueue[tuple[int, protocol.Request]] = queue.SimpleQueue()
+    inbox: queue.Queue[tuple[int, protocol.Request]] = queue.Queue()
     threading.Thread(target=_read, args=(requests, inbox), daemon=True).start()
 
     def send(request_id: int, event: protocol.Event) -> None:
         events.write(protocol.encode(request_id, event))
         events.flush()
 
+    def unread() -> list[protocol.Request]:
+        return [request for _, request in inbox.queue.copy()]
+
     # These import numpy, so only once the pipes are safe.
     from loaders.runtime.embedding import EmbeddingService
     from loaders.runtime.service import Service
 
-    service: Service | EmbeddingService = Service(send)
+    service: Service | EmbeddingService = Service(send, unread)
     while True:
         while not (service.busy and inbox.empty()):
             request_id, request = inbox.get()
@@ -48,7 +51,7 @@ def _claim_pipes() -> tuple[BinaryIO, BinaryIO]:
     return requests, events
 
 
-def _read(requests: BinaryIO, inbox: queue.SimpleQueue[tuple[int, protocol.Request]]) -> None:
+def _read(requests: BinaryIO, inbox: queue.Queue[tuple[int, protocol.Request]]) -> None:
     try:
         for line in requests:
             inbox.put(protocol.decode(line))
