@@ -50,8 +50,9 @@ class Scheduler:
             for job, tokens in unread.items()
             if len(tokens) == 1
         }
-        if self._speculator and len(unread) == len(replies) == 1 and (job := [*replies][0]).written:
-            self._speculate(self._speculator, job)
+        lone = next(iter(replies)) if len(unread) == len(replies) == 1 else None
+        if self._speculator and lone and lone.written:
+            self._speculate(self._speculator, lone)
             return
         prompts = {job: tokens for job, tokens in unread.items() if job not in replies}
         is_ahead = any(job.is_ahead for job in prompts)
@@ -68,6 +69,10 @@ class Scheduler:
             self._waiting.appendleft(newest)
         while (job := self._next_in_line()) and self._has_room_for(job):
             self._waiting.remove(job)
+            if job.is_ahead and self._slots.holds(job.tokens):
+                job.cached_tokens = len(job.tokens)
+                job.finish("length")  # taking the slot would cut off what follows them there
+                continue
             slot = self._slots.take(job.tokens, job.hooks, job.wanted_from, job.owner)
             self._running[job] = slot
             if job.cached_tokens is None:

@@ -28,7 +28,10 @@ class SteadyScheduler:
         self._length = 0  # of the whole cache
 
     def add(self, job: Job) -> None:
-        self._jobs.append(job)
+        if job.is_ahead and not self._engine.info.can_rewind:
+            job.finish("length")  # such a cache is never reused here
+        else:
+            self._jobs.append(job)
 
     def cancel(self, job: Job) -> None:
         self._jobs.remove(job)

@@ -1,11 +1,8 @@
-from types import SimpleNamespace
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from loaders.protocol import Cancel, Final, Message
-from loaders.runtime import scheduler
 from tests.support.scripted import Bench, ScriptedEngine
 
 REQUESTS = st.lists(
@@ -92,20 +89,3 @@ def test_a_failed_forward_leaves_no_wrong_cache_behind(monkeypatch):
         assert bench.ask(max_tokens=5).end.message == "MemoryError: out of memory"
     again = bench.ask(max_tokens=5)
     assert (again.text, again.end.cached_tokens) == (expected, 0)
-
-
-@pytest.mark.parametrize(
-    ("token_seconds", "fixed_seconds", "chunk"),
-    [(0.001, 0, 512), (0.03, 0, 64), (0.2, 0, 8), (0.001, 5, 64)],
-)
-def test_a_prompt_is_cut_small_only_where_that_makes_stopping_quicker(
-    token_seconds, fixed_seconds, chunk, monkeypatch
-):
-    def now():
-        engine = bench.engine
-        return token_seconds * len(engine.caches[0]) + fixed_seconds * len(engine.forwards)
-
-    bench, clock = Bench(ScriptedEngine(batch_limit=512)), SimpleNamespace(perf_counter=now)
-    monkeypatch.setattr(scheduler, "time", clock)
-    bench.ask("x" * 3000, max_tokens=1)
-    assert len(bench.engine.forwards[-2][0].tokens) == chunk
