@@ -17,6 +17,7 @@ from loaders.runtime.slots import Slot, Slots
 from loaders.runtime.speculation.speculator import Speculator
 
 BRIEF_PROMPT = 256  # unread tokens, up to which a prompt goes before longer ones
+OWN_FORWARD = 32  # tokens of prompts, from which they are read apart from the replies
 HEADROOM = 64  # tokens that each reply should be able to grow by before another joins
 MOST_LOGITS = 2**24  # of prompts in one step, which is 64 MiB
 # Writing a token takes about as long as reading this many, and few replies are longer than this.
@@ -57,10 +58,16 @@ class Scheduler:
         prompts = {job: tokens for job, tokens in unread.items() if job not in replies}
         is_ahead = any(job.is_ahead for job in prompts)
         size, is_unwanted = self._pace.next_chunk(len(replies), len(prompts), is_ahead)
-        work = replies | self._chunks(prompts, min(size, self._info.batch_limit - len(replies)))
-        batches = [work] if self._info.can_batch else [{job: run} for job, run in work.items()]
-        for batch in filter(None, batches):
+        chunks = self._chunks(prompts, min(size, self._info.batch_limit - len(replies)))
+        for batch in filter(None, self._batches(replies, chunks)):
             self._run(batch, is_unwanted)
+
+    def _batches(self, replies: dict[Job, Run], chunks: dict[Job, Run]) -> list[dict[Job, Run]]:
+        if not self._info.can_batch:
+            return [{job: run} for job, run in (replies | chunks).items()]
+        # In llama.cpp, each row of a forward goes over the caches of all the others.
+        is_large = sum(len(run.tokens) for run in chunks.values()) >= OWN_FORWARD
+        return [replies, chunks] if is_large else [replies | chunks]
 
     def _share_context(self) -> None:
         while sum(len(job.tokens) for job in self._running) > self._info.context:
