@@ -37,6 +37,7 @@ class EngineInfo:
     can_rewind: bool  # `rewind` keeps all that it is asked to
     vocabulary: Vocabulary
     cache_type: str
+    minds_idle_slots: bool = False  # what they hold slows the others
 
 
 @dataclass(frozen=True)

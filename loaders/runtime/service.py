@@ -12,6 +12,7 @@ from pathlib import Path
 from loaders import protocol
 from loaders.plugins import import_part
 from loaders.protocol import Event, Final, Generate, Request
+from loaders.runtime.ahead import known_start
 from loaders.runtime.context import check_fit, fit_prompt
 from loaders.runtime.engine import Engine, Report
 from loaders.runtime.extensions import RequestHooks
@@ -49,10 +50,11 @@ class Service:
     ) -> protocol.Capabilities:
         """With a block size, it is in deterministic mode."""
         self._engine, self._is_steady = engine, bool(steady_block)
+        self._slots = Slots(engine)
         self._scheduler = (
             SteadyScheduler(engine, steady_block, self._unread)
             if steady_block
-            else Scheduler(engine, Slots(engine), Pace(engine, self._unread), speculator)
+            else Scheduler(engine, self._slots, Pace(engine, self._unread), speculator)
         )
         self._tokenizer = EngineTokenizer(engine)
         self._formats = functools.lru_cache(maxsize=4)(functools.partial(PromptFormat, engine))
@@ -97,6 +99,8 @@ class Service:
                     use_threads(self._engine, count)
                     if self._draft:
                         self._draft.use_threads(count)
+                case protocol.KeepCaches() | protocol.WriteCaches() | protocol.ForgetCaches():
+                    self._slots.tend(request)
                 case protocol.Cancel() if request_id in self._jobs:
                     self._scheduler.cancel(self._jobs[request_id])
         except Exception as error:
@@ -133,7 +137,9 @@ class Service:
         began, engine = time.perf_counter(), self._engine
         hooks, context = RequestHooks(request, self._tokenizer, emit), engine.info.context
         messages = tokens = 0  # that are left out
-        if not request.is_raw:
+        if request.is_ahead and not request.is_raw:
+            request, prompt = known_start(request, self._format(request), engine.info, hooks)
+        elif not request.is_raw:
             prompt, messages = fit_prompt(request, self._format(request), context, hooks)
         else:
             prompt = raw_prompt(engine, request)

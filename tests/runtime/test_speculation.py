@@ -142,7 +142,7 @@ def test_it_gains_as_much_as_checking_is_cheap(per_token, least, clock):
 
 
 @pytest.mark.parametrize("faithful", [0, 4, 5, 6, 20])
-@pytest.mark.parametrize(("fixed", "per_token"), [(0.007, 0.003), (0.003, 0.007), (0, 0.01)])
+@pytest.mark.parametrize(("fixed", "per_token"), [(0.0055, 0.0045), (0.003, 0.007), (0, 0.01)])
 def test_it_never_loses_much(faithful, fixed, per_token, clock):
     def make():
         return Copying(clock, fixed=fixed, per_token=per_token, faithful=faithful)
@@ -167,7 +167,7 @@ def test_a_noisy_clock_does_not_change_what_is_guessed(clock):
 
     luck, shapes = random.Random(0), []
     for _ in range(4):
-        bench = speculating(Noisy(clock, fixed=0.007, per_token=0.003, faithful=6))
+        bench = speculating(Noisy(clock, fixed=0.0055, per_token=0.0045, faithful=6))
         ask(bench, max_tokens=200, temperature=1, seed=3)
         shapes.append([len(runs[0].tokens) for runs in bench.engine.forwards])
     assert all(shape == shapes[0] for shape in shapes)
