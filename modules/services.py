@@ -6,6 +6,7 @@ from pathlib import Path
 
 from loaders.errors import LoadstoneError
 from modules.characters.gallery import Gallery
+from modules.chat.ahead import ReadAhead
 from modules.chat.archive import Archive
 from modules.chat.completions import Completions
 from modules.chat.conversations import Conversations
@@ -118,6 +119,10 @@ class Services(Home):
     @cached_property
     def conversations(self) -> Conversations:
         return Conversations(self.archive, self.replies)
+
+    @cached_property
+    def ahead(self) -> ReadAhead:
+        return ReadAhead(self.archive, self.replies, self._preferences)
 
     @cached_property
     def importer(self) -> Importer:
