@@ -38,6 +38,7 @@ from modules.receipts.ledger import Ledger
 from modules.receipts.replay import Replay
 from modules.receipts.store import ReceiptStore
 from modules.serving.advisor import Advisor
+from modules.serving.drafts import Drafts
 from modules.serving.installations import Installations
 from modules.serving.kept_plans import OPEN, KeptPlans
 from modules.serving.launcher import Launcher, Loaded
@@ -85,9 +86,18 @@ class Services(Home):
         return Recommender(self.advisor, self.tables)
 
     @cached_property
+    def drafts(self) -> Drafts:
+        return Drafts(lambda: self.library, self.repacks)
+
+    @cached_property
     def manager(self) -> ModelManager:
         # The ledger asks the manager whether it is busy, so it is looked up late.
-        launcher = Launcher(self.advisor, probe_hardware, lambda each: self.ledger.describe(each))
+        launcher = Launcher(
+            self.advisor,
+            probe_hardware,
+            lambda each: self.ledger.describe(each),
+            drafts=self.drafts,
+        )
         return ModelManager(launcher)
 
     @cached_property
@@ -159,6 +169,7 @@ class Services(Home):
             self.remotes.remove(path)
         else:
             if self.own_models.owns(path):
+                self.manager.release_draft(path)
                 self.manager.release(path)
             source = path.resolve()
             self.own_models.delete(path)

@@ -52,6 +52,8 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
     else:
         advice = services.advisor.advise(model, options, probe_hardware())
         ranking, notes = advice.ranking, advice.notes
+        if ranking.plans:
+            notes += services.drafts.choose(model, ranking.plans[0], probe_hardware).notes
         recommended = services.recommender.recommend(advice)
     for note in notes:
         print(note, file=sys.stderr)
