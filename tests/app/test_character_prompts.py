@@ -235,6 +235,19 @@ def test_the_clock(expand):
     assert datetime.strptime(spoken, "%A %B %d, %Y %I:%M %p") == datetime.fromisoformat(iso)
 
 
+def test_a_sentence_that_tells_the_time_stands_near_the_end_of_a_chat(extensions):
+    card = {
+        "system_prompt": "Go.\nClock: {{isotime}}\nOn.",
+        "scenario": "Fog. It is {{time}}! Calm.",
+    }
+    messages = chat("One", "Two", "Three")
+    *lasting, timed, newest = texts(request_for(extensions, messages, card=card))
+    assert [*lasting, newest] == ["Go.\n\nOn.", "Scenario: Fog. Calm.", "One", "Two", "Three"]
+    assert re.fullmatch(r"Clock: \d\d:\d\d\nIt is \d+:\d\d [AP]M!", timed)
+    once = texts(request_for(extensions, messages, card=card, source="run"))
+    assert re.fullmatch(r"Scenario: Fog. It is \d+:\d\d [AP]M! Calm.", once[1])
+
+
 def test_random_follows_the_seed_and_pick_follows_the_chat(expand):
     assert {expand("{{roll:d3}}{{random:a,b}}", seed=seed) for seed in range(60)} == {
         f"{number}{letter}" for number in "123" for letter in "ab"

@@ -57,3 +57,23 @@ def test_an_empty_prompt_is_refused():
     assert (
         "empty" in Bench(ScriptedEngine()).ask("", template="{{ messages[0].content }}").end.message
     )
+
+
+def test_an_overflowed_chat_reads_under_a_fifth_of_its_prompts():
+    bench, chat, ends = Bench(ScriptedEngine([], batch_limit=512)), [PERSONA], []
+    for number in range(50):  # turns of 150 tokens
+        chat.append(Message("user", f"{number:0128}"))
+        if number >= 29:
+            ends.append(bench.ask(chat, trim=True).end)
+        chat.append(Message("assistant", "."))
+    cached = sum(end.cached_tokens for end in ends[1:])
+    assert cached >= 0.8 * sum(end.prompt_tokens for end in ends[1:])
+
+
+def test_a_cut_does_not_move_back_when_lore_goes():
+    bench, dropped = Bench(ScriptedEngine([], context=2048, batch_limit=512)), []
+    for count in range(70, 110):
+        *chat, question = turns(count)
+        lore = [Message("system", "l" * 100)] * (count % 2)
+        dropped.append(bench.ask([*chat, *lore, question], trim=True).events[0].dropped_messages)
+    assert dropped == sorted(dropped) and len(set(dropped)) > 1
