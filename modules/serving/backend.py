@@ -8,7 +8,21 @@ from contextlib import suppress
 from typing import Protocol
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Capabilities, Embed, Event, Failure, Final, Generate, Render, Rendered
+from loaders.protocol import (
+    Capabilities,
+    Delta,
+    Embed,
+    Event,
+    Failure,
+    Final,
+    Generate,
+    Render,
+    Rendered,
+)
+
+# Waking the event loop costs more than sending a token, and takes a core from the model. So a
+# fast model's tokens are read a few at a time.
+REST_SECONDS = 0.04
 
 
 class Events:
@@ -22,14 +36,16 @@ class Events:
         self.ended: Future[None] = Future()  # from then on, reading never waits
         self._queue: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._wake: Callable[[], object] = lambda: None
+        self._is_resting = False
 
     def put(self, event: Event) -> None:
         self._queue.put(event)
         if isinstance(event, Final):
             with suppress(InvalidStateError):  # a cancellation can cross the end
                 self.ended.set_result(None)
-        with suppress(RuntimeError):  # the reader's event loop has closed
-            self._wake()
+        if isinstance(event, Final) or not self._is_resting:
+            with suppress(RuntimeError):  # the reader's event loop has closed
+                self._wake()
 
     def __iter__(self) -> Iterator[Event]:
         event = None
@@ -37,10 +53,17 @@ class Events:
             yield (event := _checked(self._queue.get()))
 
     async def __aiter__(self) -> AsyncIterator[Event]:
+        """After text, it rests a moment. The first text and the end are never kept waiting."""
         loop, arrived = asyncio.get_running_loop(), asyncio.Event()
         self._wake = lambda: loop.call_soon_threadsafe(arrived.set)
         event = None
         while not isinstance(event, Final):
+            if isinstance(event, Delta) and self._queue.empty():
+                self._is_resting, alarm = True, loop.call_later(REST_SECONDS, arrived.set)
+                await arrived.wait()
+                arrived.clear()
+                alarm.cancel()
+                self._is_resting = False
             while self._queue.empty():
                 await arrived.wait()
                 arrived.clear()
