@@ -1,6 +1,7 @@
 """Chat with local language models. With no command, start the page and the API on one port."""
 
 import argparse
+import gc
 import os
 import signal
 import socket
@@ -8,8 +9,9 @@ import sys
 import tempfile
 import threading
 import webbrowser
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from loaders.settings import listed
@@ -72,11 +74,11 @@ def _serve(
                 beside if model.facts.embeds else load, model, options
             )
 
-        from modules.cli.webserver import WebServer, create_app
-
         ready, page_folder = threading.Event(), None if arguments.no_ui else scratch
-        # With the page this takes seconds, while the model loads.
-        app = create_app(services, ready.is_set, page_folder, arguments.queue_length)
+        with _made_to_last():  # with the page this takes seconds, while the model loads
+            from modules.cli.webserver import WebServer, create_app
+
+            app = create_app(services, ready.is_set, page_folder, arguments.queue_length)
         server = WebServer(listener, app, services, access, ready.is_set)
         if interrupted.is_set():  # some imports swallow any exception
             raise KeyboardInterrupt
@@ -97,6 +99,20 @@ def _serve(
             ready.set()
             progress.say(f"Loadstone is running at {address} (Ctrl+C stops it).")
             server.wait()
+
+
+@contextmanager
+def _made_to_last() -> Iterator[None]:
+    """Hides what is made meanwhile from the garbage collector.
+
+    Its sweeps of all those objects would slow the start, and later stall replies.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _note_interrupts() -> threading.Event:
