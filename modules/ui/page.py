@@ -16,7 +16,7 @@ from modules.ui.download_tab import DownloadTab
 from modules.ui.extensions_tab import ExtensionsTab
 from modules.ui.frame.regions import Regions
 from modules.ui.frame.routes import frame_routes
-from modules.ui.frame.window import EarlyHead, window_routes
+from modules.ui.frame.window import EarlyHead, KeptAssets, window_routes
 from modules.ui.loaders_tab import LoadersTab
 from modules.ui.models_tab import ModelsTab
 from modules.ui.notebook_tab import add_notebook, notebook_routes
@@ -24,7 +24,7 @@ from modules.ui.panel import FOLDER, macros
 from modules.ui.presets_tab import PresetsTab
 
 STATIC = FOLDER / "static"
-EARLY = ("theme.css", "kept.js", "theme.js")  # in force before the first paint
+EARLY = ("theme.css", "kept.js", "theme.js", "loading_timer.js")  # before Gradio starts
 TAB_ICONS = {
     "Chat": "chat",
     "Notebook": "book",
@@ -40,6 +40,8 @@ TAB_ICONS = {
 
 def mount_page(app: FastAPI, services: Services, scratch: str, telemetry: Any) -> None:
     os.environ.update(GRADIO_TEMP_DIR=scratch, GRADIO_ANALYTICS_ENABLED="False")
+    # Or one slow event would hold up the next. `Blocks.queue` would build a whole app to say so.
+    os.environ["GRADIO_DEFAULT_CONCURRENCY_LIMIT"] = "none"
     theme = gr.themes.Base(
         primary_hue="teal",
         neutral_hue="zinc",
@@ -53,6 +55,7 @@ def mount_page(app: FastAPI, services: Services, scratch: str, telemetry: Any) -
     app.include_router(frame_routes(services, regions))
     app.include_router(window_routes())
     app.add_middleware(EarlyHead, head="".join(_inline(STATIC / name) for name in EARLY))
+    app.add_middleware(KeptAssets)
     icons = {f"#{_tab_id(name)}-button": icon for name, icon in TAB_ICONS.items()}
     gr.mount_gradio_app(
         app,
@@ -78,7 +81,7 @@ def _build(services: Services) -> tuple[gr.Blocks, Regions]:
         with gr.Column(elem_id="frame"):
             gr.HTML(
                 html_template=str(macros("frame").frame()),
-                js_on_load="loadstoneFrame.mount()",
+                js_on_load="loadstoneLoadingTimer.stop(); loadstoneFrame.mount()",
                 apply_default_css=False,
                 elem_id="surround",
             )
@@ -104,7 +107,6 @@ def _build(services: Services) -> tuple[gr.Blocks, Regions]:
                 extensions.add_their_tabs()
         extensions.add_their_assets()
         extensions.connect(page, tab)
-    page.queue(default_concurrency_limit=None)  # or one slow event would hold up the next
     # An idle queue looks for work a thousand times a second, and has no setting for that.
     page._queue.sleep_when_free, page._queue.progress_update_sleep_when_free = 0.03, 0.1
     return page, {**models.regions, **download.regions, **loaders.regions, **benchmarks.regions}

@@ -70,15 +70,21 @@ def uploaded(event: gr.EventData) -> Iterator[tuple[str, bytes]]:
 
 @functools.cache
 def macros(name: str) -> Any:
+    return _templates().get_template(f"{name}.html").module
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(FOLDER / "templates"),
         autoescape=True,
+        auto_reload=False,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters.update(markdown=render_markdown, size=format_size, grouped="{:,}".format)
     environment.filters.update(code=_with_code, repeated=_repeated)
-    return environment.get_template(f"{name}.html").module
+    return environment
 
 
 def _repeated(texts: Iterable[str]) -> set[str]:

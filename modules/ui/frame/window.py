@@ -1,4 +1,4 @@
-"""What the browser needs before Gradio has started: the theme, and a manifest to install by."""
+"""What the browser needs before Gradio has started: its scripts, the theme, and a manifest."""
 
 from fastapi import APIRouter
 from starlette.datastructures import MutableHeaders
@@ -8,6 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from modules.ui.panel import FOLDER
 
 ICON_SIZES = (192, 512)
+KEEP = "private, max-age=31536000, immutable"
 MANIFEST_LINK = b'<link rel="manifest"'
 MANIFEST = {
     "id": "/",
@@ -63,3 +64,24 @@ class EarlyHead:
         if is_page:
             del MutableHeaders(scope=scope)["accept-encoding"]
         await self._app(scope, receive, send_with_head if is_page else send)
+
+
+class KeptAssets:
+    """Gradio's scripts and styles are named by their hashes, so a browser need fetch each once.
+
+    Gradio would compress them afresh each time, which takes longer than to send them as they are.
+    """
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_to_keep(message: Message) -> None:
+            if message["type"] == "http.response.start" and message["status"] == 200:
+                MutableHeaders(scope=message)["Cache-Control"] = KEEP
+            await send(message)
+
+        is_asset = scope["type"] == "http" and scope["path"].startswith("/assets/")
+        if is_asset:
+            del MutableHeaders(scope=scope)["accept-encoding"]
+        await self._app(scope, receive, send_to_keep if is_asset else send)
