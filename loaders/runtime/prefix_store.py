@@ -45,6 +45,16 @@ class PrefixStore:
         shared = shared_length(held, wanted)
         return shared if self._can_rewind or shared == len(held) else 0
 
+    def copy(self, slot: int, tokens: list[int], owner: str) -> Copy | None:
+        if not (self._saving and SHORTEST <= len(tokens) <= self._terms.most_tokens):
+            return None
+        try:
+            data = self._saving.save(slot)
+        except Exception:  # such as a lack of memory, which must not fail another's request
+            traceback.print_exc()
+            return None
+        return None if data is None else Copy(list(tokens), data, owner)
+
     def save(
         self, slot: int, tokens: list[int], owner: str, *, is_pinned: bool, is_checkpoint: bool
     ) -> None:
@@ -53,7 +63,7 @@ class PrefixStore:
         if copy := next((c for c in self._copies if self._covers(c, tokens, owner)), None):
             self._copies.remove(copy)
         else:
-            copy = self._copy(slot, tokens, owner)
+            copy = self.copy(slot, tokens, owner)
         if not copy or copy.data.nbytes > self._terms.ram_bytes:
             return
         copy.is_pinned |= is_pinned
@@ -61,6 +71,9 @@ class PrefixStore:
         others = [each for each in self._copies if not self._covers(copy, each.tokens, each.owner)]
         self._copies = [*others, copy]
         self._shrink()
+
+    def holds(self, tokens: list[int], owner: str) -> bool:
+        return any(self._covers(copy, tokens, owner) for copy in self._copies)
 
     def find(self, wanted: Sequence[int], owner: str, at_hand: int, room: int) -> Copy | None:
         """The copy of at most `room` tokens that spares the most, if clearly over `at_hand`."""
@@ -111,7 +124,7 @@ class PrefixStore:
         if lacking < max(LEAST_GAIN, 0 if is_last else STALE_SHARE * len(tokens)):
             return
         if not copy and slot is not None:
-            copy = self._copy(slot, tokens, owner)
+            copy = self.copy(slot, tokens, owner)
         if copy:
             self._disk.write(owner, copy.tokens, copy.data)
 
@@ -129,16 +142,6 @@ class PrefixStore:
     def _covers(self, copy: Copy, tokens: list[int], owner: str) -> bool:
         """A chat needs a copy of its own, which is all that may be written under its name."""
         return owner in ("", copy.owner) and self.usable(copy.tokens, tokens) == len(tokens)
-
-    def _copy(self, slot: int, tokens: list[int], owner: str) -> Copy | None:
-        if not (self._saving and SHORTEST <= len(tokens) <= self._terms.most_tokens):
-            return None
-        try:
-            data = self._saving.save(slot)
-        except Exception:  # such as a lack of memory, which must not fail another's request
-            traceback.print_exc()
-            return None
-        return None if data is None else Copy(list(tokens), data, owner)
 
     def _shrink(self) -> None:
         """The oldest go first, and pinned ones last."""

@@ -54,6 +54,9 @@ class Slots:
         if is_cut or slot.owner not in ("", owner):
             self._save(slot)
         slot.busy = True
+        if self._engine.info.minds_idle_slots and self._set_others_aside(slot) and not is_cut:
+            # Its cells lie beyond the gaps that they leave, and a restore moves them to the front.
+            copy = copy or self._store.copy(slot.index, slot.tokens, slot.owner)
         if copy:
             self._restore(slot, copy, hooks)
         self.rewind(slot, shared_length(slot.tokens, wanted))
@@ -121,6 +124,18 @@ class Slots:
         if not slot.is_spent:
             about = slot.index, slot.tokens, slot.owner
             self._store.save(*about, is_pinned=slot.pinned > 0, is_checkpoint=is_checkpoint)
+
+    def _set_others_aside(self, taken: Slot) -> bool:
+        """For a lone reply, empties each slot that the store has a copy of. Says if it did any."""
+        others = [slot for slot in self._slots if slot.tokens and slot is not taken]
+        if any(slot.busy for slot in others):
+            return False
+        for slot in sorted(others, key=lambda slot: slot.last_used):
+            self._save(slot)
+        copied = [slot for slot in others if self._store.holds(slot.tokens, slot.owner)]
+        for slot in copied:
+            self.rewind(slot, 0)
+        return bool(copied)
 
     def _restore(self, slot: Slot, copy: Copy, hooks: RequestHooks) -> None:
         self.rewind(slot, 0)
