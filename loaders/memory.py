@@ -57,6 +57,7 @@ class Footprint:
     host: float  # in RAM whatever else is: the process and its libraries
     tables_on_first_gpu: bool = False  # or the embedding stays in RAM, and the output goes last
     streams_layers: bool = False  # a layer kept in RAM still runs, and caches, on the first GPU
+    slowdowns: tuple[str, ...] = ()  # sentences on what reading so much memory costs in speed
 
 
 def layer_cache(layer: Layer, tokens: int, keys: str, values: str | None = None) -> float:

@@ -125,7 +125,8 @@ def make_plan(fitter: Fitter, attempt: Attempt, notes: list[str]) -> Plan:
     choice = [f"The extension {chosen_by} chose {ladder.types[0]} for the cache."] * bool(chosen_by)
     sizes = [f"The repack takes about {format_size(fit.repack_size)} of disk."] * bool(fit.repack)
     reasons = [*fit.reasons, *sizes, *choice, *given_up.values()]
-    reasons += [*_as_a_server(fitter, attempt), *notes]
+    reasons += [*fitter.spec.footprint(model, setup).slowdowns, *_as_a_server(fitter, attempt)]
+    reasons += notes
     if is_deterministic := fitter.options.get("deterministic", False):
         unproved = " That has been checked only on CPUs." * bool(placement.gpus)
         reasons.append(f"It is deterministic, so replies take turns.{unproved}")

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from loaders.engines.llama_cpp.repacking import context_limit, repacked_weights
+from loaders.engines.llama_cpp.slowdowns import slowdowns
 from loaders.facts import Layer, ModelFacts
 from loaders.memory import MIB, Footprint, Setup, layer_cache, tokens_kept
 
@@ -28,7 +29,7 @@ def footprint(model: ModelFacts, setup: Setup) -> Footprint:
     if not has_flash:
         per_token += 4 * shape.heads * setup.ctx_size  # the scores
     working = chunk * per_token + (RUNTIME_ON_GPU if setup.on_gpu else 0)
-    return Footprint(weights, caches, working, RUNTIME)
+    return Footprint(weights, caches, working, RUNTIME, slowdowns=slowdowns(shape, weights, setup))
 
 
 def _cells(layer: Layer, setup: Setup) -> int:

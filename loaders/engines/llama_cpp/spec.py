@@ -15,6 +15,7 @@ from loaders.settings import Setting
 
 WHEELS = "https://abetlen.github.io/llama-cpp-python/whl"
 CPU_BUILD_MIB, GPU_BUILD_MIB = 250, 1500
+CPU_BATCH_WITHOUT_FLASH = 128  # a larger one's scores take much memory, and it is slower
 
 CMAKE_OVERRIDES = """
 # The binding forces this library on, past any -D. Nothing here calls it.
@@ -37,6 +38,14 @@ assert llama_cpp.llama_print_system_info()
 """
 
 
+INSTRUCTIONS = r"""
+import re, llama_cpp
+said = llama_cpp.llama_print_system_info().decode().partition("CPU :")[2]
+others = {"ACCELERATE", "BMI2", "CPU_HBM", "KLEIDIAI", "LLAMAFILE", "OPENMP", "REPACK"}
+print(*(name for name in re.findall(r"(\w+) = 1\b", said) if name not in others))
+"""
+
+
 def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> Fit | Misfit:
     if misfit := repacking.obstacle(model, chosen) or rules.wrong_adapter(chosen, "GGUF"):
         return misfit
@@ -54,14 +63,16 @@ def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> 
         kernels = "fp16 kernels and no AWQ kernel" if model.format == "awq" else "fp16 kernels"
         reasons.append(f"It needs no {kernels}, which the {slow.name} runs slowly or not at all.")
     flash, flash_reasons = rules.default_flash_attention(hardware, 7.0)
+    batch = BATCH_LIMIT
     if chosen.get("flash_attention", flash) == "off":
+        batch = batch if hardware.gpus else CPU_BATCH_WITHOUT_FLASH
         flash_reasons.append("Without flash attention, only the cache's keys can be quantised.")
     return Fit(
         rank,
         (*reasons, *flash_reasons),
         repack,
         block_cache_types(model.shape),
-        defaults={"flash_attention": flash, "batch_size": BATCH_LIMIT}
+        defaults={"flash_attention": flash, "batch_size": batch}
         | repacking.defaults(model, chosen),
         repack_size=size,
         context_limit=repacking.context_limit(model),
@@ -149,6 +160,7 @@ SPEC = LoaderSpec(
         smoke_test=SMOKE_TEST,
         gpu_test="import llama_cpp as l; l.llama_backend_init(); "
         "assert l.llama_supports_gpu_offload(), 'the build finds no GPU'",
+        instructions=INSTRUCTIONS,
         installs_itself=True,
     ),
     settings={
