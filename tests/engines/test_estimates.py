@@ -20,7 +20,7 @@ from modules.library.inspection import inspect_model
 from tests.benchmarks.cache import cache_bytes
 from tests.benchmarks.memory import estimate_and_peak
 from tests.support.engines import open_engine, repacked
-from tests.support.models import write_gguf
+from tests.support.ggufs import windowed
 from tests.support.tiny import TEXTS, tiny_model
 
 LATENT = {"kv_lora_rank": 64, "qk_rope_head_dim": 32, "num_key_value_heads": 4, "q_lora_rank": 32}
@@ -94,31 +94,12 @@ def test_a_quantised_cache_is_scaled_not_truncated(size, kind, error):
 
 @pytest.fixture(scope="module")
 def windowed_gguf(tmp_path_factory):
-    """A Gemma 3 of six layers, five of which look back 16 tokens."""
-    random = np.random.default_rng(0)
-    shapes = {"token_embd": (256, 64), "output_norm": (64,)}
-    for layer in range(6):
-        parts = dict.fromkeys("attn_norm post_attention_norm ffn_norm post_ffw_norm".split(), (64,))
-        parts |= dict.fromkeys("attn_q_norm attn_k_norm".split(), (64,))
-        parts |= dict.fromkeys(
-            "attn_q attn_k attn_v attn_output ffn_gate ffn_up ffn_down".split(), (64, 64)
-        )
-        shapes |= {f"blk.{layer}.{name}": shape for name, shape in parts.items()}
-    tensors = {
-        f"{k}.weight": (random.normal(size=v) * 0.2 + (len(v) == 1)).astype("f4")
-        for k, v in shapes.items()
-    }
-    sizes = {"block_count": 6, "embedding_length": 64, "feed_forward_length": 64}
-    sizes |= {"attention.head_count": 1, "attention.sliding_window": 16}
-    keys = {f"{{}}.{key}": value for key, value in sizes.items()}
-    keys |= {"{}.attention.layer_norm_rms_epsilon": 1e-6, "tokenizer.ggml.model": "llama"}
-    path = tmp_path_factory.mktemp("gguf") / "gemma.gguf"
-    return write_gguf(path, "gemma3", keys, tensors, [f"<0x{byte:02X}>" for byte in range(256)])
+    return windowed(tmp_path_factory.mktemp("gguf"))
 
 
 @pytest.mark.parametrize(("cache_type", "flash"), [("f16", "on"), ("q8", "on"), ("q4", "off")])
 def test_llama_cpp_allocates_the_cache_that_was_planned(windowed_gguf, cache_type, flash, capsys):
-    settings = {"flash_attention": flash, "cpu_experts": 2}
+    settings = {"flash_attention": flash, "cpu_experts": 2, "batch_size": 128}
     open_engine("llama.cpp", windowed_gguf, 4000, cache_type=cache_type, settings=settings)
     allocated = sum(
         map(float, re.findall(r"KV buffer size = +([\d.]+) MiB", capsys.readouterr().err))

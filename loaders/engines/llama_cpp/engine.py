@@ -8,9 +8,10 @@ from typing import Any
 import llama_cpp as llama
 import numpy as np
 
+from loaders.engines.llama_cpp import opening
 from loaders.engines.llama_cpp.log import Log
 from loaders.engines.llama_cpp.metadata import read_key
-from loaders.engines.llama_cpp.opening import load_adapter, load_model, open_context
+from loaders.engines.llama_cpp.pieces import Pieces
 from loaders.engines.llama_cpp.tokenizer import Tokenizer
 from loaders.errors import LoadstoneError
 from loaders.memory import SLOTS
@@ -33,17 +34,17 @@ class LlamaEngine:
         self._log = log
         if request.gpu_layers and not llama.llama_supports_gpu_offload():
             raise LoadstoneError("This build of llama.cpp finds no GPU.", "engine_error")
-        model = load_model(request, report, log)
+        model = opening.load_model(request, report, log)
         if limit := read_key(model, CONTEXT_LIMIT_KEY):
             request = replace(request, ctx_size=min(request.ctx_size, int(limit)))
         # A context makes room in its graph for the adapters that the model has by then.
         lora = request.settings.get("lora")
-        adapter = load_adapter(model, lora, log) if lora else None
+        adapter = opening.load_adapter(model, lora, log) if lora else None
         self._window = llama.llama_model_n_swa(model)
         self._tokenizer = Tokenizer(model)
         self.encode, self.token_bytes = self._tokenizer.encode, self._tokenizer.token_bytes
         report("Allocating the cache", None)
-        self._context = open_context(model, request, log)
+        self._context = opening.open_context(model, request, log)
         if adapter:
             adapters = (llama.llama_adapter_lora_p_ctypes * 1)(adapter)
             if llama.llama_set_adapters_lora(self._context, adapters, 1, (ctypes.c_float * 1)(1)):
@@ -53,6 +54,7 @@ class LlamaEngine:
             raise LoadstoneError("This is not a model that writes text.", "model_unsupported")
         self._batch: Any = llama.llama_batch_ext_init(self._context)
         self._lengths = [0] * SLOTS
+        self._pieces, self._has_flash = Pieces(SLOTS), opening.has_flash_attention(request)
         stateful = llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
         self.info = EngineInfo(
             context=request.ctx_size,
@@ -62,6 +64,7 @@ class LlamaEngine:
             can_rewind=not stateful and not self._window,
             vocabulary=self._tokenizer.vocabulary,
             cache_type=request.cache_type,
+            minds_idle_slots=opening.reads_every_cell(request),
         )
 
     def forward(self, runs: Sequence[Run]) -> list[Logits]:
@@ -74,6 +77,7 @@ class LlamaEngine:
             raise self._log.failure("run the model")
         for run in runs:
             self._lengths[run.slot] += len(run.tokens)
+            self._pieces.grow(run.slot, len(run.tokens))
         return [self._read_logits(places) for places in wanted]
 
     def forward_unless(
@@ -96,15 +100,21 @@ class LlamaEngine:
             llama.llama_set_abort_callback(self._context, never, ctypes.c_void_p())
 
     def save(self, slot: int) -> memoryview | None:
+        if not (self._has_flash or self._pieces.can_save(slot, self._lengths[slot])):
+            return None
         saved = np.empty(llama.llama_state_seq_get_size(self._context, slot), dtype=np.uint8)
         size = llama.llama_state_seq_get_data(self._context, _pointer(saved), len(saved), slot)
         return saved[:size].data if size else None
 
     def restore(self, slot: int, saved: memoryview, length: int) -> bool:
+        self.rewind(slot, 0)
+        if not (self._has_flash or self._pieces.can_restore(length)):
+            return False
         data = np.frombuffer(saved, dtype=np.uint8)
         is_read = llama.llama_state_seq_set_data(self._context, _pointer(data), len(data), slot)
         if is_read and llama.llama_memory_seq_pos_max(self._memory, slot) == length - 1:
             self._lengths[slot] = length
+            self._pieces.grow(slot, length)
             return True
         self._log.forget()
         self.rewind(slot, 0)
@@ -119,6 +129,7 @@ class LlamaEngine:
         if not (whole and length and llama.llama_memory_seq_rm(self._memory, slot, length, -1)):
             llama.llama_memory_seq_rm(self._memory, slot, -1, -1)
             length = 0
+        self._pieces.cut(slot, self._lengths[slot], length)
         self._lengths[slot] = length
         return length
 

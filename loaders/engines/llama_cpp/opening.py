@@ -1,5 +1,6 @@
 """Loads a model and its adapter, and makes the context that they run in."""
 
+import os
 import re
 from typing import Any
 
@@ -13,6 +14,7 @@ from loaders.protocol import Load
 from loaders.runtime.engine import Report
 
 _CACHE_TYPES = {"f16": llama.GGML_TYPE_F16, "q8": llama.GGML_TYPE_Q8_0, "q4": llama.GGML_TYPE_Q4_0}
+_NO_CELL_LISTS = "LLAMA_KV_ROWS_DISABLE"  # read when a context is made
 
 
 def load_model(request: Load, report: Report, log: Log) -> Any:
@@ -43,6 +45,21 @@ def load_adapter(model: Any, path: str, log: Log) -> Any:
     return adapter
 
 
+def has_flash_attention(request: Load) -> bool:
+    return request.settings.get("flash_attention") != "off"
+
+
+def reads_every_cell(request: Load) -> bool:
+    """Whether attention runs over the whole cache, and masks the other slots' cells.
+
+    Flash attention can follow a list of a slot's own cells instead. But a CPU then shares the heads
+    among its threads, so each thread reads the whole cache. With no list it shares out the cells,
+    which is quicker for a lone reply. It does that only for f16.
+    """
+    splits_cells = not request.gpu_layers and request.threads > 1 and request.cache_type == "f16"
+    return splits_cells or not has_flash_attention(request)
+
+
 def open_context(model: Any, request: Load, log: Log) -> Any:
     params = llama.llama_context_default_params()
     params.n_ctx = request.ctx_size
@@ -50,13 +67,16 @@ def open_context(model: Any, request: Load, log: Log) -> Any:
     params.n_seq_max = SLOTS
     params.kv_unified = True  # the slots share one cache, so a lone request can use all of it
     params.swa_full = False  # a sliding-window layer keeps only its window
-    has_flash = request.settings.get("flash_attention") != "off"
+    has_flash = has_flash_attention(request)
     if not has_flash:
         params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
     params.type_k = _CACHE_TYPES[request.cache_type]
     params.type_v = _CACHE_TYPES[request.cache_type if has_flash else "f16"]
     params.n_threads = params.n_threads_batch = request.threads
     params.offload_kqv = params.op_offload = bool(request.gpu_layers)
+    os.environ.pop(_NO_CELL_LISTS, None)
+    if has_flash and reads_every_cell(request):
+        os.environ[_NO_CELL_LISTS] = "1"
     context = llama.llama_init_from_model(model, params)
     if not context:
         raise log.failure(f"make a context of {request.ctx_size} tokens")
