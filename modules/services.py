@@ -43,6 +43,7 @@ from modules.serving.installations import Installations
 from modules.serving.kept_plans import OPEN, KeptPlans
 from modules.serving.launcher import Launcher, Loaded
 from modules.serving.manager import ModelManager
+from modules.serving.prefix_cache import PrefixCache
 from modules.serving.remotes import Remotes
 from modules.serving.repack_cache import RepackCache
 from modules.serving.verdicts import Verdicts
@@ -60,7 +61,13 @@ class Services(Home):
         self.store = ChatStore(self.database)
         self.notebooks = Notebooks(data / "notebooks")
         self.remotes = Remotes(self._remote_models, lambda: self.library, lambda: self.manager)
-        self.archive = Archive(self.store, self._preferences)
+        self.prefixes = PrefixCache(
+            data / "prefixes",
+            self._preferences,
+            lambda chat_id: bool(self.store.chat(chat_id)),
+            lambda loaded: self.ledger.describe(loaded),
+        )
+        self.archive = Archive(self.store, self._preferences, self.prefixes)
         self.repacks = RepackCache(data / "repacked", self._preferences)
         self.runner = Runner()
         self.tables = History(Records(self.database, "loader_table"))
@@ -98,7 +105,7 @@ class Services(Home):
             lambda each: self.ledger.describe(each),
             drafts=self.drafts,
         )
-        return ModelManager(launcher)
+        return ModelManager(launcher, self.prefixes)
 
     @cached_property
     def presets(self) -> Presets:

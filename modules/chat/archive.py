@@ -7,6 +7,7 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import well_formed
 from modules.chat.chats import Chat, Setup, StoredMessage
 from modules.chat.store import ChatStore
+from modules.serving.prefix_cache import PrefixCache
 from modules.storage.database import Database
 from modules.storage.records import Records
 from modules.storage.search import match_query
@@ -30,8 +31,9 @@ class Found:
 
 
 class Archive:
-    def __init__(self, store: ChatStore, preferences: Records) -> None:
-        self.saved, self._preferences = store, preferences
+    def __init__(self, store: ChatStore, preferences: Records, prefixes: PrefixCache) -> None:
+        self.saved, self._preferences, self._prefixes = store, preferences, prefixes
+        store.on_removal = lambda chat_id: prefixes.forget(chat_id, spares_slot=True)
         self.temporary = ChatStore(Database(None), TEMPORARY)
 
     def store_of(self, chat_id: str) -> ChatStore:
@@ -71,6 +73,7 @@ class Archive:
     def delete(self, chat_id: str) -> None:
         self.purge(UNDO_SECONDS)
         self.store_of(chat_id).update(chat_id, deleted_at=time.time())
+        self._prefixes.forget("" if chat_id.startswith(TEMPORARY) else chat_id)
 
     def restore(self, chat_id: str) -> None:
         self.store_of(chat_id).update(chat_id, deleted_at=None)
@@ -80,6 +83,7 @@ class Archive:
     def purge(self, grace_seconds: float = 0) -> None:
         for store in (self.saved, self.temporary):
             store.purge(time.time() - grace_seconds)
+        self._prefixes.keep_only(self.saved.ids)
 
     def search(self, typed: str, limit: int) -> list[Found]:
         """Titles first. Every word must be in the title, or in one message of any branch."""

@@ -26,6 +26,7 @@ COMMANDS = {
     "loaders": "loaders",
     "remote": "remote",
     "repacks": "repacks",
+    "prefixes": "prefixes",
     "extensions": "extensions",
     "import": "importing",
     "export": "exporting",

@@ -1,4 +1,4 @@
-"""The Loaders tab: each loader's environments, and the cache of repacks."""
+"""The Loaders tab: each loader's environments, and the caches of repacks and of prefixes."""
 
 from functools import partial
 from typing import Any
@@ -27,10 +27,13 @@ class LoadersTab:
                 region_panel("loaders", self._act_on_loader)
             with gr.Column(min_width=320, scale=2):
                 self._repacks = panel("repacks")
+                self._prefixes = panel("prefixes")
 
     def connect(self, tab: gr.Tab) -> None:
         tab.select(self._draw_repacks, None, self._repacks, **QUIET)
         self._repacks.click(self._act_on_repacks, None, self._repacks, **QUIET)
+        tab.select(self._draw_prefixes, None, self._prefixes, **QUIET)
+        self._prefixes.click(self._act_on_prefixes, None, self._prefixes, **QUIET)
 
     def _draw_loaders(self, _: View) -> list[str]:
         installations, draw = self._services.installations, macros("loaders")
@@ -106,4 +109,18 @@ class LoadersTab:
     def _draw_repacks(self) -> Content:
         cache = self._services.repacks
         drawn = macros("loaders").repacks(cache.copies(), cache.budget, f"{cache.budget / GIB:g}")
+        return content([drawn], fresh=True)
+
+    def _act_on_prefixes(self, event: gr.EventData) -> Any:
+        with errors_shown():
+            if event.action == "budget":
+                self._services.prefixes.set_budget(event.form["budget"])
+            elif event.action == "clear":
+                self._services.prefixes.clear()
+            return self._draw_prefixes()
+        return gr.skip()
+
+    def _draw_prefixes(self) -> Content:
+        cache = self._services.prefixes
+        drawn = macros("loaders").prefixes(cache.size, cache.budget, f"{cache.budget / GIB:g}")
         return content([drawn], fresh=True)
