@@ -13,7 +13,18 @@ import tempfile
 import time
 
 from modules.planning.probe import count_cores, probe_hardware
-from tests.benchmarks.speed import machine, serving, sizes, speculating
+from tests.benchmarks.speed import (
+    chats,
+    generating,
+    interrupting,
+    machine,
+    memory,
+    overhead,
+    serving,
+    sizes,
+    speculating,
+    starting,
+)
 from tests.benchmarks.speed.apart import Apart
 from tests.benchmarks.speed.client import Unfair
 from tests.benchmarks.speed.rig import Rig
@@ -28,12 +39,22 @@ WORKLOADS = {
     "speculation": speculating.speculation,
     "editing": speculating.editing,
     "draft": speculating.draft,
+    "overhead": overhead.overhead,
     "busy-core": serving.busy_core,
     "depth": serving.depth,
     "prompt": serving.cold_prompt,
+    "memory": memory.memory,
+    "folder": generating.folder,
+    "transformers": generating.loader,
+    "chats": chats.warm_chats,
+    "overflow": chats.overflow,
+    "pause": interrupting.pause,
+    "stop": interrupting.stop,
+    "start": starting.start,
+    "commands": starting.commands,
 }
-USUAL = [name for name in WORKLOADS if name != "memory"]
-SYNTHETIC = ["one-stream", "four-streams", "speculation", "prompt"]
+SYNTHETIC = ["one-stream", "four-streams", "speculation", "prompt", "memory"]
+NEED_TRAINED_WEIGHTS = ["editing", "draft", "folder", "transformers"]
 
 
 def parse(arguments):
@@ -48,7 +69,10 @@ def parse(arguments):
     add("--llama-server", type=_program, metavar="PATH", help="unset, the xllamacpp wheel's")
     add("--keep", metavar="FOLDER", help="keep the GGUF files here, for the next run")
     add("--toy", action="store_true", help="only see that it runs; the figures mean nothing")
-    return parser.parse_args(arguments)
+    options = parser.parse_args(arguments)
+    if options.synthetic and (needy := set(options.only or ()) & set(NEED_TRAINED_WEIGHTS)):
+        parser.error(f"{' and '.join(sorted(needy))} cannot be measured on random weights")
+    return options
 
 
 def _count(text):
@@ -104,7 +128,7 @@ def run(rig, names):
 
 def main(arguments=None):
     options = parse(arguments)
-    chosen = options.only or (SYNTHETIC if options.synthetic else USUAL)
+    chosen = options.only or (SYNTHETIC if options.synthetic else WORKLOADS)
     size = sizes.TOY if options.toy else sizes.LARGE if options.synthetic else sizes.USUAL
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         rig = Rig(options, size, scratch)

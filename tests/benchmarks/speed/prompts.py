@@ -42,13 +42,18 @@ class Prompts:
         self._dice = random.Random(0)
         self._tickets = iter(self._dice.sample(range(10_000, 100_000), 90_000))
 
+    def system(self):
+        return f"{next(self._tickets)} is this chat's number. Be helpful."
+
     def asking(self, text):
-        system = f"{next(self._tickets)} is this chat's number. Be helpful."
-        return [{"role": "system", "content": system}, {"role": "user", "content": text}]
+        return [{"role": "system", "content": self.system()}, {"role": "user", "content": text}]
 
     def story(self):
         """It gives speculation nothing to copy."""
         return self.asking("Tell a long story of a {} and a {}.".format(*self._words(2)))
+
+    def stories(self, count):
+        return [self.story() for _ in range(count)]
 
     def seed(self):
         return self._dice.randrange(2**31)

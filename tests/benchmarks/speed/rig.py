@@ -28,6 +28,7 @@ class Rig:
         self.kinds = (Q4_0,) if options.synthetic else (Q4_0, BF16)
         self.prompts, self.program = Prompts(), PeerProgram(options.llama_server)
         self.bandwidths = dict.fromkeys((CPU, GPU, BOTH))  # in bytes a second, where measured
+        self.instructions = ""  # that our llama.cpp was built with
         self._kept = Path(options.keep or scratch)
         self._folders = (Path(scratch, str(number)) for number in itertools.count())
         self._running, self._servers, self._pids = ExitStack(), {}, []
@@ -76,7 +77,7 @@ class Rig:
 
     def warm_up(self, server):
         for streams in (4, 1):
-            ask_together(server.url, [self.prompts.story() for _ in range(streams)], 3)
+            ask_together(server.url, self.prompts.stories(streams), 3)
         return server
 
     def stop(self):

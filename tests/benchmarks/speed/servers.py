@@ -27,7 +27,7 @@ sys.stdin.read()
 """
 ABOUT_WHEEL = """
 import xllamacpp
-print(f"version: xllamacpp {xllamacpp.__version__}, {xllamacpp.BUILD_INFO}")
+print(f"version: xllamacpp {xllamacpp.__version__}")
 print("system_info:", xllamacpp.get_system_info())
 for each in xllamacpp.get_device_info():
     if each["type"].name.endswith("GPU"):

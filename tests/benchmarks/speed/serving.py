@@ -35,13 +35,13 @@ def rate_row(workload, servers, rates, peer=PEER, **others):
     return Row(workload, rates[0], RATE, peer, rates[1], places=places, **others)
 
 
-def streams_row(rig, workload, servers, seconds, *, streams=1, sampler=GREEDY, tokens=0, **others):
+def streams_row(rig, workload, servers, seconds, *, streams=1, sampler=GREEDY, **others):
     def new_task():
         seeded = sampler | {"seed": rig.prompts.seed()}
-        return [rig.prompts.story() for _ in range(streams)], seeded
+        return rig.prompts.stories(streams), seeded
 
     def measure(url, task):
-        answers = ask_together(url, task[0], tokens or rig.sizes.reply, task[1])
+        answers = ask_together(url, task[0], rig.sizes.reply, task[1])
         copied.extend(map(copied_share, task[0], (each.text for each in answers)))
         return whole_rate(answers)
 
@@ -108,7 +108,6 @@ def cold_prompt(rig):
         rates = race(rig, servers, measure, partial(long_prompt, rig, ours, rig.sizes.prompt), 60)
         workload = f"Reading a cold prompt of {rig.sizes.prompt:,} tokens, {kind}"
         yield rate_row(workload, servers, rates, target=target)
-    rig.stop()
 
 
 def long_prompt(rig, server, tokens):

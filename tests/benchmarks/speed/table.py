@@ -56,7 +56,8 @@ class Row:
         if self.ratio_as == MORE:
             ratios = Spread(tuple(each - 1 for each in ratios.values))
         ends = min(ratios.values), max(ratios.values)
-        ratio = "{} ({} to {})".format(*map(self.ratio_as.format, (ratios.median, *ends)))
+        form = "{} ({} to {})" if len(self.ours) > 1 else "{}"
+        ratio = form.format(*map(self.ratio_as.format, (ratios.median, *ends)))
         target, result = self._verdict(ratios.median, self.ratio_as)
         if self.target and len(set(map(self.target.is_met_by, ratios.interval or ends))) > 1:
             result += ", within the noise"
