@@ -45,8 +45,8 @@ def pause(rig):
         [max(gaps)],
         SECONDS,
         target=WITHIN_A_SECOND,
-        note=f"the prompt took {long.first_token_seconds:.1f} s, and {sum(gap > 1 for gap in gaps)} "
-        f"of {len(gaps)} pauses were over 1 s.",
+        note=f"the prompt took {long.first_token_seconds:.1f} s. "
+        f"Of {len(gaps)} pauses, {sum(gap > 1 for gap in gaps)} were over 1 s.",
     )
 
 

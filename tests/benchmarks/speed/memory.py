@@ -20,7 +20,8 @@ def memory(rig):
     yield Row(
         f"Peak RAM of app and worker, {Q4_0}", [sum(mine)], MIB, PEER, [sum(theirs)], places=places
     )
-    yield Row("Peak RAM of the worker", [max(mine)], MIB, "our estimate", [ours.plan["ram_mib"]])
+    estimate, note = [ours.plan["ram_mib"]], " ".join(ours.warnings)
+    yield Row("Peak RAM of the worker", [max(mine)], MIB, "our estimate", estimate, note=note)
 
 
 def _peak_mib(process):

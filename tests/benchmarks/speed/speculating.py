@@ -1,6 +1,7 @@
 """Where speculation should win, and where it should at least not lose."""
 
 import statistics
+from dataclasses import replace
 from functools import partial
 
 from tests.benchmarks.speed.client import ask_cold, whole_rate
@@ -40,7 +41,9 @@ def draft(rig):
     flags = "--ctx-size", rig.sizes.context, "--model-dir", library
     servers = rig.warm_up(rig.loadstone(rig.gguf(kind), *flags)), rig.ours(kind, "off")
     workload = f"Speculation with {small.stem} in the library, {kind}"
-    yield streams_row(rig, workload, servers, 35, **NO_LOSS)
+    said = [line for line in servers[0].log.splitlines() if "draft model" in line]
+    row = streams_row(rig, workload, servers, 35, **NO_LOSS)
+    yield replace(row, note=" ".join(said) or "Loadstone did not take it as a draft model.")
 
 
 def _edits(rig, servers, text, seconds):
