@@ -1,11 +1,14 @@
 """What the llama.cpp engine does beyond the contract, on each kind of cache."""
 
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from loaders.protocol import KeepCaches
 from loaders.runtime.engine import Run
+from loaders.runtime.slots import Slots
 from tests.support import ggufs
 from tests.support.engines import open_engine
 
@@ -127,3 +130,33 @@ def test_cells_that_threads_share_out_give_the_same_logits(tmp_path):
         read(engine, 0, TOKENS[:600])
         rows.append(read(engine, 0, TOKENS[600:601]))
     assert are_alike(*rows)
+
+
+@pytest.mark.parametrize("make", [ggufs.plain, ggufs.windowed])
+def test_shared_out_cells_give_the_same_bits_whatever_the_slot_held(make, tmp_path):
+    engine = opened(make, tmp_path, threads=2)
+    read(engine, 0, TOKENS[:600])
+    cold = read(engine, 0, TOKENS[600:601])
+    read(engine, 0, OTHERS)
+    kept = engine.rewind(0, 300 if engine.info.can_rewind else 0)  # as deterministic mode does
+    read(engine, 0, TOKENS[kept:600])
+    assert np.array_equal(read(engine, 0, TOKENS[600:601]), cold)
+
+
+@pytest.mark.parametrize(("ram_bytes", "idle_tokens"), [(2**24, 0), (1, 200)])
+def test_an_idle_slot_leaves_for_ram_if_there_is_room(ram_bytes, idle_tokens, tmp_path):
+    engine, hooks = opened(ggufs.plain, tmp_path, **NO_FLASH), SimpleNamespace(pinned=0)
+    slots = Slots(engine)
+    slots.tend(KeepCaches(ram_bytes, most_tokens=2048))
+    both = [(slots.take(tokens[:200], hooks, 199), tokens) for tokens in (TOKENS, OTHERS)]
+    for slot, tokens in both:
+        slots.forward([Run(slot.index, tokens[:200], 0)], hooks)
+        slots.release(slot)
+    for _, tokens in reversed(both):
+        slot = slots.take(tokens[:201], hooks, 200)
+        assert slot.tokens == tokens[:200]
+        assert sum(len(each.tokens) for each, _ in both if each is not slot) == idle_tokens
+        (rows,) = slots.forward([Run(slot.index, tokens[200:201], 1)], hooks)
+        assert are_alike(rows, read(opened(ggufs.plain, tmp_path), 0, tokens[:201]))
+        slots.rewind(slot, 200)
+        slots.release(slot)
