@@ -1,9 +1,12 @@
 """Sampler presets: YAML files that name only the settings they change, ours and the user's."""
 
+import functools
 import itertools
+import os
 import re
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -155,10 +158,8 @@ class Presets:
         """Names and files, by folded name. A user's file takes the place of ours."""
         found: dict[str, tuple[str, Path | None]] = {folded(RECOMMENDED): (RECOMMENDED, None)}
         for folder in (OURS, self.folder):
-            paths = [path for path in folder.glob("[!.]*") if path.suffix.lower() in _SUFFIXES]
-            for path in sorted(paths, key=lambda p: (_SUFFIXES.index(p.suffix.lower()), p.name)):
-                name = path.stem.encode(errors="replace").decode()
-                found[folded(name)] = name, path
+            with suppress(OSError):
+                found |= _presets_among(folder, *os.listdir(folder))
         return found
 
     def _look_up(self, name: str) -> tuple[str, Path | None] | None:
@@ -183,3 +184,12 @@ class Presets:
             message = f"There is already a preset {taken[0]!r}. Choose another name."
             raise LoadstoneError(message, "invalid_request")
         return inside(self.folder, name + suffix)
+
+
+@functools.lru_cache(maxsize=4)  # a reply looks a dozen times
+def _presets_among(folder: Path, *file_names: str) -> dict[str, tuple[str, Path]]:
+    paths = [folder / name for name in file_names if not name.startswith(".")]
+    paths = [path for path in paths if path.suffix.lower() in _SUFFIXES]
+    paths.sort(key=lambda path: (_SUFFIXES.index(path.suffix.lower()), path.name))
+    named = ((path.stem.encode(errors="replace").decode(), path) for path in paths)
+    return {folded(name): (name, path) for name, path in named}
