@@ -37,6 +37,7 @@ class App:
         )
         plan = Fields(loader=Fields(id="l"), placement=Fields(gpus=()), settings={}, repack=None)
         vars(plan).update(ctx_size=4096, cache_type="f16", threads=1, deterministic=False)
+        plan.speculates = False
         loaded = Fields(model=model, warnings=(), plan=plan, backend=self, environment=None)
         return nullcontext(loaded)
 

@@ -75,6 +75,7 @@ def add_chat(store, texts, **fields):
 @contextmanager
 def staged(data, model=None, **options):
     services = Services(data)
+    services.ahead.turn(False)  # or it would take a reply's cue
     if model:
         services.manager.load(services.library.at(model), {"threads": 1, **options})
     listener = socket.create_server(("127.0.0.1", 0))
