@@ -65,8 +65,9 @@ class Slots:
         return slot
 
     def holds(self, tokens: Sequence[int]) -> bool:
-        """Whether some slot starts with all of them."""
-        return any(shared_length(slot.tokens, tokens) == len(tokens) for slot in self._slots)
+        """Whether a slot starts with all of them, and would be taken for a prompt that does."""
+        worthwhile = (slot for slot in self._slots if _is_worth_reusing(slot, len(tokens)))
+        return any(shared_length(slot.tokens, tokens) == len(tokens) for slot in worthwhile)
 
     def release(self, slot: Slot, *, clear: bool = False) -> None:
         slot.busy, slot.last_used = False, next(self._clock)
