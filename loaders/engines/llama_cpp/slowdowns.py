@@ -27,7 +27,8 @@ def slowdowns(shape: Shape, weights: Weights, setup: Setup) -> tuple[str, ...]:
             notes[-1] += " Flash attention off suits long chats, and slows short ones."
     if setup.cache_type != "f16" and flash == "on":
         notes.append(
-            f"With a {setup.cache_type} cache, a CPU reads long prompts up to 3 times slower."
+            f"With a {setup.cache_type} cache, a CPU reads long prompts up to 3 times slower, and "
+            "may write long chats more slowly."
         )
     return tuple(notes)
 
