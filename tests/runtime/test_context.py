@@ -76,4 +76,5 @@ def test_a_cut_does_not_move_back_when_lore_goes():
         *chat, question = turns(count)
         lore = [Message("system", "l" * 100)] * (count % 2)
         dropped.append(bench.ask([*chat, *lore, question], trim=True).events[0].dropped_messages)
-    assert dropped == sorted(dropped) and len(set(dropped)) > 1
+    assert dropped == sorted(dropped)
+    assert len(set(dropped)) > 1

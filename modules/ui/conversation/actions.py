@@ -1,14 +1,14 @@
 """What the buttons of the transcript and the composer ask for."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import well_formed
 from modules.chat.archive import TEMPORARY
 from modules.chat.ask import Ask
 from modules.chat.attachments import read_attachment
-from modules.chat.chats import Attachment, Chat, StoredMessage
-from modules.chat.writer import ask_for
+from modules.chat.chats import Attachment, StoredMessage
+from modules.chat.writer import ask_so_far
 from modules.services import Services
 from modules.ui.conversation.notice import get_starter
 from modules.ui.panel import macros
@@ -72,15 +72,11 @@ def draw_prompt(services: Services, action: Action) -> str:
         return str(draw(text, reply.details.get("prompt_tokens"), is_next=False))
     text = well_formed(action.text) or ("" if action.files else "…")
     draft = StoredMessage(0, None, "user", text, attachments=(*action.files,))
-    rendered = services.replies.render(ask_so_far(services, action.chat, draft))
+    rendered = services.replies.render(ask_unsent(services, action.chat, draft))
     return str(draw(rendered.text, rendered.prompt_tokens, is_next=True, stands_in=bool(reply)))
 
 
-def ask_so_far(services: Services, chat_id: str, *more: StoredMessage) -> Ask:
-    """Nothing in it is being sent, so extensions are not given it as new input."""
+def ask_unsent(services: Services, chat_id: str, *more: StoredMessage) -> Ask:
     if services.manager.status.state == "loading":
         raise LoadstoneError("That needs the model. Try again when it has loaded.")
-    archive = services.archive
-    chat = archive.chat(chat_id) or Chat(chat_id, "", setup=archive.usual_setup)
-    history = [*archive.store_of(chat_id).branch(chat_id), *more]
-    return replace(ask_for(chat, history), is_new=False)
+    return ask_so_far(services.archive, chat_id, *more)

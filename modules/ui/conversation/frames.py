@@ -57,14 +57,28 @@ class Frames:
 
     def _next(self, running: Sequence[Writing]) -> Frame:
         sight, notice = self._sight, draw_notice(self._services)
-        state = _stamp((os.getpid(), notice, self._services.extensions.changes, self._age(running)))
+        around = os.getpid(), self._services.extensions.changes, self._reader()
+        state = _stamp((around, notice, self._age(running)))
         lacks_live_row = running and not self._last_row and sight.window.stop is None
         if state != sight.state or lacks_live_row:
             sight.state = state
-            return self._whole() | {"state": state, "notice": notice, "replying": bool(running)}
+            frame = self._whole() | {"state": state, "notice": notice, "replying": bool(running)}
+            return frame | {"ahead": "" if running else self._next_prompt(around, frame)}
         live = {each.message.id: each.message for each in running}
         rows = self._changed({at: row.with_live(live) for at, row in self._last_row.items()})
         return {"rows": rows} if rows else {}
+
+    def _reader(self) -> int:
+        """Which stay of which model would read ahead, if any."""
+        status = self._services.manager.status
+        return id(status.loaded) if status.state == "ready" and self._services.ahead.is_on else 0
+
+    def _next_prompt(self, around: object, frame: Frame) -> str:
+        """Changes when the next prompt does, and not for what is written to other chats."""
+        chat = self._store.chat(self._sight.chat)
+        setup = chat.setup if chat else self._services.archive.usual_setup
+        place = self._sight.chat, frame.get("last"), frame["total"]
+        return _stamp((around, place, setup)) if self._reader() else ""
 
     def _age(self, running: Sequence[Writing]) -> object:
         """While a reply is written the rest stands still, but for what the model took of it."""

@@ -16,7 +16,7 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import Delta, well_formed
 from modules.chat.attachments import MAX_BYTES
 from modules.services import Services
-from modules.ui.conversation.actions import Action, ask_so_far, attach, draw_prompt, perform
+from modules.ui.conversation.actions import Action, ask_unsent, attach, draw_prompt, perform
 from modules.ui.conversation.frames import Frames, Sight
 from modules.ui.conversation.receipts import draw_receipts, replay_lines
 
@@ -37,6 +37,11 @@ def conversation_routes(services: Services) -> APIRouter:
     @router.post("/act")
     def act(action: Action) -> Response:
         return _answer(lambda: {"chat": perform(services, action)})
+
+    @router.post("/ahead")
+    def ahead(action: Action) -> Response:
+        services.ahead.expect(action.chat, action.last, action.files)
+        return _answer(dict)
 
     @router.post("/prompt")
     def prompt(action: Action) -> Response:
@@ -64,7 +69,7 @@ def conversation_routes(services: Services) -> APIRouter:
 
 async def _turn_of_user(services: Services, action: Action) -> AsyncIterator[dict[str, str]]:
     """Unlike a reply it belongs to its page, and ends when that hangs up."""
-    ask = await run_in_threadpool(ask_so_far, services, action.chat)
+    ask = await run_in_threadpool(ask_unsent, services, action.chat)
     reply = await run_in_threadpool(services.replies.impersonate, ask, well_formed(action.text))
     try:
         async for event in reply:

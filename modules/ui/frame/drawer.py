@@ -28,8 +28,9 @@ class Drawer:
     def depends_on(self, view: View) -> object:
         """The lists of files are read again whenever the drawer comes into view."""
         chat, loaded = self._archive.chat(view.chat), self._services.manager.own
+        reads_ahead = self._services.ahead.is_on
         model = loaded and (loaded.model.path, loaded.backend.capabilities)
-        return view.chat, chat and chat.setup, self._archive.usual_setup, model
+        return view.chat, chat and chat.setup, self._archive.usual_setup, model, reads_ahead
 
     def draw_summary(self, view: View) -> list[str]:
         setup, gallery = self.setup_of(view.chat), self._services.gallery
@@ -52,6 +53,7 @@ class Drawer:
             models=self._models(),
             thinking=loaded.backend.capabilities.thinking if loaded else (),
             is_usual=usual == replace(setup, character=None, versus_model=None, versus_preset=None),
+            reads_ahead=services.ahead.is_on,
         )
         return [form]
 

@@ -77,6 +77,8 @@ def frame_routes(services: Services, tabs_regions: Regions) -> APIRouter:
                 return {"open": drawer.change(chat, subject, text)}
             case "make-usual":
                 archive.make_usual(drawer.setup_of(chat))
+            case "read-ahead":
+                services.ahead.turn(subject == "on")
             case "rename":
                 archive.rename(chat, text)
             case "pin" | "unpin":

@@ -17,6 +17,7 @@ window.loadstoneComposer = (() => {
     if (box().value !== draft().text) box().value = draft().text;
     fit(box());
     loadstoneAttachments.draw(draft());
+    loadstoneAhead.tell();
   }
 
   // On a touch screen it would raise the keyboard over the chat.

@@ -36,6 +36,7 @@ window.loadstoneConversation = (() => {
     visit.reveal = Number(message) || undefined;
     if (!byId("transcript")) return; // mounting will open it
     if (chat !== from) {
+      loadstoneAhead.follow("");
       loadstoneComposer.leave();
       loadstoneTranscript.clear();
       showReplying(false);
@@ -76,6 +77,7 @@ window.loadstoneConversation = (() => {
       loadstoneDraft.move("", visit.chat); // a character or a preset was chosen for what was typed
       loadstoneComposer.show();
     }
+    loadstoneAhead.follow(frame.ahead);
     if (before.replying && !replying) loadstoneTranscript.announceReply();
     if (["replying", "last", "notice"].some((name) => before[name] !== visit[name])) announce();
   }

@@ -8,6 +8,7 @@ window.loadstoneDrawer = (() => {
   let timer;
 
   function onInput({ target }) {
+    if (target.name === "read-ahead") return loadstoneFrame.run("read-ahead", target.checked ? "on" : "off"); // no chat's own
     const change = { chat: form().dataset.chat, subject: target.name, text: target.value };
     const isOutdated = (each) => each.chat === change.chat && each.subject === change.subject;
     unsaved = [...unsaved.filter((each) => !isOutdated(each)), change];
@@ -57,7 +58,7 @@ window.loadstoneDrawer = (() => {
   // A field that has been used no longer follows its markup.
   function showSaved() {
     for (const field of form()?.elements ?? []) {
-      if (field.type === "radio") field.checked = field.defaultChecked;
+      if (field.matches("[type=radio], [type=checkbox]")) field.checked = field.defaultChecked;
       else if (field.options) field.value = field.querySelector("[selected]")?.value ?? "";
       else if (field.type === "textarea" && field.value.trim() !== field.defaultValue.trim()) {
         field.value = field.defaultValue;
@@ -85,6 +86,7 @@ window.loadstoneDrawer = (() => {
   }
 
   const commands = {
+    "read-ahead": (subject) => loadstoneRegions.act("read-ahead", { subject }),
     "make-usual": (_, button) =>
       button.ariaDisabled === "true" ||
       loadstoneRegions.inTurn(() => loadstoneRegions.post("act", { action: "make-usual", chat: form().dataset.chat })),
