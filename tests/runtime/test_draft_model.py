@@ -7,8 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from loaders.protocol import shared_length
 from loaders.runtime.engine import Run
 from loaders.runtime.speculation.draft import IN_STEP, PIECE_SECONDS, DraftModel, open_draft
+from tests.support.engines import open_engine, repacked
 from tests.support.scripted import ScriptedEngine
 
 
@@ -88,7 +90,7 @@ def test_it_catches_up_in_pieces_that_suit_its_speed(seconds, largest):
     [
         (Odds(0.99, 0.99, 0.99, 0.99), 4),
         (Odds(0.99, 0.99, 0.1), 2),
-        (Odds(0.75, 0.75, 0.6), 2),  # doubts add up
+        (Odds(0.8, 0.8, 0.8), 2),  # doubts add up
         (Odds(0.1), 0),
         (Odds(np.nan), 0),
         (Odds(0.99, best=257), 0),  # the end of the reply
@@ -130,3 +132,19 @@ def test_a_token_that_only_one_of_them_has_reaches_neither():
     assert 260 not in small.caches[0]
     assert DraftModel(Sure(["added"])).guess([1], 1) == [260]
     assert opened(Sure(["added"]), Sure())[0].guess([1], 1) == []
+
+
+def test_a_real_model_guesses_its_own_reply(small_model, tmp_path):
+    path = repacked(small_model, tmp_path)
+    main = open_engine("llama.cpp", path)
+    draft, problem = opened(open_engine("llama.cpp", path), main)
+    tokens = main.encode("The days of the week, in order, are these seven: Monday, Tuesday, " * 2)
+    tokens += main.encode("and the months are January, February,")
+    whole, right, wrong = tokens + greedy(main, tokens, 16), 0, 0
+    assert (problem, draft.backlog(tokens)) == ("", len(tokens))
+    while left := whole[len(tokens) :]:
+        guesses = draft.guess(tokens, min(7, len(left)))
+        accepted = shared_length(guesses, left)
+        right, wrong = right + accepted, wrong + len(guesses) - accepted
+        tokens = whole[: len(tokens) + accepted + 1]
+    assert (right >= 10, wrong) == (True, 0)

@@ -12,7 +12,7 @@ from loaders.runtime.engine import Engine, Logits, Report, Run
 from loaders.runtime.failures import as_failure
 from loaders.runtime.threads import use_threads
 
-LEAST_ODDS = 0.4  # by its own reckoning, that a guess and all those before it are right
+LEAST_ODDS = 0.6  # by its own reckoning, that a guess and all those before it are right
 IN_STEP = 16  # unread tokens, up to which it reads and guesses in one call
 PIECE_SECONDS = 0.25  # that it may spend on catching up, between two tokens of a reply
 MOST_ADDED = 128  # tokens that one vocabulary may have at its end, and the other not
@@ -34,7 +34,7 @@ class DraftModel:
         """How many tokens it must read before it can guess. Unless 0, `guess` only reads some."""
         if not self._can_follow(tokens):
             return 0
-        unread = len(tokens) - shared_length(self._cached, tokens)
+        unread = len(tokens) - self._shared(tokens)
         return unread if unread > min(IN_STEP, self._piece) else 0
 
     def guess(self, tokens: Sequence[int], most: int) -> list[int]:
@@ -57,9 +57,16 @@ class DraftModel:
     def _can_follow(self, tokens: Sequence[int]) -> bool:
         return not self.has_failed and 0 < len(tokens) < self._engine.info.context
 
+    def _shared(self, tokens: Sequence[int]) -> int:
+        """Mostly only the last guesses differ, and lists are far quicker to compare whole."""
+        start = max(0, len(self._cached) - IN_STEP)
+        if self._cached[:start] != tokens[:start]:
+            start = 0
+        return start + shared_length(self._cached[start:], tokens[start:])
+
     def _rewind_for(self, tokens: Sequence[int]) -> Sequence[int]:
         """Returns what is left to read, which is at least the last token."""
-        shared = min(shared_length(self._cached, tokens), len(tokens) - 1)
+        shared = min(self._shared(tokens), len(tokens) - 1)
         del self._cached[self._engine.rewind(0, shared) :]
         return tokens[len(self._cached) :]
 
