@@ -16,7 +16,7 @@ MOST_COPIES = 64  # since every prompt is compared with each
 LEAST_GAIN = 16  # tokens that a restore or a write must spare
 RESTORED_PER_READ = 32  # restoring this many tokens takes no longer than reading one
 # A file is written again once it lacks this share of its chat, so a long chat's seldom is.
-STALE_SHARE = 0.04
+STALE_SHARE = 0.02
 
 
 @dataclass(eq=False)

@@ -39,22 +39,20 @@ class Slots:
         self._store = PrefixStore(engine)
 
     def take(self, tokens: Sequence[int], hooks: RequestHooks, most: int, owner: str = "") -> Slot:
-        """An idle slot, rewound to the start that it shares with `tokens`, or to `most` of it."""
-        idle = [slot for slot in self._slots if not slot.busy]
-        shared = {slot.index: shared_length(slot.tokens, tokens[: most + 1]) for slot in idle}
-        if worthwhile := [slot for slot in idle if _is_worth_reusing(slot, shared[slot.index])]:
-            slot = max(worthwhile, key=lambda slot: shared[slot.index])
-        else:
-            empty = [slot for slot in idle if not slot.tokens]
-            slot = min(empty, key=lambda slot: slot.last_used) if empty else self._victim(hooks)
-        kept = self._store.usable(slot.tokens, wanted := tokens[:most])
+        """An idle slot, with as much of the start of `tokens` as any cache has, up to `most`."""
+        slot, wanted = self._choose(tokens[: most + 1], hooks), tokens[:most]
+        kept = self._store.usable(slot.tokens, wanted)
+        # One that is not worth cutting back may still lend a long start, through a copy.
+        lender = max(self._slots, key=lambda each: self._store.usable(each.tokens, wanted))
+        if not lender.busy and self._store.usable(lender.tokens, wanted) >= kept + SHORTEST:
+            self._save(lender)
         room = self._engine.info.context - sum(len(s.tokens) for s in self._slots if s.busy)
         copy = self._store.find(wanted, owner, kept, room)
         is_cut = len(slot.tokens) - kept >= max(SHORTEST, LONG_WAY * len(slot.tokens))
         if is_cut or slot.owner not in ("", owner):
             self._save(slot)
         slot.busy = True
-        if self._engine.info.minds_idle_slots and self._set_others_aside(slot) and not is_cut:
+        if self._engine.info.minds_idle_slots and self._set_others_aside(slot) and kept:
             # Its cells lie beyond the gaps that they leave, and a restore moves them to the front.
             copy = copy or self._store.copy(slot.index, slot.tokens, slot.owner)
         if copy:
@@ -113,6 +111,14 @@ class Slots:
                     slot.is_spent = True
                     if not (slot.busy or spares_slot):
                         self.rewind(slot, 0)
+
+    def _choose(self, tokens: Sequence[int], hooks: RequestHooks) -> Slot:
+        idle = [slot for slot in self._slots if not slot.busy]
+        shared = {slot.index: shared_length(slot.tokens, tokens) for slot in idle}
+        if worthwhile := [slot for slot in idle if _is_worth_reusing(slot, shared[slot.index])]:
+            return max(worthwhile, key=lambda slot: shared[slot.index])
+        empty = [slot for slot in idle if not slot.tokens]
+        return min(empty, key=lambda slot: slot.last_used) if empty else self._victim(hooks)
 
     def _write(self, owner: str, is_last: bool) -> None:
         owned = (s for s in self._slots if s.owner == owner and s.tokens and not s.is_spent)

@@ -42,7 +42,7 @@ def describe_load(
         },
         "plan": {"repack": plan.repack, "gpu_layers": [use.layers for use in plan.placement.gpus]}
         | {name: getattr(plan, name) for name in ("ctx_size", "cache_type", "threads")}
-        | {"speculation": "auto" if getattr(plan, "speculates", False) else "off"}
+        | {"speculation": "auto" if plan.speculates else "off"}
         | {"deterministic": plan.deterministic, **plan.settings},
         "hardware": {
             "os": hardware.os,

@@ -8,6 +8,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from loaders.errors import LoadstoneError
@@ -64,7 +65,8 @@ class Admission:
             else:
                 loaded = self._start(resident, plan, None, report)
             if self._prefixes and not resident.is_private:
-                self._prefixes.enrol(loaded)
+                with suppress(LoadstoneError, OSError):  # then it does without
+                    self._prefixes.enrol(loaded)
             with self._pool.lock:
                 resident.launch.check()  # too late to interrupt the load, but the worker is gone
                 resident.plan, resident.loaded = loaded.plan, loaded
