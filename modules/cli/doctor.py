@@ -3,8 +3,10 @@
 import argparse
 import importlib.metadata
 import json
+import os
 import platform
 import shutil
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -68,7 +70,23 @@ def _loader(
     gpus = hardware.gpus if described["installed"] else ()
     usable = [gpu.name for gpu in gpus if gpu.id not in installation.unusable_gpus]
     uses = f" It can use: {', '.join(usable)}." if usable else ""
-    return described | {"status": described["status"] + uses, "usable_gpus": usable}
+    if instructions := _instructions(spec, services):
+        uses += f" It was built for {' '.join(instructions)}."
+    found = {"usable_gpus": usable, "instructions": instructions}
+    return described | {"status": described["status"] + uses} | found
+
+
+def _instructions(spec: LoaderSpec, services: Services) -> list[str]:
+    """The vector instructions that its build uses, which may be fewer than the CPU has."""
+    code = spec.engine.instructions if spec.engine else ""
+    if not (code and (environment := services.installations.shelf_for(spec).current)):
+        return []
+    command, variables = environment.command(code), os.environ | environment.variables()
+    try:
+        said = subprocess.run(command, env=variables, capture_output=True, timeout=60, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return said.stdout.decode(errors="replace").split()
 
 
 def _advice(

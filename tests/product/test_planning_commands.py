@@ -47,6 +47,7 @@ def test_the_doctor_describes_this_machine_for_plan_and_names_what_to_fix(tiny_l
     found = report("doctor", "--model-dir", tmp_path, data=tmp_path)
     loaders = {each["loader"]: each for each in found["loaders"]}
     assert loaders["llama.cpp"]["versions"] == {"llama-cpp-python": "0.3.38"}
+    assert {"AVX", "NEON"} & set(loaders["llama.cpp"]["instructions"])
     assert any("cut.gguf is truncated" in advice for advice in found["advice"])
     (tmp_path / "machine.json").write_text(json.dumps(found))
     planned = report(
