@@ -145,8 +145,8 @@ def _unrounded(values: Floats, kind: Kind, module: str) -> NDArray[Any]:
     with np.errstate(over="ignore"):
         rows = gguf.quantize(np.ascontiguousarray(values), kind)
     if not np.array_equal(gguf.dequantize(rows, kind), values):
-        message = f"{kind.name.lower()} would round some weights of {module}."
-        raise LoadstoneError(f"As its repack_type, {message}", "repack_refused")
+        message = f"repack_type {kind.name.lower()} would round some weights of {module}."
+        raise LoadstoneError(message, "repack_refused")
     return rows
 
 

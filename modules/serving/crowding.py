@@ -58,25 +58,25 @@ class Crowding:
         self._measure, self._clock = measure, clock
         self._before: Usage | None = None
         self._began = self._lowered = -math.inf
-        self._has_rested = True
+        self._wanted = 0  # the fewest cores, at any time in this window
 
-    def watch(self, pids: Collection[int], *, is_working: bool) -> None:
-        """Only a worker that wanted cores all along shows that they cannot be had."""
+    def watch(self, pids: Collection[int], wanted: int) -> None:
+        """`wanted` is the busy workers' threads. Others are welcome to any cores beyond those."""
         now = self._clock()
-        if self.cores_left is None and not is_working:
+        if self.cores_left is None and not wanted:
             self._before = None
             return
-        self._has_rested |= not is_working
+        self._wanted = min(self._wanted, wanted)
         if self._before and now - self._began < WINDOW_SECONDS:
             return
         before, usage = self._before, self._measure(pids)
         if before and usage.own_seconds and before.own_seconds.keys() == usage.own_seconds.keys():
             self._judge(usage.cpus, usage.cores_free_since(before, now - self._began), now)
-        self._before, self._began, self._has_rested = usage, now, not is_working
+        self._before, self._began, self._wanted = usage, now, wanted
 
     def _judge(self, cpus: int, free: float, now: float) -> None:
         left = self.cores_left or cpus
-        if (fewer := max(1, math.floor(free + TAKEN))) < left and not self._has_rested:
+        if (fewer := max(1, math.floor(free + TAKEN))) < min(left, self._wanted):
             left, self._lowered = fewer, now
         elif now - self._lowered > RETRY_SECONDS:
             left = cpus

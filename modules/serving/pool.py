@@ -92,9 +92,9 @@ class Pool:
         with self._sharing:
             computing = [each for each in self.residents if room.takes_cores(each.plan)]
             working = {each for each in computing if each.busy or not each.loaded}
-            backends = [each.loaded.backend for each in computing if each.loaded]
-            pids = [pid for each in backends if (pid := getattr(each, "pid", None))]
-            self.crowding.watch(pids, is_working=any(each.busy for each in backends))
+            loads = [each.loaded for each in computing if each.loaded]
+            pids = [pid for each in loads if (pid := getattr(each.backend, "pid", None))]
+            self.crowding.watch(pids, sum(each.plan.threads for each in loads if each.backend.busy))
             left = self.crowding.cores_left
             for resident in computing:
                 if loaded := resident.loaded:

@@ -59,18 +59,16 @@ class TablePanel:
         return self._draw_form()
 
     def _draw_form(self) -> Content:
-        services = self._services
-        names = [model.name for model in services.library.chat_models() if not model.facts.served]
-        if own := self._own_model():
-            names = list(dict.fromkeys([own.name, *names]))
-        return content([macros("table").form(names, self._own_text)])
+        return content([macros("table").form(local_names(self._services), self._own_text)])
 
     def _act_on_form(self, event: gr.EventData) -> Any:
         services = self._services
         with errors_shown():
             if event.action == "measure":
                 model = services.model_named(event.form["model"])
-                options = {k: v for k, v in self._options(model).items() if k not in OPEN}
+                options = {
+                    k: v for k, v in present_options(services, model).items() if k not in OPEN
+                }
                 text, is_timed = self._own_text or Text.default(), event.form["measures"] == "all"
                 work = Measurement(
                     services.manager, services.tables, model, options, text, is_timed
@@ -94,7 +92,7 @@ class TablePanel:
                 services.tables.delete(table.id)
             elif event.action == "accept":
                 model = services.library.at(Path(table.path))
-                services.accept_recommended(model, self._options(model), summary)
+                services.accept_recommended(model, present_options(services, model), summary)
                 self._looks += 1
                 gr.Info("The model has that plan from now on.", title="Done")
             else:
@@ -121,16 +119,20 @@ class TablePanel:
         with suppress(LoadstoneError):  # the model may have gone
             model = services.library.at(Path(table.path))
             hardware = services.manager.hardware_for_next_load()
-            advice = services.advisor.advise(model, self._options(model), hardware)
+            advice = services.advisor.advise(model, present_options(services, model), hardware)
             return services.recommender.recommend(advice)
         return None
 
-    def _own_model(self) -> Model | None:
-        own = self._services.manager.own
-        return own.model if own and not own.model.facts.served else None
 
-    def _options(self, model: Model) -> Options:
-        """Those that it has now, or would be loaded with."""
-        manager = self._services.manager
-        own = manager.own
-        return own.options if own and own.model.path == model.path else manager.usual_options(model)
+def local_names(services: Services) -> list[str]:
+    """Of the chat models that run on this machine, the user's own first."""
+    own = services.manager.own
+    models = *([own.model] if own else []), *services.library.chat_models()
+    return list(dict.fromkeys(model.name for model in models if not model.facts.served))
+
+
+def present_options(services: Services, model: Model) -> Options:
+    """Those that it has now, or would be loaded with."""
+    own = services.manager.own
+    is_own = own and own.model.path == model.path
+    return own.options if own and is_own else services.manager.usual_options(model)

@@ -18,16 +18,16 @@ class Machine:
     def usage(self, pids):
         return Usage(self.cpus, self.busy, dict.fromkeys(pids, self.own))
 
-    def run(self, seconds, others, *, is_working=True, they_yield=False):
+    def run(self, seconds, others, *, wanted=None, they_yield=False):
         """`others` is how many cores they want. Returns the threads that it had at each tick."""
-        had = []
+        had, wanted = [], self.cpus if wanted is None else wanted
         for _ in range(round(seconds / TICK)):
             had.append(threads := self.crowding.cores_left or self.cpus)
-            own = is_working * (threads if they_yield else min(threads, self.cpus - others))
+            own = min(wanted, threads, self.cpus if they_yield else self.cpus - others)
             self.own += own * TICK
             self.busy += min(self.cpus, own + others) * TICK
             self.now += TICK
-            self.crowding.watch([self.pid], is_working=is_working)
+            self.crowding.watch([self.pid], wanted)
         return had
 
 
@@ -51,14 +51,15 @@ def test_a_load_near_the_threshold_does_not_make_it_flap():
 def test_the_next_reply_starts_with_what_is_left_now():
     machine = Machine(2)
     machine.run(1, 1)
-    assert machine.run(5, 1, is_working=False)[-1] == 1
-    assert machine.run(1, 0, is_working=False)[-1] == 2
+    assert machine.run(5, 1, wanted=0)[-1] == 1
+    assert machine.run(1, 0, wanted=0)[-1] == 2
 
 
 def test_a_program_that_only_fills_idle_cores_costs_no_thread():
     machine = Machine(4)
     for seconds in (0.2, 0.5, 1.3, 0.4):
-        assert set(machine.run(seconds, 4, is_working=False)) == {4}
+        assert set(machine.run(seconds, 4, wanted=0)) == {4}
+        assert set(machine.run(seconds, 4, wanted=1, they_yield=True)) == {4}
         assert set(machine.run(seconds, 4, they_yield=True)) == {4}
 
 

@@ -11,8 +11,8 @@ from loaders.errors import LoadstoneError
 from loaders.hardware import Gpu
 from loaders.registry import find_loaders
 from modules.planning import gpus
-from modules.planning.machine_file import describe_machine, read_machine
 from modules.planning.cores import Cores
+from modules.planning.machine_file import describe_machine, read_machine
 from modules.planning.probe import count_cores, find_cores, measure_ram
 from modules.services import Services
 from tests.support.models import machine

@@ -233,7 +233,7 @@ def test_busy_models_share_the_cores(site):
 def test_what_other_programs_leave_is_shared_and_then_taken_back(site, monkeypatch):
     here = site(3)
     crowding = here.manager._pool.crowding
-    monkeypatch.setattr(crowding, "watch", lambda *_, **__: None)
+    monkeypatch.setattr(crowding, "watch", lambda *_: None)
     first, crowding.cores_left = here.begin_reply(A), 6
     until(lambda: first.threads == 6)
     second = here.begin_reply(B)

@@ -22,5 +22,5 @@ def tunables(model: ModelFacts, setup: Setup) -> dict[str, tuple[object, ...]]:
     return {
         "flash_attention": ("on", "off"),
         "repack_type": repacking.other_types(model) if "repack_type" in setup.settings else (),
-        "batch_size": (1024, 2048) if setup.on_gpu else (128, 1024),
+        "batch_size": (1024, 2048) if setup.on_gpu else (128, 512),
     }

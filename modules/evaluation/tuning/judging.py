@@ -54,6 +54,6 @@ def judge(rounds: Sequence[Round]) -> Judgement:
     lead = statistics.mean(leads)
     noise = _SPREADS[count] * statistics.stdev(leads) / math.sqrt(count) if count > 1 else math.inf
     has_won = count >= FEWEST_ROUNDS and lead > max(noise, math.log1p(LEAST_GAIN))
-    has_lost = lead < math.log(HOPELESS) or (count > 1 and lead < 0)
+    has_lost = lead < math.log({1: HOPELESS, 2: 1}.get(count, 1 + LEAST_GAIN))
     is_settled = has_won or has_lost or count == MOST_ROUNDS
     return Judgement(math.expm1(lead), math.expm1(noise), has_won, is_settled)

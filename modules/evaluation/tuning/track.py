@@ -40,7 +40,7 @@ class Track:
         worker = self._open(first)
         wait_for_quiet(self._manager, self._report)
         self._say("Reading a chat")
-        self._workload = Workload.sized_for(worker)
+        self._workload = Workload.sized_for(worker, on_gpu=bool(first.plan.placement.gpus))
         return self._workload
 
     def time(self, entrant: Entrant) -> Speed | None:

@@ -69,8 +69,9 @@ class Tuner:
             rivals.entrant({}),
             Track(self.manager, self.model, task, self._say),
         )
-        self._repacks: set[Path] = set()  # that it has made
-        usual = kept = self._best
+        usual, copies = self._best, {copy.path for copy in advisor.repacks.copies()}
+        self._repacks = {self._repack_of(usual)}  # that have taken part
+        kept = copies | self._repacks
         try:
             workload = self._track.begin(usual)
             trials = self._try_all(rivals, workload)
@@ -80,8 +81,7 @@ class Tuner:
             about = self.model.name, date.today().isoformat(), describe_plan(usual.plan), machine
             tuning = Tuning(*about, workload.method, dict(self._best.settings), trials)
             advisor.tunings.save(self.model.path, tuning)
-            kept = self._best
-            self._repacks.add(advisor.repacks.path_for(self.model, usual.plan))
+            kept = {self._repack_of(self._best)}
             return tuning
         except LoadstoneError:
             task.check()  # cancelling ends the workers, which fails their requests
@@ -89,8 +89,7 @@ class Tuner:
         finally:
             self._track.keep_only(None)
             with suppress(LoadstoneError):  # a loaded model may have one open
-                losers = self._repacks - {advisor.repacks.path_for(self.model, kept.plan)}
-                advisor.repacks.delete(sorted(filter(Path.exists, losers)))
+                advisor.repacks.delete(sorted(filter(Path.exists, self._repacks - kept)))
 
     def _try_all(self, rivals: Rivals, workload: Workload) -> tuple[Trial, ...]:
         values, trials = rivals.values(find_cores()), []
@@ -111,17 +110,18 @@ class Tuner:
             self._track.keep_only(self._best)
         if not any(trial.rounds for trial in trials):
             causes = dict.fromkeys(trial.reason for trial in trials)
-            raise LoadstoneError(" ".join(["Nothing could be measured, or was changed.", *causes]))
+            raise LoadstoneError(
+                " ".join(["Nothing could be measured, so nothing has changed.", *causes])
+            )
         return tuple(trials)
 
     def _check_worth_trying(self, trial: Trial, workload: Workload) -> None:
         if time.monotonic() > self._deadline:
             raise LoadstoneError(f"The tuning had used its {MOST_SECONDS // 60} minutes.")
-        # A turn is a second's reading, and the scheduler reads half a second at once.
-        if trial.setting == "batch_size" and 2 * min(trial.value, trial.against) > len(
-            workload.turn
-        ):
-            raise LoadstoneError("It would change nothing: fewer tokens are read at once here.")
+        if trial.setting == "batch_size" and min(trial.value, trial.against) >= len(workload.turn):
+            raise LoadstoneError(
+                f"A round reads only {len(workload.turn)} tokens, which either holds."
+            )
 
     def _race(self, trial: Trial, rival: Entrant) -> Trial:
         self._reserve_repack(rival)
@@ -150,14 +150,14 @@ class Tuner:
 
     def _reserve_repack(self, rival: Entrant) -> None:
         """A trial's copy pushes no other out of the budget."""
-        repacks, plan = self.manager.launcher.advisor.repacks, rival.plan
-        if not plan.repack:
-            return
-        path, own = (repacks.path_for(self.model, each) for each in (plan, self._best.plan))
-        if path != own and not path.exists():
-            if sum(copy.size for copy in repacks.copies()) + plan.repack_size > repacks.budget:
-                raise LoadstoneError("The budget for repacks has no room for another copy.")
-            self._repacks.add(path)
+        repacks, path = self.manager.launcher.advisor.repacks, self._repack_of(rival)
+        needed = rival.plan.repack_size + sum(copy.size for copy in repacks.copies())
+        if path not in self._repacks and not path.exists() and needed > repacks.budget:
+            raise LoadstoneError("The budget for repacks has no room for another copy.")
+        self._repacks.add(path)
+
+    def _repack_of(self, entrant: Entrant) -> Path:
+        return self.manager.launcher.advisor.repacks.path_for(self.model, entrant.plan)
 
     def _say(self, detail: str) -> None:
         self._task.report(replace(self._stage, detail=detail))

@@ -13,8 +13,9 @@ from modules.serving.backend import Backend
 BLOCK = 64  # tokens; kernels are slower for a part of one
 SHORTEST_CONTEXT = 4 * BLOCK
 DEEPEST, DEPTH_SECONDS = 1024, 12.0
-MOST_READ, READ_SECONDS = 4096, 1.0
-FEWEST_WRITTEN, MOST_WRITTEN, WRITE_SECONDS = 8, 64, 0.5
+# A GPU with weights in RAM reads slowly, and yet gains much from a large batch.
+MOST_READ, READ_SECONDS, GPU_READ_SECONDS = 2048, 0.5, 8.0
+FEWEST_WRITTEN, MOST_WRITTEN, WRITE_SECONDS = 8, 64, 0.4
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Workload:
     written: int
 
     @staticmethod
-    def sized_for(backend: Backend) -> "Workload":
+    def sized_for(backend: Backend, *, on_gpu: bool) -> "Workload":
         """It leaves the chat in that backend's cache."""
         room = backend.capabilities.context - MOST_WRITTEN
         tokens = shuffled_prompt(backend, DEEPEST + MOST_READ)
@@ -32,7 +33,8 @@ class Workload:
         depth = _blocks(_time(backend, tokens[:BLOCK], 2).reading * DEPTH_SECONDS, 2 * BLOCK)
         chat = tokens[: min(depth, DEEPEST, room - BLOCK)]
         speed = _time(backend, chat, FEWEST_WRITTEN)
-        read = min(_blocks(speed.reading * READ_SECONDS, BLOCK), MOST_READ, room - len(chat))
+        seconds = GPU_READ_SECONDS if on_gpu else READ_SECONDS
+        read = min(_blocks(speed.reading * seconds, BLOCK), MOST_READ, room - len(chat))
         written = min(max(round(speed.writing * WRITE_SECONDS), FEWEST_WRITTEN), MOST_WRITTEN)
         return Workload(chat, tokens[-read:], written)
 
