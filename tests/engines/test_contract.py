@@ -6,10 +6,11 @@ import pkgutil
 import numpy as np
 import pytest
 
+from loaders.engines.transformers.batched import BatchedEngine
 from loaders.registry import find_loaders
-from loaders.runtime.engine import Run
+from loaders.runtime.engine import Interruptible, Run, Saving
 from tests.engines import cases
-from tests.support.engines import open_engine
+from tests.support.engines import DistantEngine, open_engine
 from tests.support.scripted import Bench
 from tests.support.tiny import TEXTS
 
@@ -48,6 +49,19 @@ def tokens(engine):
     return engine.encode(STORY)[:36]
 
 
+def having(engine, capability):
+    if isinstance(engine, DistantEngine) or not isinstance(engine, capability):
+        pytest.skip(f"it is not {capability.__name__}")  # a distant one claims every method
+    return engine
+
+
+@pytest.fixture
+def saved(engine, tokens):
+    """The first 20 tokens, read beside another slot's."""
+    having(engine, Saving).forward([Run(1, tokens[::-1], 0), Run(0, tokens[:20], 0)])
+    return engine.save(0) or pytest.skip("this model's cache cannot be copied")
+
+
 def fresh(engine, tokens):
     slot = engine.info.slots - 1
     engine.rewind(slot, 0)
@@ -58,7 +72,7 @@ def assert_alike(engine, rows, expected):
     """Kernels differ with the shape of a batch, so 16-bit maths agrees only closely."""
     assert rows.shape == expected.shape
     assert rows.dtype == np.float32
-    tolerance = 0.15 if engine.info.can_batch else 0.02
+    tolerance = 0.15 if engine.info.can_batch and not isinstance(engine, BatchedEngine) else 0.02
     error = np.abs(rows - expected).mean(axis=1).max() / expected.std(axis=1).mean()
     assert error < tolerance
 
@@ -106,6 +120,40 @@ def test_a_rewound_slot_matches_a_fresh_run(engine, tokens, length, case):
     assert_alike(engine, rows, fresh(engine, changed)[-6:])
     for neighbour in neighbours:
         assert_alike(engine, neighbour, fresh(engine, tokens)[10:12])
+
+
+def test_a_saved_slot_continues_in_another(engine, tokens, saved):
+    (expected,) = engine.forward([Run(0, tokens[20:], 16)])
+    engine.rewind(0, 0)
+    engine.forward([Run(0, tokens[5:], 0)])  # over what was saved, which is a copy
+    assert engine.restore(1, saved.toreadonly(), 20)
+    assert_alike(engine, engine.forward([Run(1, tokens[20:], 16)])[0], expected)
+    assert engine.restore(0, memoryview(bytes(saved)), 20)
+    kept = engine.rewind(0, 12)
+    assert kept == 12 or not engine.info.can_rewind
+    assert_alike(engine, engine.forward([Run(0, tokens[kept:], 16)])[0], expected)
+
+
+@pytest.mark.parametrize("fault", ["cut short", "empty", "zeros", "another length"])
+def test_a_failed_restore_empties_the_slot(engine, tokens, saved, fault):
+    data = {"cut short": saved[:-9], "empty": b"", "zeros": bytes(len(saved))}.get(fault, saved)
+    assert not engine.restore(1, memoryview(data), 19 if fault == "another length" else 20)
+    assert engine.rewind(1, 99) == 0
+    assert_alike(engine, engine.forward([Run(1, tokens[:4], 4)])[0], fresh(engine, tokens[:4]))
+
+
+def test_a_forward_that_gives_up_changes_no_slot(engine, tokens):
+    having(engine, Interruptible).forward([Run(0, tokens[:10], 0)])
+    answers = iter([False])  # so that it stops when some of the work is done
+    rows = engine.forward_unless(
+        [Run(0, tokens[:20:-1], 1), Run(1, tokens[3:9], 1)], lambda: next(answers, True)
+    )
+    if rows is not None:
+        assert not engine.info.can_rewind  # such a cache could not be put back
+        return
+    assert (engine.rewind(0, 99), engine.rewind(1, 99)) == (10, 0)
+    rows = engine.forward_unless([Run(0, tokens[10:14], 4), Run(1, tokens[:10], 10)], lambda: False)
+    assert_alike(engine, np.concatenate(rows[::-1]), fresh(engine, tokens[:14]))
 
 
 def test_one_slot_can_fill_the_context(engine, tokens):

@@ -4,6 +4,7 @@ import pytest
 import torch
 import transformers
 
+from loaders.engines.transformers import cache
 from loaders.protocol import Odds
 from loaders.runtime import scheduler
 from tests.engines.test_contract import STORY
@@ -12,8 +13,8 @@ from tests.support.scripted import Bench
 
 
 def test_they_are_those_of_one_plain_forward(small_model, monkeypatch):
+    monkeypatch.setattr(cache, "_Half", cache.Unrounded)  # as the plain forward's cache is
     engine = open_engine("transformers", small_model, settings={"dtype": "float32"})
-    engine._codec = None  # or the cache is rounded to 16 bits, which the plain forward's is not
     monkeypatch.setattr(scheduler, "MOST_LOGITS", 16 * engine.info.vocabulary.size)
     bench = Bench(engine)
     bench.ask(text=STORY[:60], max_tokens=0)  # for the cache to hold some of it

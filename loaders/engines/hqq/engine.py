@@ -15,14 +15,14 @@ from loaders.engines.hqq.layout import match_layout
 from loaders.engines.mapped_checkpoint import MappedCheckpoint, Places
 from loaders.engines.transformers import rope
 from loaders.engines.transformers.devices import device_map, device_of
-from loaders.engines.transformers.engine import TransformersEngine
+from loaders.engines.transformers.engine import engine_for
 from loaders.engines.transformers.tokenizer import Tokenizer
 from loaders.engines.transformers.weights import check_context, read_config
 from loaders.protocol import Load
-from loaders.runtime.engine import Report
+from loaders.runtime.engine import Engine, Report
 
 
-def open_engine(request: Load, report: Report) -> TransformersEngine:
+def open_engine(request: Load, report: Report) -> Engine:
     torch.set_num_threads(request.threads)
     folder, dtype = Path(request.path), getattr(torch, request.settings.get("dtype", "float32"))
     config, tokenizer = read_config(folder), Tokenizer(folder)
@@ -35,7 +35,7 @@ def open_engine(request: Load, report: Report) -> TransformersEngine:
         )
     _load(model, MappedCheckpoint(folder), places, report)
     accelerate.dispatch_model(model, places, skip_keys=model._skip_keys_device_placement)
-    return TransformersEngine(model.eval(), tokenizer, request)
+    return engine_for(model.eval(), tokenizer, request)
 
 
 def _load(model: Any, checkpoint: MappedCheckpoint, places: Places, report: Report) -> None:

@@ -42,6 +42,14 @@ class CodedCache(cache_utils.DynamicCache):
         return codec.unpack(keys, dtype), codec.unpack(values, dtype)
 
 
+class Unrounded:
+    def pack(self, states: Tensor) -> Tensor:
+        return states
+
+    def unpack(self, rows: Tensor, dtype: torch.dtype) -> Tensor:
+        return rows
+
+
 class _Half:
     def pack(self, states: Tensor) -> Tensor:
         is_half = states.element_size() == 2

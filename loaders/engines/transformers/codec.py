@@ -28,7 +28,7 @@ class ExtensionCodec:
 
     def unpack(self, rows: Tensor, dtype: torch.dtype) -> Tensor:
         def run() -> Tensor:
-            states = _checked("unpack", self._codec.unpack(rows, dtype), rows)
+            states = _checked("unpack", self._codec.unpack(rows.contiguous(), dtype), rows)
             if states.shape[-1] not in self._widths:
                 gave, took = states.shape[-1], max(self._widths)
                 raise LoadstoneError(f"unpack gave {gave} numbers for a head, not {took}.")

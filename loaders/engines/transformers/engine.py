@@ -1,128 +1,98 @@
-"""Transformers, one forward per run, with the model's own kind of cache for each slot."""
+"""Opens a model, and batches it only where that is shown to be right. Others are slow, not wrong.
+
+Three things must hold: the rules here, `attention.Batch`'s refusal of all but plain attention, and
+a trial against the model's own forward.
+"""
 
 import inspect
 import os
-from collections.abc import Sequence
+import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from transformers.cache_utils import DynamicCache, DynamicLayer
+from torch import Tensor
 
-from loaders.engines.transformers.cache import CodedCache, open_codec
+from loaders.engines.transformers import attention
+from loaders.engines.transformers.attention import NotPlainError
+from loaders.engines.transformers.batched import BatchedEngine
+from loaders.engines.transformers.cache import Unrounded, open_codec
+from loaders.engines.transformers.cpu_linear import speed_up_linears
 from loaders.engines.transformers.tokenizer import Tokenizer
+from loaders.engines.transformers.unbatched import UnbatchedEngine
 from loaders.engines.transformers.weights import load_model
-from loaders.errors import LoadstoneError
-from loaders.memory import BATCH_LIMIT, SLOTS
 from loaders.protocol import Load
-from loaders.runtime.engine import EngineInfo, Logits, Report, Run
+from loaders.runtime.engine import Engine, Logits, Report, Run
+from loaders.runtime.failures import OUT_OF_MEMORY
+
+TRIAL_TEXT = "The keeper lit the lamp at dusk, and wrote the weather in a book."
+TRIAL_TOKENS = 8
+# Of the logits' spread. Kernels round differently with the shape of a batch.
+TOLERANCE, TOLERANCE_IN_16_BITS = 0.02, 0.1
 
 
-class TransformersEngine:
-    def __init__(self, model: Any, tokenizer: Tokenizer, request: Load) -> None:
-        self._model = model
-        self._attention = _attention_kernels(model, request.settings.get("flash_attention"))
-        self._codec: Any = None
-        self.encode, self.token_bytes = tokenizer.encode, tokenizer.token_bytes
-        self._parameters = inspect.signature(model.forward).parameters
-        self._caches: list[Any] = [None] * SLOTS
-        self._tokens: list[list[int]] = [[] for _ in range(SLOTS)]
-        self._run(Run(0, [0], rows=0))  # only a real cache shows what kind the model makes
-        can_rewind = _keeps_every_token(self._caches[0])
-        if type(self._caches[0]) is DynamicCache:
-            self._codec = open_codec(request)
-        elif request.cache_type != "f16":
-            message = (
-                f"This architecture has a cache of its own, which cannot be {request.cache_type}."
-            )
-            raise LoadstoneError(message, "cache_unsupported")
-        self._takes_chunks = can_rewind or self._continues_in_chunks()
-        self.rewind(0, 0)
-        self.info = EngineInfo(
-            context=request.ctx_size,
-            slots=SLOTS,
-            batch_limit=BATCH_LIMIT,
-            can_batch=False,
-            can_rewind=can_rewind,
-            vocabulary=tokenizer.vocabulary,
-            cache_type=request.cache_type,
-        )
-
-    def forward(self, runs: Sequence[Run]) -> list[Logits]:
-        return [self._run(run) if self._takes_chunks else self._run_singly(run) for run in runs]
-
-    def rewind(self, slot: int, length: int) -> int:
-        surplus = len(self._tokens[slot]) - length
-        if length == 0 or (surplus > 0 and not _keeps_every_token(self._caches[slot])):
-            self._caches[slot], self._tokens[slot] = None, []
-        elif surplus > 0:
-            self._caches[slot].crop(-surplus)
-            del self._tokens[slot][length:]
-        return len(self._tokens[slot])
-
-    def _continues_in_chunks(self) -> bool:
-        """Some recurrent models, Mamba among them, drop their state when given several tokens."""
-        tokens = list(range(20, 28))
-        whole = self._run(Run(1, tokens, rows=4))
-        errors = []
-        for continue_ in (self._run, self._run_singly):
-            self.rewind(1, 0)
-            self._run(Run(1, tokens[:4], rows=0))
-            try:
-                errors.append(np.abs(continue_(Run(1, tokens[4:], rows=4)) - whole).mean())
-            except (RuntimeError, ValueError):
-                errors.append(np.inf)
-        self.rewind(1, 0)
-        return bool(errors[0] <= 2 * errors[1] + 1e-5)  # no worse than rounding
-
-    def _run_singly(self, run: Run) -> Logits:
-        if self._caches[run.slot] is None:
-            return self._run(run)
-        unwanted = len(run.tokens) - run.rows
-        steps = (Run(run.slot, [token], int(i >= unwanted)) for i, token in enumerate(run.tokens))
-        return np.concatenate([self._run(step) for step in steps])
-
-    @torch.inference_mode()
-    def _run(self, run: Run) -> Logits:
-        cache = self._caches[run.slot]
-        self._tokens[run.slot] += run.tokens
-        # A model that keeps no cache we know is given everything again: slow, but right.
-        tokens = self._tokens[run.slot] if cache is None else list(run.tokens)
-        if cache is None and self._codec:
-            cache = CodedCache(self._model.config, self._codec)
-        name = "state" if "state" in self._parameters else "cache"
-        options = {name: cache, "use_cache": True, "logits_to_keep": max(run.rows, 1)}
-        with sdpa_kernel(self._attention):
-            output = self._model(
-                input_ids=torch.tensor([tokens], device=self._model.device),
-                **{key: value for key, value in options.items() if key in self._parameters},
-            )
-        self._caches[run.slot] = output.get(name) if name in self._parameters else None
-        rows = output.logits[0, output.logits.shape[1] - run.rows :]
-        return np.array(rows.float().cpu().numpy(), dtype=np.float32)
-
-
-def _keeps_every_token(cache: Any) -> bool:
-    """Sliding-window and recurrent layers forget, so only plain attention is cut back."""
-    layers = getattr(cache, "layers", None)
-    return layers is not None and all(type(layer) is DynamicLayer for layer in layers)
-
-
-def _attention_kernels(model: Any, flash: str | None) -> list[SDPBackend]:
-    """Those that torch may choose from, call by call. It has a flash kernel of its own."""
-    if flash == "on" and model.config.get_text_config()._attn_implementation != "sdpa":
-        message = "This architecture cannot use flash attention. Leave flash_attention unset."
-        raise LoadstoneError(message, "model_unsupported")
-    others = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-    return others if flash == "off" else [SDPBackend.FLASH_ATTENTION, *others]
-
-
-def open_engine(request: Load, report: Report) -> TransformersEngine:
+def open_engine(request: Load, report: Report) -> Engine:
     os.environ["USE_HUB_KERNELS"] = "0"
     if kernels := os.environ.get("TORCH_EXTENSIONS_DIR"):  # so they go with the environment
         os.environ.setdefault("GPTQMODEL_TORCH_EXTENSIONS_DIR", kernels)
     torch.set_num_threads(request.threads)
     model = load_model(request, report)
-    return TransformersEngine(model, Tokenizer(Path(request.path)), request)
+    if not request.gpu_layers:
+        speed_up_linears(model, report)
+    return engine_for(model, Tokenizer(Path(request.path)), request)
+
+
+def engine_for(model: Any, tokenizer: Tokenizer, request: Load) -> Engine:
+    plain = UnbatchedEngine(model, tokenizer, request)
+    try:
+        _check_rules(plain)
+        states = _try_batching(plain)
+    except Exception as error:  # a model may trip over a `Batch` in any way
+        if isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error)):
+            raise
+        print(f"This model runs one reply at a time: {error}", file=sys.stderr)  # the worker's log
+        return plain
+    return BatchedEngine(plain, open_codec(request), states)
+
+
+def _check_rules(plain: UnbatchedEngine) -> None:
+    model, config = plain.model, plain.model.config.get_text_config()
+    if not plain.info.can_rewind:
+        raise NotPlainError("it has a sliding window or a recurrent state")
+    needed = {"cache", "position_ids", "logits_to_keep"}
+    is_open = needed <= inspect.signature(model.forward).parameters.keys()
+    if not (is_open and model.is_backend_compatible() and config._attn_implementation == "sdpa"):
+        raise NotPlainError("its attention cannot be replaced")
+    stated = getattr(config, "rope_parameters", None) or {}
+    for rope in (stated, *(each for each in stated.values() if isinstance(each, dict))):
+        if rope.get("rope_type") in ("dynamic", "longrope"):
+            raise NotPlainError("its RoPE depends on the longest position")
+
+
+def _try_batching(plain: UnbatchedEngine) -> list[Tensor]:
+    """Leaves the model set for batches, and returns each layer's keys and values, if it passes."""
+    model, tokens = plain.model, plain.encode(TRIAL_TEXT)[:TRIAL_TOKENS]
+    expected, states = _plain_forward(model, tokens)
+    attention.register()
+    config = model.config.get_text_config()
+    config._attn_implementation = attention.IMPLEMENTATION
+    try:
+        trial = BatchedEngine(plain, Unrounded(), states)
+        # Its tokens come after another run's, which are not at the same positions.
+        trial.forward([Run(0, tokens[:2:-1], 0), Run(1, tokens[:3], 0)])
+        _, rows = trial.forward([Run(0, tokens[:1], 1), Run(1, tokens[3:], len(tokens) - 3)])
+        tolerance = TOLERANCE if model.dtype == torch.float32 else TOLERANCE_IN_16_BITS
+        if not np.abs(rows - expected[3:]).mean() <= tolerance * expected.std(axis=1).mean():
+            raise NotPlainError("a batch gives other logits than a plain forward")
+    except Exception:
+        config._attn_implementation = "sdpa"
+        raise
+    return states
+
+
+@torch.inference_mode()
+def _plain_forward(model: Any, tokens: list[int]) -> tuple[Logits, list[Tensor]]:
+    output = model(input_ids=torch.tensor([tokens], device=model.device), use_cache=True)
+    states = [each for layer in output.cache.layers for each in (layer.keys, layer.values)]
+    return output.logits[0].float().cpu().numpy(), states

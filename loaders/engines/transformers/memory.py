@@ -7,6 +7,7 @@ from loaders.facts import DTYPE_BYTES, ModelFacts
 from loaders.memory import (
     BATCH_LIMIT,
     MIB,
+    SLOTS,
     TORCH_HOST,
     TORCH_ON_GPU,
     Footprint,
@@ -22,6 +23,8 @@ ROUNDED_BITS = {"8bit": 8, "4bit": 4.5}
 LIBRARY_MIB = {"gptq": 200, "awq": 200, "aqlm": 200, "bitsandbytes": 70, "compressed-tensors": 90}
 UNPACKING_BYTES = 10  # for each weight of the one matrix that is being unpacked
 SCRATCH_BYTES = 3  # likewise, with a fast kernel
+# A slot's buffers grow by this share, in whole steps of tokens, and are cut when a step too large.
+SPARE_SHARE, STEP = 1 / 32, 16
 
 
 def footprint(model: ModelFacts, setup: Setup) -> Footprint:
@@ -40,7 +43,8 @@ def footprint(model: ModelFacts, setup: Setup) -> Footprint:
     # One layer's keys and values are expanded at a time, and repeated for each query head.
     widest = max(layer.keys + layer.values for layer in shape.layers)
     attention = size * setup.ctx_size * (2 * widest + 2 * shape.heads * shape.head_size + chunk)
-    working = activations + attention + (TORCH_ON_GPU if setup.on_gpu else 0)
+    spare = sum(caches) * (SPARE_SHARE + 2 * STEP * SLOTS / setup.ctx_size)
+    working = activations + attention + spare + (TORCH_ON_GPU if setup.on_gpu else 0)
     host = TORCH_HOST if setup.on_gpu else RUNTIME_ON_CPU
     return Footprint(weights, caches, working, host, tables_on_first_gpu=True, streams_layers=True)
 
