@@ -11,7 +11,7 @@ CASES = {
     for name, case in test_contract.CASES.items()
     if case.loader in STAND_INS and name not in WITHOUT_STAND_IN
 }
-engine, tokens = test_contract.engine, test_contract.tokens
+engine, tokens, saved = test_contract.engine, test_contract.tokens, test_contract.saved
 globals().update(
     (name, test)
     for name, test in vars(test_contract).items()
