@@ -113,34 +113,10 @@ def test_a_cache_that_cannot_rewind_never_gives_up(make, tmp_path):
     assert are_alike(rows, read(engine, 1, TOKENS[:30]))
 
 
-@pytest.mark.parametrize(
-    ("options", "minds"),
-    [({"threads": 2}, True), (NO_FLASH, True), ({"threads": 2, "cache_type": "q8"}, False)],
-)
+@pytest.mark.parametrize(("options", "minds"), [({}, False), (NO_FLASH, True)])
 def test_it_minds_idle_slots_where_llama_cpp_keeps_no_lists(options, minds, tmp_path, capsys):
     assert opened(ggufs.plain, tmp_path, **options).info.minds_idle_slots == minds
     assert ("K/V rows enabled" in capsys.readouterr().err) != minds
-
-
-def test_cells_that_threads_share_out_give_the_same_logits(tmp_path):
-    rows = []
-    for threads in (1, 2):
-        engine = opened(ggufs.plain, tmp_path, threads=threads)
-        read(engine, 1, OTHERS[:100])
-        read(engine, 0, TOKENS[:600])
-        rows.append(read(engine, 0, TOKENS[600:601]))
-    assert are_alike(*rows)
-
-
-@pytest.mark.parametrize("make", [ggufs.plain, ggufs.windowed])
-def test_shared_out_cells_give_the_same_bits_whatever_the_slot_held(make, tmp_path):
-    engine = opened(make, tmp_path, threads=2)
-    read(engine, 0, TOKENS[:600])
-    cold = read(engine, 0, TOKENS[600:601])
-    read(engine, 0, OTHERS)
-    kept = engine.rewind(0, 300 if engine.info.can_rewind else 0)  # as deterministic mode does
-    read(engine, 0, TOKENS[kept:600])
-    assert np.array_equal(read(engine, 0, TOKENS[600:601]), cold)
 
 
 @pytest.mark.parametrize(("ram_bytes", "idle_tokens"), [(2**24, 0), (1, 200)])

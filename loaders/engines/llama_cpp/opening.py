@@ -1,6 +1,5 @@
 """Loads a model and its adapter, and makes the context that they run in."""
 
-import os
 import re
 from typing import Any
 
@@ -14,7 +13,6 @@ from loaders.protocol import Load
 from loaders.runtime.engine import Report
 
 _CACHE_TYPES = {"f16": llama.GGML_TYPE_F16, "q8": llama.GGML_TYPE_Q8_0, "q4": llama.GGML_TYPE_Q4_0}
-_NO_CELL_LISTS = "LLAMA_KV_ROWS_DISABLE"  # read when a context is made
 
 
 def load_model(request: Load, report: Report, log: Log) -> Any:
@@ -49,17 +47,6 @@ def has_flash_attention(request: Load) -> bool:
     return request.settings.get("flash_attention") != "off"
 
 
-def reads_every_cell(request: Load) -> bool:
-    """Whether attention runs over the whole cache, and masks the other slots' cells.
-
-    Flash attention can follow a list of a slot's own cells instead. But a CPU then shares the heads
-    among its threads, so each thread reads the whole cache. With no list it shares out the cells,
-    which is quicker for a lone reply. It does that only for f16.
-    """
-    splits_cells = not request.gpu_layers and request.threads > 1 and request.cache_type == "f16"
-    return splits_cells or not has_flash_attention(request)
-
-
 def open_context(model: Any, request: Load, log: Log) -> Any:
     params = llama.llama_context_default_params()
     params.n_ctx = request.ctx_size
@@ -74,9 +61,6 @@ def open_context(model: Any, request: Load, log: Log) -> Any:
     params.type_v = _CACHE_TYPES[request.cache_type if has_flash else "f16"]
     params.n_threads = params.n_threads_batch = request.threads
     params.offload_kqv = params.op_offload = bool(request.gpu_layers)
-    os.environ.pop(_NO_CELL_LISTS, None)
-    if has_flash and reads_every_cell(request):
-        os.environ[_NO_CELL_LISTS] = "1"
     context = llama.llama_init_from_model(model, params)
     if not context:
         raise log.failure(f"make a context of {request.ctx_size} tokens")

@@ -27,8 +27,7 @@ def slowdowns(shape: Shape, weights: Weights, setup: Setup) -> tuple[str, ...]:
             notes[-1] += " Flash attention off suits long chats, and slows short ones."
     if setup.cache_type != "f16" and flash == "on":
         notes.append(
-            f"With a {setup.cache_type} cache, a CPU reads long prompts up to 3 times slower, and "
-            "may write long chats more slowly."
+            f"With a {setup.cache_type} cache, a CPU reads long prompts up to 3 times slower."
         )
     return tuple(notes)
 
