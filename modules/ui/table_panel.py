@@ -126,8 +126,8 @@ class TablePanel:
 
 def local_names(services: Services) -> list[str]:
     """Of the chat models that run on this machine, the user's own first."""
-    own = services.manager.own
-    models = *([own.model] if own else []), *services.library.chat_models()
+    own = services.manager.status.model
+    models = *([own] if own else []), *services.library.chat_models()
     return list(dict.fromkeys(model.name for model in models if not model.facts.served))
 
 

@@ -52,18 +52,19 @@ class TuningPanel:
                 tuner = Tuner(services.manager, model, present_options(services, model))
                 tuner.rivals()  # or raises why it cannot be tuned
                 services.runner.start(KIND, f"Tuning {model.name}", lambda it: self._run(tuner, it))
-            elif event.action == "forget":
+            if event.action == "forget":
                 forget_tuning(services.manager, model)
-                self._reload(model)
-        self._look()
+                self._take_effect(model)
+            else:
+                self._look()
 
     def _run(self, tuner: Tuner, task: Task) -> None:
         tuner.run(task)
-        self._reload(tuner.model)
-        self._look()
+        self._take_effect(tuner.model)
 
-    def _reload(self, model: Model) -> None:
+    def _take_effect(self, model: Model) -> None:
         """The user's own model gets its new plan now, and not at some later load."""
+        self._look()
         services, own = self._services, self._services.manager.own
         if own and own.model.path == model.path:
             hardware = services.manager.hardware_for_next_load()
