@@ -214,8 +214,11 @@ def test_a_saved_choice_that_no_longer_works_is_explained(services, folder, save
 
 
 def test_a_saved_loader_that_is_not_installed_is_explained(services, folder, monkeypatch):
-    monkeypatch.setattr(services.installations.shelves["llama.cpp"], "_folder", folder / "empty")
-    services.installations.shelves["llama.cpp"].remove()
+    shelf = services.installations.shelves["llama.cpp"]
+    monkeypatch.setattr(shelf, "_folder", folder / "empty")
+    monkeypatch.setattr(shelf.builder, "folder", folder / "empty")
+    assert not shelf.on_disk, "it would remove this machine's own install"
+    shelf.remove()
     model = services.library.at(folder)
     services.advisor.save(model, {"loader": "llama.cpp"})
     advice = services.advisor.advise(model, {}, machine())
