@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loaders import prefix_files
 from loaders.protocol import KeepCaches
@@ -78,7 +79,7 @@ class PrefixDisk:
             print(f"A chat's cache was not written: {error}", file=sys.stderr)
         prefix_files.shrink(path.parent, self.terms.disk_bytes)
 
-    def _read_head(self, file: BinaryIO, owner: str) -> tuple[np.ndarray, int, int]:
+    def _read_head(self, file: BinaryIO, owner: str) -> tuple[NDArray[np.uint32], int, int]:
         """The tokens, and the size and checksum that the rest should have."""
         header = file.read(_HEADER.size).ljust(_HEADER.size)
         seal, count, size, checksum = _HEADER.unpack(header)
