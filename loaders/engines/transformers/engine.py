@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import sdpa_kernel
 
 from loaders.engines.transformers import attention
 from loaders.engines.transformers.attention import NotPlainError
@@ -73,7 +74,8 @@ def _check_rules(plain: UnbatchedEngine) -> None:
 def _try_batching(plain: UnbatchedEngine) -> list[Tensor]:
     """Leaves the model set for batches, and returns each layer's keys and values, if it passes."""
     model, tokens = plain.model, plain.encode(TRIAL_TEXT)[:TRIAL_TOKENS]
-    expected, states = _plain_forward(model, tokens)
+    with sdpa_kernel(plain.attention_kernels):
+        expected, states = _plain_forward(model, tokens)
     attention.register()
     config = model.config.get_text_config()
     config._attn_implementation = attention.IMPLEMENTATION
