@@ -29,7 +29,7 @@ class Rig:
         self.prompts, self.program = Prompts(), PeerProgram(options.llama_server)
         self.bandwidths = dict.fromkeys((CPU, GPU, BOTH))  # in bytes a second, where measured
         self.instructions = ""  # that our llama.cpp was built with
-        self._kept = Path(options.keep or scratch)
+        self._kept = Path(options.keep or Path(scratch, "models"))
         self._folders = (Path(scratch, str(number)) for number in itertools.count())
         self._running, self._servers, self._pids = ExitStack(), {}, []
 
