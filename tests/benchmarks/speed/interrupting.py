@@ -13,7 +13,7 @@ from tests.benchmarks.speed.serving import long_prompt
 from tests.benchmarks.speed.table import SECONDS, Row, Target
 
 WITHIN_A_SECOND = Target("at most", 1)
-STOPS = 6
+STOPS, MOST_MISSES = 6, 8
 
 
 def pause(rig):
@@ -51,26 +51,34 @@ def pause(rig):
 
 
 def stop(rig):
-    page, sizes, dice = Page(rig), rig.sizes, random.Random(0)
+    page, sizes, count = Page(rig), rig.sizes, rig.options.rounds or STOPS
+    page.send(page.new_chat(1))  # warms up
     first = page.send(page.new_chat(sizes.chat // 10))
     reading = first.first_token_seconds * sizes.chat / first.prompt_tokens
     page.set_reply_length(sizes.chat_context // 2)
-    count = rig.options.rounds or STOPS
     for part, length in {"prompt": sizes.chat, "reply": 1}.items():
-        chat, seconds = page.new_chat(length), []
-        for number in range(count):
-            page.act("regenerate" if number else "send", chat, page.question())
-            # Each goes on from the one before, so the last is deep in the prompt.
-            time.sleep(reading * dice.uniform(0.4, 0.8) / max(count, 2))
-            taken = _seconds_to_stop(page, chat)
-            done = page.last(chat).details
-            is_in_reply = bool(done.get("completion_tokens"))
-            if done["finish_reason"] == "cancelled" and is_in_reply == (part == "reply"):
-                seconds.append(taken)
-        if not seconds:
-            raise Unfair(f"No Stop came in the midst of a {part}.")
+        seconds = _stops(page, part, length, 0.6 * reading / max(count, 2), count)
         workload = f"From Stop in a {part} to another request's first token"
         yield Row(workload, seconds, SECONDS, target=WITHIN_A_SECOND)
+
+
+def _stops(page, part, length, wait, count):
+    """Each try goes on from the one before, so the last is deep in the prompt."""
+    chat, action, seconds, dice = page.new_chat(length), "send", [], random.Random(0)
+    for _ in range(count + MOST_MISSES):
+        page.act(action, chat, page.question())
+        time.sleep(wait * dice.uniform(0.7, 1.3))
+        taken, done = _seconds_to_stop(page, chat), page.last(chat).details
+        is_writing, action = bool(done.get("completion_tokens")), "regenerate"
+        if done["finish_reason"] != "cancelled" or (is_writing and part == "prompt"):
+            chat, action, wait = page.new_chat(length), "send", wait / 2
+        elif part == "reply" and not is_writing:
+            wait *= 2
+        else:
+            seconds.append(taken)
+        if len(seconds) == count:
+            return seconds
+    raise Unfair(f"Too few Stops came in the midst of a {part}.")
 
 
 def _seconds_to_stop(page, chat):
