@@ -1,7 +1,8 @@
 """Sets Loadstone against its peers on this machine, through HTTP, and prints one Markdown table.
 
 The sides take turns at the same new prompts, in alternating order, with the same model file,
-threads, context and samplers. A ratio is the median of the rounds' ratios.
+threads, context and samplers. A ratio is the median of the rounds' ratios. Nobody has run
+this on a GPU yet.
 """
 
 import argparse

@@ -86,7 +86,7 @@ class Rig:
         self._servers, self._pids = {}, []
 
     def effort(self, seconds):
-        return Effort(seconds, self.options.rounds)
+        return Effort(seconds * self.sizes.patience, self.options.rounds)
 
     def in_turns(self, sides, new_task, seconds):
         return in_turns(sides, new_task, self.effort(seconds), self.settle)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from tests.benchmarks.speed.client import GREEDY, TOP_P, ask, ask_cold, ask_together, whole_rate
+from tests.benchmarks.speed.pairing import Spread
 from tests.benchmarks.speed.prompts import copied_share
 from tests.benchmarks.speed.rig import Q4_0
 from tests.benchmarks.speed.servers import CPU, instructions
@@ -43,13 +44,18 @@ def streams_row(rig, workload, servers, seconds, *, streams=1, sampler=GREEDY, *
     def measure(url, task):
         answers = ask_together(url, task[0], rig.sizes.reply, task[1])
         copied.extend(map(copied_share, task[0], (each.text for each in answers)))
-        return whole_rate(answers)
+        return answers
 
     copied = []
-    rates = race(rig, servers, measure, new_task, seconds)
-    share = sum(copied) / len(copied)
-    note = f"{share:.0%} of the replies was repetition." * (share > MOST_COPIED)
-    return rate_row(workload, servers, rates, note=note, **others)
+    sides = race(rig, servers, measure, new_task, seconds)
+    rates, notes = [[*map(whole_rate, side)] for side in sides], []
+    if streams == 1:  # the prompt would water down what the row is about
+        notes.append(f"{Spread.of_ratios(*rates).median:.2f}x with the time to read the prompt.")
+        notes *= servers[0].place == servers[1].place
+        rates = [[answer.writing_rate for (answer,) in side] for side in sides]
+    if (share := sum(copied) / len(copied)) > MOST_COPIED:
+        notes.append(f"{share:.0%} of the replies was repetition.")
+    return rate_row(workload, servers, rates, note=" ".join(notes), **others)
 
 
 def one_stream(rig):
@@ -69,7 +75,7 @@ def four_streams(rig):
         servers = rig.ours(kind), rig.peer(kind)
         limit = rig.limit(rig.gguf(kind), servers[0].place, streams=4)
         about = {"streams": 4, "target": Target("at least", 1.15), "limit": limit}
-        yield streams_row(rig, f"Four streams, {kind}", servers, 45, **about)
+        yield streams_row(rig, f"Four streams with their prompts, {kind}", servers, 45, **about)
 
 
 def busy_core(rig):

@@ -17,9 +17,12 @@ class Sizes:
     turns: int = 20
     typing_seconds: float = 10
     bandwidth_bytes: int = 2**30  # far more than any cache holds
+    patience: float = 1  # multiplies the time that a row may take
 
 
 USUAL = Sizes()
 # For a model ten times the size, on two cores.
-LARGE = Sizes(reply=24, short_reply=12, prompt=256, depths=(0, 512), chat=600, chat_context=1024)
+LARGE = Sizes(
+    reply=24, short_reply=12, prompt=256, depths=(0, 512), chat=600, chat_context=1024, patience=1.5
+)
 TOY = Sizes(1024, 6, 4, 8, 64, (0, 64), 160, 320, 45, 4, 0.2, 2**22)

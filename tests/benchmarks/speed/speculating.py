@@ -43,7 +43,7 @@ def draft(rig):
     workload = f"Speculation with {small.stem} in the library, {kind}"
     said = [line for line in servers[0].log.splitlines() if "draft model" in line]
     row = streams_row(rig, workload, servers, 35, **NO_LOSS)
-    yield replace(row, note=" ".join(said) or "Loadstone did not take it as a draft model.")
+    yield replace(row, note=" ".join([*(said or ["It was not taken as a draft model."]), row.note]))
 
 
 def _edits(rig, servers, text, seconds):
