@@ -41,7 +41,7 @@ def draft(rig):
     flags = "--ctx-size", rig.sizes.context, "--model-dir", library
     servers = rig.warm_up(rig.loadstone(rig.gguf(kind), *flags)), rig.ours(kind, "off")
     workload = f"Speculation with {small.stem} in the library, {kind}"
-    said = [line for line in servers[0].log.splitlines() if "draft model" in line]
+    said = [line.strip() for line in servers[0].log.splitlines() if "draft model" in line]
     row = streams_row(rig, workload, servers, 35, **NO_LOSS)
     yield replace(row, note=" ".join([*(said or ["It was not taken as a draft model."]), row.note]))
 
