@@ -7,7 +7,7 @@ Others go first in the product, which MKL does faster for a few rows.
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -43,14 +43,12 @@ class CpuLinear(nn.Module):
         return self._weight
 
     def forward(self, input: Tensor) -> Tensor:
-        output: Tensor
         multiply = torch.ops.quantized.linear_dynamic_fp16
         if self._packed is not None and input.dtype == torch.float32 and input.ndim > 1:
-            output = multiply(input, self._packed)  # the usual case, where every call counts
-            return output
+            return cast(Tensor, multiply(input, self._packed))  # the usual case: every call counts
         rows = input.reshape(-1, self.in_features)
         if self._packed is not None:
-            output = multiply(rows.float(), self._packed)
+            output: Tensor = multiply(rows.float(), self._packed)
         elif rows.dtype == torch.float32 and 1 < len(rows) <= FEW_ROWS:
             output = (self.weight @ rows.T).T.contiguous()
             output = output if self.bias is None else output + self.bias
