@@ -101,6 +101,7 @@ class Service:
                         self._draft.use_threads(count)
                 case protocol.KeepCaches() | protocol.WriteCaches() | protocol.ForgetCaches():
                     self._slots.tend(request)
+                    emit(protocol.Tended())
                 case protocol.Cancel() if request_id in self._jobs:
                     self._scheduler.cancel(self._jobs[request_id])
         except Exception as error:

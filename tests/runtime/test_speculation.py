@@ -186,6 +186,16 @@ def test_a_draft_model_guesses_only_while_it_pays(draft_cost, agrees, least, clo
     assert draft.forwards
 
 
+@pytest.mark.parametrize(("agrees", "least"), [(True, 1.3), (False, 0.97)])
+def test_a_draft_model_that_reads_slowly_still_gets_its_chance(agrees, least, clock):
+    def make():
+        return Copying(clock, fixed=0.030, per_token=0.008, faithful=9, start=1000)
+
+    start = 1000 if agrees else 900
+    draft = Copying(clock, fixed=0.006, per_token=0.002, faithful=9, start=start)
+    assert gain(clock, make, draft, max_tokens=256, prompt=(33,) * 40) >= least
+
+
 @given(st.lists(st.integers(0, 2), min_size=2, max_size=40), st.integers(1, 20))
 def test_a_lookup_goes_on_from_a_longest_match(tokens, prompt):
     lookup = Lookup(tokens[:prompt], len(tokens))

@@ -123,6 +123,7 @@ class LlamaEngine:
     def rewind(self, slot: int, length: int) -> int:
         if 0 < self._lengths[slot] <= length:
             return self._lengths[slot]
+        length = min(length, self._lengths[slot])
         # A sliding window that has moved on no longer holds what an earlier token would see.
         oldest_needed = max(0, length - self._window) if self._window else 0
         whole = llama.llama_memory_seq_pos_min(self._memory, slot) <= oldest_needed

@@ -21,12 +21,14 @@ CMAKE_OVERRIDES = """
 # The binding forces this library on, past any -D. Nothing here calls it.
 set(LLAMA_BUILD_COMMON OFF)
 
-# A lone reply on 16-bit weights waits for memory in the dot products of vec.cpp. Prefetching a
-# few rows ahead shortens the wait and changes no result.
+# A lone reply waits for memory in the dot products: vec.cpp's for 16-bit weights, and repack.cpp's
+# for 4-bit ones. Prefetching a few rows ahead shortens the wait and changes no result.
 if(PROJECT_NAME STREQUAL "llama_cpp" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU"
    AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   cmake_language(DEFER CALL set_source_files_properties
-    vendor/llama.cpp/ggml/src/ggml-cpu/vec.cpp TARGET_DIRECTORY ggml-cpu PROPERTIES COMPILE_FLAGS
+    vendor/llama.cpp/ggml/src/ggml-cpu/vec.cpp
+    vendor/llama.cpp/ggml/src/ggml-cpu/arch/x86/repack.cpp
+    TARGET_DIRECTORY ggml-cpu PROPERTIES COMPILE_FLAGS
     "-fprefetch-loop-arrays --param prefetch-latency=2000 --param simultaneous-prefetches=1000")
 endif()
 """

@@ -1,52 +1,61 @@
 """Lets a draft model guess only for as long as it pays its way.
 
-Its time comes out of a purse, which gets a small share of the large model's time, and half of
-what the draft saves. So one that never wins costs no more than that share.
+It must read the text before it can win anything, so each reply stakes a small share of the time
+that it is expected to take. All replies together lose a smaller share still, of the time they took.
 """
 
 import time
-from collections.abc import Sequence
 
+from loaders.runtime.job import Job
 from loaders.runtime.speculation.costs import LENGTHS, Costs
 from loaders.runtime.speculation.draft import DraftModel
 
+STAKE, USUAL_REPLY = 0.025, 256
 SHARE = 0.015
 FULLEST = 5.0  # seconds
-MEMORY = 0.95
+FORGETTING = 0.95  # or one slow moment would keep it out for good
 
 
 class Drafting:
     def __init__(self, draft: DraftModel, costs: Costs) -> None:
         self._draft, self._costs = draft, costs
-        self._purse = 0.0  # seconds
-        self._odds, self._each = 0.7, 0.1  # that a guess is right, and its cost in plain forwards
+        self._purse = self._won = 0.0  # seconds, over all replies and in this one
+        self._reading = 0.0  # seconds for each token that it catches up on
         self._spent = 0.0  # on the guesses that are being checked
+        self._reach = 0  # among LENGTHS; it stops sooner when it is unsure
+
+    def begin_reply(self) -> None:
+        self._won, self._reach = 0.0, 0
+        self._reading *= FORGETTING
 
     def earn(self, seconds: float) -> None:
         self._purse = min(FULLEST, self._purse + SHARE * seconds)
 
-    def guess(self, tokens: Sequence[int], most: int) -> list[int]:
-        plain = self._costs.plain_seconds
-        if not (plain and most and self._purse > plain / 2):
+    def guess(self, job: Job, most: int) -> list[int]:
+        plain, written = self._costs.plain_seconds, job.written
+        expected = min(written + job.limit - len(job.tokens), max(written, USUAL_REPLY))
+        spare = (STAKE * expected - 1) * plain + min(self._purse, self._won)  # less a wrong guess
+        if not (plain and most and spare > 0):
             return []
-        # With no length that promises a gain, one token shows whether that is still so.
-        length = self._costs.best_length([self._odds] * min(most, LENGTHS[-1]), self._each) or 1
+        if (backlog := self._draft.backlog(job.tokens)) * self._reading > spare:
+            return []  # to catch up only in part would be a waste
         began = time.perf_counter()
-        guesses = self._draft.guess(tokens, length)
+        guesses = self._draft.guess(job.tokens, min(most, LENGTHS[self._reach]))
         self._spent = time.perf_counter() - began
-        if guesses:
-            self._each = _blended(self._each, self._spent / plain / len(guesses))
-        else:  # it is unsure, or catching up with the text
-            self._purse -= self._spent
+        if backlog:
+            self._reading = self._spent / max(1, backlog - self._draft.backlog(job.tokens))
+        if not guesses:
+            self._book(-self._spent)
         return guesses
 
     def settle(self, guessed: int, right: int, seconds: float) -> None:
         """`seconds` are those of the forward that checked them."""
-        for is_right in [True] * right + [False] * (right < guessed):
-            self._odds = _blended(self._odds, is_right)
-        saved = (1 + right) * self._costs.plain_seconds - seconds - self._spent
-        self._purse = min(FULLEST, self._purse + min(saved, saved / 2))
+        if right == LENGTHS[self._reach]:
+            self._reach = min(self._reach + 1, len(LENGTHS) - 1)
+        elif 2 * right < guessed:
+            self._reach = max(self._reach - 1, 0)
+        self._book((1 + right) * self._costs.plain_seconds - seconds - self._spent)
 
-
-def _blended(known: float, outcome: float) -> float:
-    return MEMORY * known + (1 - MEMORY) * outcome
+    def _book(self, saved: float) -> None:
+        self._won += saved
+        self._purse = min(FULLEST, self._purse + saved)

@@ -23,12 +23,14 @@ class Speculator:
         if job is not self._job:
             self._job, self._lookup = job, Lookup(job.tokens[:-1], job.limit)
             self._costs.begin_reply()
+            if self._drafting:
+                self._drafting.begin_reply()
         self._lookup.follow(job.tokens)
         most = min(most, LENGTHS[-1], job.limit - len(job.tokens) - 1)
         length = self._costs.best_length(self._lookup.odds(most))
         self._is_drafted = not length
         if self._drafting and self._is_drafted:
-            return self._drafting.guess(job.tokens, most)
+            return self._drafting.guess(job, most)
         return self._lookup.guess(length) if length else []
 
     def note_guesses(self, guessed: int, right: int, seconds: float) -> None:
