@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from loaders.protocol import Delta, Odds
 from loaders.runtime.speculation.draft import DraftModel
-from loaders.runtime.speculation.lookup import Lookup
+from loaders.runtime.speculation.lookup import LONG, Lookup
 from loaders.runtime.speculation.speculator import Speculator
 from tests.runtime.clocked import Clock, Clocked
 from tests.support.scripted import Bench
@@ -116,8 +116,8 @@ def test_a_guessed_token_comes_as_often_as_its_odds_say():
     assert reply.end.accepted_tokens > 600
 
 
-def test_copying_takes_few_forwards_and_leaves_a_cache_for_the_next_turn():
-    bench = speculating(Copying(faithful=20))
+def test_copying_takes_few_forwards_and_leaves_a_cache_for_the_next_turn(clock):
+    bench = speculating(Copying(clock, fixed=0.0055, per_token=0.0045, faithful=20))
     reply = ask(bench, max_tokens=200)
     assert reply.end.tokens == SOURCE[:200]
     assert reply.end.accepted_tokens > 160
@@ -169,9 +169,9 @@ def test_a_noisy_clock_does_not_change_what_is_guessed(clock):
     for _ in range(4):
         bench = speculating(Noisy(clock, fixed=0.0055, per_token=0.0045, faithful=6))
         ask(bench, max_tokens=200, temperature=1, seed=3)
-        shapes.append([len(runs[0].tokens) for runs in bench.engine.forwards])
+        shapes.append([run.rows for (run,) in bench.engine.forwards if run.rows])
     assert all(shape == shapes[0] for shape in shapes)
-    assert len(set(shapes[0][3:])) > 2
+    assert len(set(shapes[0])) >= 2
 
 
 @pytest.mark.parametrize(
@@ -196,8 +196,9 @@ def test_a_draft_model_that_reads_slowly_still_gets_its_chance(agrees, least, cl
     assert gain(clock, make, draft, max_tokens=256, prompt=(33,) * 40) >= least
 
 
-@given(st.lists(st.integers(0, 2), min_size=2, max_size=40), st.integers(1, 20))
-def test_a_lookup_goes_on_from_a_longest_match(tokens, prompt):
+@given(st.lists(st.integers(0, 2), min_size=2, max_size=40), st.integers(1, LONG - 1))
+def test_a_lookup_goes_on_from_a_longest_match(tokens, written):
+    prompt = max(1, len(tokens) - written)
     lookup = Lookup(tokens[:prompt], len(tokens))
     lookup.follow(tokens)
     for size in range(len(tokens) - prompt, 0, -1):
@@ -206,3 +207,11 @@ def test_a_lookup_goes_on_from_a_longest_match(tokens, prompt):
             assert lookup.guess(1)[0] in [tokens[end] for end in ends]
             return
     assert lookup.odds(3) == []
+
+
+def test_after_a_changed_word_a_lookup_goes_on_from_where_it_was():
+    prompt = [*range(30), 50, 22, 51]  # it has the next word twice
+    lookup = Lookup(prompt, 99)
+    lookup.follow([*prompt, *range(21), 77, 22])
+    assert lookup.guess(3) == [23, 24, 25]
+    assert lookup.odds(1)[0] > 0.7

@@ -7,9 +7,12 @@ no cost how far this reply copies, and what it learns depends on the tokens alon
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 # For matches of 1, 2-3, 4-7, 8-15 and more tokens: how often the next token agrees in a chat.
 USUAL_ODDS = (0.15, 0.35, 0.55, 0.75, 0.9)
+LONG = 6  # tokens, from which a match is taken for copying
+NEAR = 6  # tokens that an edit may change or skip, and still count as the same stretch
 MEMORY = 0.92  # the weight of what is known, against one more outcome
 
 
@@ -20,8 +23,10 @@ class Lookup:
         self._tokens[: len(prompt)] = prompt
         self._length = len(prompt)
         # Where earlier stretches that equal the text's end stop, and how long they are.
-        self._ends = self._matched = np.empty(0, dtype=np.intp)
-        self._source = self._match = self._copied_to = 0  # of the best one
+        self._ends: NDArray[np.intp] = np.empty(0, dtype=np.intp)
+        self._matched = self._ends
+        self._source = self._match = 0  # of the best one
+        self._copied_to = self._copied = self._copied_at = 0  # of the last long one, and when
         self._odds = list(USUAL_ODDS)
 
     def follow(self, tokens: Sequence[int]) -> None:
@@ -48,14 +53,16 @@ class Lookup:
         self._ends, self._matched = places + 1, before[places] + 1
         self._tokens[self._length] = token
         self._length += 1
+        if self._length - self._copied_at <= NEAR:
+            # After a changed word, an edit goes on from where it was.
+            onward = np.flatnonzero(self._ends > self._copied_to)[:1]
+            onward = onward[self._ends[onward] <= self._copied_to + NEAR]
+            self._matched[onward] = np.maximum(self._matched[onward], self._copied // 2)
         self._match = int(self._matched.max(initial=0))
         if self._match:
-            # After a changed word, an edit goes on from where it was.
-            longest = self._ends[self._matched == self._match]
-            onward = longest[longest > self._copied_to]
-            self._source = int(onward[0] if self._copied_to and len(onward) else longest[-1])
-            if self._match >= 4:
-                self._copied_to = self._source
+            self._source = int(self._ends[self._matched == self._match][-1])
+        if self._match >= LONG:
+            self._copied_to, self._copied, self._copied_at = self._source, self._match, self._length
 
 
 def _kind(match: int) -> int:

@@ -90,11 +90,11 @@ def loader(rig):
     flags = "--loader", "transformers", "--ctx-size", rig.sizes.context
     server = rig.loadstone(rig.folder, *flags)
     dtype, tokens = server.plan["settings"]["dtype"], rig.sizes.short_reply
-    match, size = Match(rig, server, dtype), 2 if dtype == "float32" else 1
+    match = Match(rig, server, dtype)
     for name, streams, seconds, target in ("one stream", 1, 35, 1), ("four streams", 4, 70, 2):
         limit = rig.limit(rig.folder, server.place, streams=streams)
         about = {
-            "limit": limit and limit / size,
+            "limit": limit,
             "note": f"both sides are {match.build}." * (streams == 1),
         }
         yield from match.rows(
