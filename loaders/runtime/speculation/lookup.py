@@ -24,7 +24,7 @@ class Lookup:
         self._length = len(prompt)
         # Where earlier stretches that equal the text's end stop, and how long they are.
         self._ends: NDArray[np.intp] = np.empty(0, dtype=np.intp)
-        self._matched = self._ends
+        self._matched: NDArray[np.intp] = np.empty(0, dtype=np.intp)
         self._source = self._match = 0  # of the best one
         self._copied_to = self._copied = self._copied_at = 0  # of the last long one, and when
         self._odds = list(USUAL_ODDS)
