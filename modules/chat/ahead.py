@@ -20,6 +20,7 @@ from modules.storage.records import Records
 
 PAUSE_SECONDS = 0.4  # a chat that is only passed on the way to another is not read
 WATCH_SECONDS = 0.1
+SHAPING_HOOKS = {"change_history", "contribute_prompt"}
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,12 @@ class ReadAhead:
     @property
     def is_on(self) -> bool:
         return self._preferences.get("read_ahead") is not False
+
+    @property
+    def obstacles(self) -> list[str]:
+        """The titles of the extensions that may change the prompt's start, and may not be asked."""
+        unasked = (e for e in self._replies.extensions.active if not e.manifest.runs_ahead)
+        return [each.manifest.title for each in unasked if each.hooks & SHAPING_HOOKS]
 
     def turn(self, is_on: bool) -> None:
         self._preferences.set("read_ahead", is_on)
@@ -65,7 +72,7 @@ class ReadAhead:
             logging.debug("Nothing was read ahead: %s", error)
 
     def _holds(self, wish: _Wish) -> bool:
-        if wish.superseded.is_set() or not self.is_on:
+        if wish.superseded.is_set() or not self.is_on or self.obstacles:
             return False
         chat = self._archive.chat(wish.chat_id)
         return chat.leaf_id == wish.last_seen if chat else not wish.chat_id
@@ -73,7 +80,10 @@ class ReadAhead:
     def _read(self, wish: _Wish) -> bool:
         """Tells whether that is the end of it. It may have had to give way."""
         loaded = self._ready_worker()
-        if not (loaded and (request := self._request(wish, loaded)) and self._holds(wish)):
+        if not loaded:
+            return True
+        request = self._request(wish, loaded)
+        if not self._holds(wish):
             return True
         events = loaded.backend.generate(request)
         try:
@@ -90,10 +100,9 @@ class ReadAhead:
         loaded = status.loaded if status.state == "ready" else None
         return loaded if loaded and loaded.backend.capabilities.vocabulary_size else None
 
-    def _request(self, wish: _Wish, loaded: Loaded) -> Generate | None:
+    def _request(self, wish: _Wish, loaded: Loaded) -> Generate:
         question = StoredMessage(0, None, "user", UNTYPED, attachments=wish.attachments)
         ask = replace(ask_so_far(self._archive, wish.chat_id, question), is_ahead=True)
         prepared = self._replies.prepare(ask, loaded)
-        if prepared.hooks.is_incomplete:
-            return None
-        return replace(prepared.request, is_ahead=True, owner=prepared.owner)
+        owner = "" if wish.attachments else prepared.owner  # unsent files must not reach the disk
+        return replace(prepared.request, is_ahead=True, owner=owner)

@@ -32,12 +32,6 @@ class TurnHooks:
         self._casts: dict[str, Cast] = {}
         self.warnings = extensions.problems
 
-    @property
-    def is_incomplete(self) -> bool:
-        """Whether a hook that may change the prompt's start is not asked."""
-        unasked = (each for each in self.active if not self._may_ask(each))
-        return any(each.hooks & {"change_history", "contribute_prompt"} for each in unasked)
-
     def any_has(self, hook: str) -> bool:
         return any(hook in extension.hooks for extension in self.active)
 

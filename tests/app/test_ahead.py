@@ -8,6 +8,8 @@ import pytest
 from loaders.protocol import UNTYPED
 from modules.chat import ahead
 from modules.chat.chats import Attachment, Setup
+from modules.ui.frame.drawer import Drawer
+from modules.ui.frame.regions import View
 from tests.support.casts import book, entry
 from tests.support.extensions import write_extension
 from tests.support.product import wait_until
@@ -91,6 +93,12 @@ def test_only_what_is_typed_is_left_to_read(api, chat, files):
     for each in (chat, ""):
         expect(api, each, files).join()
         assert send(api, each, "Two?", files) == len("Two?") + AFTER
+
+
+def test_a_file_that_is_not_yet_sent_is_no_part_of_the_chats_cache_on_disk(api, chat):
+    for files in ((), (Attachment("notes.txt", "Secret."),)):
+        expect(api, chat, files).join()
+    assert [request.owner for request in api.requests] == [chat, ""]
 
 
 def test_it_leaves_no_trace(api, chat):
@@ -187,6 +195,8 @@ def test_nothing_is_read_if_an_extension_that_shapes_the_prompt_may_not_be_asked
     log = extend(app=hooks(hook))
     expect(api, chat).join()
     assert (log(), api.requests) == ([], [])
+    (title,) = api.services.ahead.obstacles
+    assert f"Nothing is read ahead while {title} is on" in Drawer(api.services).draw(View(chat))[0]
 
 
 def test_an_extension_may_agree_to_be_asked_and_its_failure_is_not_shown(api, chat, extend):

@@ -28,7 +28,7 @@ class Drawer:
     def depends_on(self, view: View) -> object:
         """The lists of files are read again whenever the drawer comes into view."""
         chat, loaded = self._archive.chat(view.chat), self._services.manager.own
-        reads_ahead = self._services.ahead.is_on
+        reads_ahead = self._services.ahead.is_on, self._services.ahead.obstacles
         model = loaded and (loaded.model.path, loaded.backend.capabilities)
         return view.chat, chat and chat.setup, self._archive.usual_setup, model, reads_ahead
 
@@ -54,6 +54,7 @@ class Drawer:
             thinking=loaded.backend.capabilities.thinking if loaded else (),
             is_usual=usual == replace(setup, character=None, versus_model=None, versus_preset=None),
             reads_ahead=services.ahead.is_on,
+            obstacles=services.ahead.obstacles,
         )
         return [form]
 
