@@ -201,6 +201,7 @@ class KeepCaches:
     disk_bytes: int = 0  # for all models together
     folder: str = ""
     key: str = ""  # of all but the tokens that decides what a cache holds
+    brief_tokens: int = 2**31  # to copy more would make a running reply pause
 
 
 @dataclass(frozen=True)
@@ -209,6 +210,7 @@ class WriteCaches:
 
     owners: tuple[str, ...]
     is_last: bool = False  # there may be no other chance, so the answer waits for the disk
+    is_settled: bool = False  # they may not grow again, so a file that lacks little is written too
 
 
 @dataclass(frozen=True)

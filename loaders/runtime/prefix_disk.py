@@ -1,10 +1,11 @@
-"""Writes saved chats' caches to disk on a thread of its own, and reads them back.
+"""Writes saved chats' caches to disk and checks them for reading, each on a thread of its own.
 
 A file is a header, the tokens and the engine's bytes. No byte reaches an engine before the whole
 has been checked. A disk that fails only loses the cache.
 """
 
 import hashlib
+import mmap
 import os
 import shutil
 import struct
@@ -12,7 +13,7 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -33,38 +34,55 @@ class PrefixDisk:
     def __init__(self) -> None:
         self.terms = KeepCaches()
         self._writer = ThreadPoolExecutor(1)  # so a deletion comes after a write that is under way
+        self._reader = ThreadPoolExecutor(1)
+        self._fetches: dict[str, tuple[list[int], Future[memoryview | None]]] = {}  # at most one
 
     def tokens(self, owner: str) -> list[int]:
-        """What its file claims to hold, which only `read` can confirm."""
+        """What its file claims to hold, which only `fetch` can confirm."""
         with suppress(OSError, ValueError), self._path(owner).open("rb") as file:
             return self._read_head(file, owner)[0].tolist()  # type: ignore[no-any-return]
         return []
 
-    def read(self, owner: str, tokens: Sequence[int]) -> memoryview | None:
-        """The engine's bytes for those tokens."""
-        path = self._path(owner)
-        with suppress(OSError, ValueError), path.open("rb") as file:
-            held, size, checksum = self._read_head(file, owner)
-            if held.tolist() != tokens:
-                return None  # it has just been written again
-            data = np.empty(size, dtype=np.uint8).data
-            if file.readinto(data) != size or _checksum(held.data, data) != checksum:
-                raise self._discard(file)
-            with suppress(OSError):
-                os.utime(path)
-            return data
-        return None
+    def fetch(self, owner: str, tokens: list[int]) -> Future[memoryview | None]:
+        """The engine's bytes for those tokens. Asked again before `let_go`, it reads no more."""
+        if owner not in self._fetches or self._fetches[owner][0] != tokens:
+            self.let_go()
+            self._fetches[owner] = tokens, self._reader.submit(self._read, owner, tokens)
+        return self._fetches[owner][1]
+
+    def let_go(self) -> None:
+        """Of the file that was fetched. Windows neither replaces nor deletes one that is mapped."""
+        while self._fetches:
+            self._fetches.popitem()[1][1].cancel()
 
     def write(self, owner: str, tokens: Sequence[int], data: memoryview) -> None:
+        self.let_go()
         self._writer.submit(self._write, owner, np.array(tokens, dtype=_TOKEN).data, data)
 
     def delete(self, owner: str) -> None:
+        self.let_go()
         folder = Path(self.terms.folder)
         self._writer.submit(lambda: prefix_files.delete(prefix_files.files_of(folder, owner)))
 
     def wait(self) -> None:
         """Until all that was asked for is done."""
         self._writer.submit(lambda: None).result()
+
+    def _read(self, owner: str, tokens: list[int]) -> memoryview | None:
+        """Mapped, so that it is copied only once, and takes no RAM that others could want."""
+        path = self._path(owner)
+        with suppress(OSError, ValueError), path.open("rb") as file:
+            held, size, checksum = self._read_head(file, owner)
+            if held.tolist() != tokens:
+                return None  # it has just been written again
+            data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[-size:]
+            if _checksum(held.data, data) != checksum:
+                del data
+                raise self._discard(file)
+            with suppress(OSError):
+                os.utime(path)
+            return data
+        return None
 
     def _write(self, owner: str, tokens: memoryview, data: memoryview) -> None:
         path, size = self._path(owner), _HEADER.size + tokens.nbytes + data.nbytes
@@ -73,6 +91,7 @@ class PrefixDisk:
         header = _HEADER.pack(self._seal(owner), len(tokens), data.nbytes, _checksum(tokens, data))
         try:
             path.parent.mkdir(mode=0o700, exist_ok=True)
+            prefix_files.delete(path.parent.glob(f"{path.name}.*"))  # a killed worker's
             if shutil.disk_usage(path.parent).free >= size + LEFT_FREE:
                 _write_whole(path, header, tokens, data)
         except OSError as error:

@@ -5,6 +5,7 @@ It holds nothing until the app says how much it may, nor ever for an engine that
 
 import traceback
 from collections.abc import Sequence
+from concurrent.futures import wait
 from dataclasses import dataclass
 
 from loaders.protocol import KeepCaches, shared_length
@@ -15,8 +16,9 @@ SHORTEST = 128  # tokens. Fewer are soon read again.
 MOST_COPIES = 64  # since every prompt is compared with each
 LEAST_GAIN = 16  # tokens that a restore or a write must spare
 RESTORED_PER_READ = 32  # restoring this many tokens takes no longer than reading one
-# A file is written again once it lacks this share of its chat, so a long chat's seldom is.
-STALE_SHARE = 0.02
+# While a chat goes on, its file is written again once it lacks this share. So all those writes
+# come to five times its last size, where one for each turn would come to hundreds.
+STALE_SHARE = 0.2
 
 
 @dataclass(eq=False)
@@ -26,6 +28,14 @@ class Copy:
     owner: str
     is_pinned: bool = False
     is_checkpoint: bool = False  # of a prompt's start, from a cache that cannot rewind
+
+
+@dataclass(frozen=True)
+class Need:
+    wanted: Sequence[int]
+    owner: str
+    at_hand: int  # of the wanted tokens, in a slot
+    room: int  # for a copy's tokens
 
 
 class PrefixStore:
@@ -75,20 +85,22 @@ class PrefixStore:
     def holds(self, tokens: list[int], owner: str) -> bool:
         return any(self._covers(copy, tokens, owner) for copy in self._copies)
 
-    def find(self, wanted: Sequence[int], owner: str, at_hand: int, room: int) -> Copy | None:
-        """The copy of at most `room` tokens that spares the most, if clearly over `at_hand`."""
+    def is_ready(self, need: Need, patience: float, *, must_be_brief: bool) -> bool:
+        """Whether what `find` would give is at hand. If it is on disk, that is read meanwhile."""
+        best, filed = self._candidates(need)
+        if filed and not wait([self._disk.fetch(need.owner, filed)], patience).done:
+            return False
+        return not must_be_brief or self.is_brief(filed or (best.tokens if best else []))
 
-        def worth(held: Sequence[int], rival: int) -> int:
-            spared = self.usable(held, wanted) if len(held) <= room else 0
-            return spared if spared - rival >= max(LEAST_GAIN, len(held) / RESTORED_PER_READ) else 0
+    def is_brief(self, tokens: Sequence[int]) -> bool:
+        return len(tokens) <= self._terms.brief_tokens
 
-        worths = {copy: worth(copy.tokens, at_hand) for copy in reversed(self._copies)}
-        best = max(filter(worths.get, worths), key=worths.__getitem__, default=None)
-        if self._writes(owner):
-            held = self._disk.tokens(owner)
-            is_better = worth(held, worths[best] if best else at_hand)
-            if is_better and (data := self._disk.read(owner, held)) is not None:
-                return Copy(held, data, owner)
+    def find(self, need: Need) -> Copy | None:
+        best, filed = self._candidates(need)
+        data = self._disk.fetch(need.owner, filed).result() if filed else None
+        self._disk.let_go()
+        if data is not None:
+            return Copy(filed, data, need.owner)
         if best:
             self._copies.remove(best)
             self._copies.append(best)
@@ -107,7 +119,7 @@ class PrefixStore:
             self._disk.delete(copy.owner)
         return False
 
-    def write(self, owner: str, slot: int | None, tokens: list[int], *, is_last: bool) -> None:
+    def write(self, owner: str, slot: int | None, tokens: list[int], *, is_settled: bool) -> None:
         """A chat's cache from its slot, or else from RAM, unless its file has nearly all of it.
 
         If a cache cannot rewind, only a checkpoint is sure to be a start of the next prompt.
@@ -121,7 +133,7 @@ class PrefixStore:
             return
         held = self._disk.tokens(owner)
         lacking = len(tokens) - self.usable(held, tokens)
-        if lacking < max(LEAST_GAIN, 0 if is_last else STALE_SHARE * len(tokens)):
+        if lacking < max(LEAST_GAIN, 0 if is_settled else STALE_SHARE * len(tokens)):
             return
         if not copy and slot is not None:
             copy = self.copy(slot, tokens, owner)
@@ -135,6 +147,18 @@ class PrefixStore:
         self._copies = [each for each in self._copies if each.owner != owner]
         if owner and self._terms.folder:
             self._disk.delete(owner)
+
+    def _candidates(self, need: Need) -> tuple[Copy | None, list[int]]:
+        """The copy that spares clearly the most, and the file's tokens if they spare more."""
+
+        def worth(held: Sequence[int], rival: int) -> int:
+            spared = self.usable(held, need.wanted) if len(held) <= need.room else 0
+            return spared if spared - rival >= max(LEAST_GAIN, len(held) / RESTORED_PER_READ) else 0
+
+        worths = {copy: worth(copy.tokens, need.at_hand) for copy in reversed(self._copies)}
+        best = max(filter(worths.get, worths), key=worths.__getitem__, default=None)
+        filed = self._disk.tokens(need.owner) if self._writes(need.owner) else []
+        return best, filed if worth(filed, worths[best] if best else need.at_hand) else []
 
     def _writes(self, owner: str) -> bool:
         return bool(owner and self._saving and self._terms.disk_bytes)

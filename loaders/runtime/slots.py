@@ -13,9 +13,10 @@ from loaders.hooks import CachedPrompt
 from loaders.protocol import ForgetCaches, KeepCaches, Tending, WriteCaches, shared_length
 from loaders.runtime.engine import Engine, Interruptible, Logits, Run
 from loaders.runtime.extensions import RequestHooks
-from loaders.runtime.prefix_store import SHORTEST, Copy, PrefixStore
+from loaders.runtime.prefix_store import SHORTEST, Copy, Need, PrefixStore
 
 LONG_WAY = 0.25  # the share of a slot whose loss is worth a copy of it all
+DISK_SECONDS = 0.05  # that a step with nothing else to do waits for a file
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Slot:
     busy: bool = False
     last_used: int = 0
     owner: str = ""  # the saved chat that took it last, and so has every token in it
+    has_read_prompt: bool = False  # since it was taken
     is_spent: bool = False  # no copy is made of it: it is a remnant, or holds deleted text
 
 
@@ -38,6 +40,14 @@ class Slots:
         self._clock = itertools.count(1)
         self._store = PrefixStore(engine)
 
+    def can_take(self, tokens: Sequence[int], most: int, owner: str = "") -> bool:
+        """Not while its file is being read, nor while a restore would make a reply pause."""
+        wanted, idle = tokens[:most], [slot for slot in self._slots if not slot.busy]
+        at_hand = max((self._store.usable(slot.tokens, wanted) for slot in idle), default=0)
+        patience = DISK_SECONDS if len(idle) == len(self._slots) else 0
+        need = Need(wanted, owner, at_hand, self._room)
+        return self._store.is_ready(need, patience, must_be_brief=self._is_replying)
+
     def take(self, tokens: Sequence[int], hooks: RequestHooks, most: int, owner: str = "") -> Slot:
         """An idle slot, with as much of the start of `tokens` as any cache has, up to `most`."""
         slot, wanted = self._choose(tokens[: most + 1], hooks), tokens[:most]
@@ -46,20 +56,18 @@ class Slots:
         lender = max(self._slots, key=lambda each: self._store.usable(each.tokens, wanted))
         if not lender.busy and self._store.usable(lender.tokens, wanted) >= kept + SHORTEST:
             self._save(lender)
-        room = self._engine.info.context - sum(len(s.tokens) for s in self._slots if s.busy)
-        copy = self._store.find(wanted, owner, kept, room)
+        copy = self._store.find(Need(wanted, owner, kept, self._room))
         is_cut = len(slot.tokens) - kept >= max(SHORTEST, LONG_WAY * len(slot.tokens))
         if is_cut or slot.owner not in ("", owner):
             self._save(slot)
-        slot.busy = True
+        slot.busy, slot.prompt_length, slot.has_read_prompt = True, len(tokens), False
         if self._engine.info.minds_idle_slots and self._set_others_aside(slot) and kept:
             # Its cells lie beyond the gaps that they leave, and a restore moves them to the front.
             copy = copy or self._store.copy(slot.index, slot.tokens, slot.owner)
         if copy:
             self._restore(slot, copy, hooks)
         self.rewind(slot, shared_length(slot.tokens, wanted))
-        slot.prompt_length, slot.pinned = len(tokens), hooks.pinned
-        slot.owner, slot.is_spent = owner, False
+        slot.pinned, slot.owner, slot.is_spent = hooks.pinned, owner, False
         return slot
 
     def holds(self, tokens: Sequence[int]) -> bool:
@@ -69,7 +77,9 @@ class Slots:
 
     def release(self, slot: Slot, *, clear: bool = False) -> None:
         slot.busy, slot.last_used = False, next(self._clock)
-        slot.pinned = min(slot.pinned, len(slot.tokens))  # it may have been stopped in the prompt
+        # It may have been stopped in the prompt.
+        slot.prompt_length = min(slot.prompt_length, len(slot.tokens))
+        slot.pinned = min(slot.pinned, len(slot.tokens))
         if clear:
             self.rewind(slot, 0)
 
@@ -92,7 +102,8 @@ class Slots:
         else:
             logits = given
         for run in runs:
-            self._slots[run.slot].tokens += run.tokens
+            (slot := self._slots[run.slot]).tokens += run.tokens
+            slot.has_read_prompt = len(slot.tokens) >= slot.prompt_length
         return logits
 
     def tend(self, request: Tending) -> None:
@@ -100,10 +111,10 @@ class Slots:
         match request:
             case KeepCaches():
                 self._store.agree(request)
-            case WriteCaches(owners, is_last):
-                for owner in owners:
-                    self._write(owner, is_last)
-                if is_last:
+            case WriteCaches():
+                for owner in request.owners:
+                    self._write(owner, request)
+                if request.is_last:
                     self._store.finish_writing()
             case ForgetCaches(owner, spares_slot):
                 self._store.forget(owner)
@@ -111,6 +122,18 @@ class Slots:
                     slot.is_spent = True
                     if not (slot.busy or spares_slot):
                         self.rewind(slot, 0)
+
+    @property
+    def _room(self) -> int:
+        return self._engine.info.context - sum(len(s.tokens) for s in self._slots if s.busy)
+
+    @property
+    def _is_replying(self) -> bool:
+        return any(slot.busy and slot.has_read_prompt for slot in self._slots)
+
+    def _would_pause(self, slot: Slot) -> bool:
+        """Whether a copy of it would keep a reply waiting."""
+        return self._is_replying and not self._store.is_brief(slot.tokens)
 
     def _choose(self, tokens: Sequence[int], hooks: RequestHooks) -> Slot:
         idle = [slot for slot in self._slots if not slot.busy]
@@ -120,15 +143,17 @@ class Slots:
         empty = [slot for slot in idle if not slot.tokens]
         return min(empty, key=lambda slot: slot.last_used) if empty else self._victim(hooks)
 
-    def _write(self, owner: str, is_last: bool) -> None:
+    def _write(self, owner: str, request: WriteCaches) -> None:
         owned = (s for s in self._slots if s.owner == owner and s.tokens and not s.is_spent)
-        if slot := max(owned, key=lambda slot: (slot.busy, slot.last_used), default=None):
-            self._store.write(owner, slot.index, slot.tokens, is_last=is_last)
-        else:
-            self._store.write(owner, None, [], is_last=is_last)
+        slot = max(owned, key=lambda slot: (slot.busy, slot.last_used), default=None)
+        is_settled = request.is_settled or request.is_last
+        if not slot:
+            self._store.write(owner, None, [], is_settled=is_settled)
+        elif request.is_last or not self._would_pause(slot):
+            self._store.write(owner, slot.index, slot.tokens, is_settled=is_settled)
 
     def _save(self, slot: Slot, *, is_checkpoint: bool = False) -> None:
-        if not slot.is_spent:
+        if not (slot.is_spent or self._would_pause(slot)):
             about = slot.index, slot.tokens, slot.owner
             self._store.save(*about, is_pinned=slot.pinned > 0, is_checkpoint=is_checkpoint)
 

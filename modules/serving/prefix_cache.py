@@ -26,6 +26,7 @@ DEFAULT_BUDGET = 8 * GIB
 BUDGET = Setting(float, "The most GiB that the prefix cache may take. 0 turns it off.", 0, 2**20)
 RESERVED_MIB = 512  # of free RAM, which it never counts on
 RAM_SHARE = 1 / 3  # of the rest
+BRIEF_MIB = 512  # of cache, which is copied in about half a second
 REVIEW_SECONDS = 1.0  # between two looks at the free RAM
 
 
@@ -80,7 +81,7 @@ class PrefixCache:
         """A worker that is never enrolled keeps nothing."""
         worker, plan = loaded.backend, loaded.plan
         if isinstance(worker, WorkerBackend) and not (plan.deterministic or plan.embeds):
-            worker.keeper = PrefixKeeper(worker.tend, self._key(loaded), self._is_stored)
+            worker.keeper = PrefixKeeper(worker, self._key(loaded), self._is_stored)
             with self._lock:
                 self._reviewed[worker.keeper] = -REVIEW_SECONDS
             self.review(loaded)
@@ -99,7 +100,9 @@ class PrefixCache:
         # A copy on its way to the disk is soon freed, so it may take more than the share.
         most_tokens = min(plan.ctx_size, int(plan.ctx_size * spare_mib / 2 / cache_mib))
         ram = min(budget, int(spare_mib * RAM_SHARE) * MIB)
-        keeper.allow(KeepCaches(ram, most_tokens, budget, str(self.folder), keeper.key))
+        brief_tokens = int(plan.ctx_size * BRIEF_MIB / cache_mib)
+        folder = str(self.folder)
+        keeper.allow(KeepCaches(ram, most_tokens, budget, folder, keeper.key, brief_tokens))
 
     def shed(self) -> None:
         """Frees the RAM, so that the next model is planned and admitted as if it had none."""

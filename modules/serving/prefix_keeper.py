@@ -3,23 +3,33 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import wait
+from contextlib import suppress
 from dataclasses import replace
+from typing import Protocol
 
+from loaders.errors import LoadstoneError
 from loaders.protocol import ForgetCaches, KeepCaches, Tending, WriteCaches
 from modules.serving.backend import Events
 
 QUIET_SECONDS = 2.0  # after a chat's request, so that a run of them is written once
+SETTLED_SECONDS = 300.0  # after which the user has probably left that chat
 LAST_WRITE_SECONDS = 10.0  # that an unload waits for the disk
 
 
+class Tendable(Protocol):
+    @property
+    def busy(self) -> bool: ...
+
+    def tend(self, request: Tending) -> Events: ...
+
+
 class PrefixKeeper:
-    def __init__(
-        self, submit: Callable[[Tending], Events], key: str, is_stored: Callable[[str], bool]
-    ) -> None:
-        self.key, self._submit, self._is_stored = key, submit, is_stored
+    def __init__(self, worker: Tendable, key: str, is_stored: Callable[[str], bool]) -> None:
+        self.key, self._worker, self._is_stored = key, worker, is_stored
+        self._submit = worker.tend
         self._terms = KeepCaches()
         self._lock = threading.Lock()  # over _timers
-        self._timers: dict[str, threading.Timer | None] = {}  # by chat, the latest last
+        self._timers: dict[str, list[threading.Timer]] = {}  # by chat, the latest last
         self._flushing = threading.Lock()  # so that nobody ends a worker while another waits for it
         self._is_closed = False
 
@@ -34,9 +44,13 @@ class PrefixKeeper:
 
     def follow(self, owner: str, events: Events) -> None:
         """A saved chat's request, whose cache is written once the chat has been quiet."""
-        self._set_timer(owner, None)
-        timer = threading.Timer(QUIET_SECONDS, self._write, [[owner]])
-        events.ended.add_done_callback(lambda _: self._set_timer(owner, timer))
+        self._set_timers(owner, [])
+        quiet, settled = WriteCaches((owner,)), WriteCaches((owner,), is_settled=True)
+        timers = [
+            threading.Timer(QUIET_SECONDS, self._write, [quiet]),
+            threading.Timer(SETTLED_SECONDS, self._write, [settled]),
+        ]
+        events.ended.add_done_callback(lambda _: self._set_timers(owner, timers))
 
     def forget(self, request: ForgetCaches) -> None:
         self._submit(request)
@@ -48,15 +62,19 @@ class PrefixKeeper:
             self._submit(ForgetCaches(owner, spares_slot=True))
 
     def flush(self, *, closes: bool = False) -> None:
-        """Returns when the disk has every chat's cache, or has been too slow."""
+        """Returns when the disk has every chat's cache, or has been too slow.
+
+        A worker does nothing else while it waits for the disk, so one that goes on replying won't.
+        """
         with self._flushing:
             with self._lock:
-                owners = [] if self._is_closed else list(reversed(self._timers))
+                owners = () if self._is_closed else tuple(reversed(self._timers))
                 self._is_closed |= closes
-                for timer in filter(None, self._timers.values()):
-                    timer.cancel()
-            if owners:
-                wait([self._write(owners, is_last=True).ended], LAST_WRITE_SECONDS)
+            for owner in reversed(owners) if closes else ():
+                self._set_timers(owner, [])
+            request = WriteCaches(owners, closes or not self._worker.busy, is_settled=True)
+            if owners and (events := self._write(request)):
+                wait([events.ended], LAST_WRITE_SECONDS)
 
     def shed(self) -> None:
         """Returns when its copies in RAM are gone. It makes none until it is allowed to again."""
@@ -65,18 +83,20 @@ class PrefixKeeper:
             self._terms = replace(self._terms, ram_bytes=0)
             wait([self._submit(self._terms).ended], LAST_WRITE_SECONDS)
 
-    def _set_timer(self, owner: str, timer: threading.Timer | None) -> None:
+    def _set_timers(self, owner: str, timers: list[threading.Timer]) -> None:
         with self._lock:
-            if earlier := self._timers.pop(owner, None):
+            for earlier in self._timers.pop(owner, []):
                 earlier.cancel()
-            self._timers[owner] = timer
-            if timer and not self._is_closed:
+            self._timers[owner] = timers
+            for timer in () if self._is_closed else timers:
                 timer.daemon = True
                 timer.start()
 
-    def _write(self, owners: list[str], *, is_last: bool = False) -> Events:
+    def _write(self, request: WriteCaches) -> Events | None:
         """A chat may have been deleted as its reply began, or by another Loadstone."""
-        stored = tuple(filter(self._is_stored, owners))
-        for owner in set(owners).difference(stored):
-            self._submit(ForgetCaches(owner))
-        return self._submit(WriteCaches(stored, is_last))
+        with suppress(LoadstoneError):  # a database that fails must not keep a model loaded
+            stored = tuple(filter(self._is_stored, request.owners))
+            for owner in set(request.owners).difference(stored):
+                self._submit(ForgetCaches(owner))
+            return self._submit(replace(request, owners=stored))
+        return None

@@ -68,6 +68,11 @@ class WorkerBackend:
             return any(each not in self._unasked for each in self._pending.values())
 
     @property
+    def computes(self) -> bool:
+        """Its threads are at work, if only on reading ahead."""
+        return bool(self._pending)
+
+    @property
     def pid(self) -> int:
         return self._process.pid
 

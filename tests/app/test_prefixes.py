@@ -4,12 +4,14 @@ import json
 import zipfile
 from dataclasses import replace
 from io import BytesIO
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from loaders import prefix_files
-from loaders.protocol import Generate, Message
+from loaders.errors import LoadstoneError
+from loaders.protocol import Generate, Message, Tended, WriteCaches
 from loaders.sampling import Sampling
 from modules.chat.ask import Ask
 from modules.cli.main import main
@@ -20,6 +22,7 @@ from modules.receipts.making import describe_load
 from modules.receipts.options import options_for
 from modules.services import Services
 from modules.serving import prefix_cache, prefix_keeper
+from modules.serving.backend import Events
 from tests.support.product import wait_until
 
 PLAN = {"loader": "llama.cpp", "threads": 1, "ctx_size": 1024}
@@ -114,6 +117,34 @@ def test_deleting_and_the_budget_reach_a_loaded_model(app, monkeypatch):
     assert not say(app, "And?", first)[1]
     app.manager.unload()
     assert files(app) == []
+
+
+def test_a_database_that_fails_keeps_no_worker_alive(app, monkeypatch):
+    def fail(_):
+        raise LoadstoneError("The database is locked.")
+
+    say(app, "Hello.")
+    pid = app.manager.own.backend.pid
+    monkeypatch.setattr(app.store, "chat", fail)
+    app.manager.unload()
+    assert not psutil.pid_exists(pid)
+
+
+def test_a_chat_that_has_settled_is_written_whole_and_a_reply_never_waits_for_the_disk(monkeypatch):
+    def tend(request):
+        asked.append(request)
+        (events := Events(lambda: None)).put(Tended())
+        return events
+
+    monkeypatch.setattr(prefix_keeper, "QUIET_SECONDS", 3600)
+    monkeypatch.setattr(prefix_keeper, "SETTLED_SECONDS", 0)
+    asked, worker = [], SimpleNamespace(tend=tend, busy=True)
+    keeper = prefix_keeper.PrefixKeeper(worker, "key", lambda _: True)
+    keeper.follow("chat", tend(None))
+    wait_until(lambda: len(asked) == 2)
+    keeper.flush()
+    keeper.flush(closes=True)
+    assert asked[1:] == [WriteCaches(("chat",), last, True) for last in (False, False, True)]
 
 
 def test_a_private_or_deterministic_worker_keeps_nothing(services, tiny_llama):

@@ -205,17 +205,28 @@ def test_a_chat_is_written_though_another_request_took_its_slot(folder):
     assert Worker(folder).cached("a" * 300, "chat") > 300
 
 
-def test_a_file_is_not_written_again_for_a_few_tokens_until_the_last_chance(folder):
+@pytest.mark.parametrize("ending", ["is_last", "is_settled"])
+def test_a_file_is_not_written_again_for_each_turn_until_the_chat_has_settled(folder, ending):
     worker = Worker(folder, context=4096)
-    worker.cached("a" * 3000, "chat")
+    worker.cached("a" * 2000, "chat")
     worker.write("chat")
-    for added, saves in ((30, 1), (220, 2), (250, 2)):
-        worker.cached("a" * (3000 + added), "chat")
+    for added, saves in ((150, 1), (450, 1), (600, 2), (630, 2)):
+        worker.cached("a" * (2000 + added), "chat")
         worker.tend(WriteCaches(("chat",)))
         worker.write()
         assert worker.engine.saves == saves
+    worker.tend(WriteCaches(("chat",), **{ending: True}))
+    worker.write()
+    assert Worker(folder, context=4096).cached("a" * 2630, "chat") > 2630
+
+
+def test_what_a_killed_worker_left_half_written_goes_with_the_next_write(folder):
+    (worker := Worker(folder)).cached("a" * 300, "chat")
     worker.write("chat")
-    assert Worker(folder, context=4096).cached("a" * 3250, "chat") > 3250
+    (path,) = folder.iterdir()
+    path.rename(f"{path}.x.partial")
+    worker.write("chat")
+    assert list(folder.iterdir()) == [path]
 
 
 def flipped(place):
