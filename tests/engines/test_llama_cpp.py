@@ -1,6 +1,8 @@
 """What the llama.cpp engine does beyond the contract, on each kind of cache."""
 
 import itertools
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +12,7 @@ from loaders.protocol import KeepCaches
 from loaders.runtime.engine import Run
 from loaders.runtime.slots import Slots
 from tests.support import ggufs
-from tests.support.engines import open_engine
+from tests.support.engines import open_engine, repacked
 
 KINDS = [ggufs.plain, ggufs.windowed, ggufs.recurrent, ggufs.hybrid]
 NO_FLASH = {"settings": {"flash_attention": "off"}}
@@ -136,3 +138,13 @@ def test_an_idle_slot_leaves_for_ram_if_there_is_room(ram_bytes, idle_tokens, tm
         assert are_alike(rows, read(opened(ggufs.plain, tmp_path), 0, tokens[:201]))
         slots.rewind(slot, 200)
         slots.release(slot)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize(("quantise", "is_mapped"), [("4bit", False), (None, True)])
+def test_weights_that_are_rearranged_do_not_stay_mapped_too(
+    tiny_llama, tmp_path, quantise, is_mapped
+):
+    path = repacked(tiny_llama, tmp_path, exact=False, quantise=quantise)
+    assert np.isfinite(read(open_engine("llama.cpp", path), 0, TOKENS[:9])).all()
+    assert (str(path) in Path("/proc/self/maps").read_text()) == is_mapped

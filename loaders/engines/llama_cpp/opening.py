@@ -6,6 +6,7 @@ from typing import Any
 import llama_cpp as llama
 
 from loaders.engines.llama_cpp.log import Log
+from loaders.engines.llama_cpp.mapping import should_map
 from loaders.engines.llama_cpp.placement import place_layers
 from loaders.errors import LoadstoneError
 from loaders.memory import BATCH_LIMIT, SLOTS
@@ -22,6 +23,8 @@ def load_model(request: Load, report: Report, log: Log) -> Any:
 
     params = llama.llama_model_default_params()
     _alive = place_layers(params, request)
+    if not should_map(request):
+        params.load_mode = llama.LLAMA_LOAD_MODE_NONE
     params.progress_callback = llama.llama_progress_callback(progress)
     model = llama.llama_model_load_from_file(request.path.encode(), params)
     if not model:
