@@ -14,8 +14,10 @@ from dataclasses import dataclass
 import psutil
 
 WINDOW_SECONDS = 0.28  # the system counts in hundredths of a second
-# Shares of a core. An app and a browser at work take less, and the gap keeps it from flapping.
+# Shares of a core. A browser at work takes less, and the gap keeps it from flapping.
 TAKEN, GIVEN_UP = 0.5, 0.35
+# What the app may spend on passing replies on. Beyond it, as when it hashes a model, it is a rival.
+APP_SHARE = 0.3
 # A program of low priority fills any core that is left, and only taking that back shows it.
 RETRY_SECONDS = 30
 
@@ -25,10 +27,12 @@ class Usage:
     cpus: int  # that this process may run on
     busy_seconds: float  # of those, so far
     own_seconds: dict[int, float]  # by each worker's process id
+    app_seconds: float
 
     def cores_free_since(self, before: "Usage", seconds: float) -> float:
         """Those that the workers had, and those that nobody used."""
         own = sum(self.own_seconds.values()) - sum(before.own_seconds.values())
+        own += min(self.app_seconds - before.app_seconds, APP_SHARE * seconds)
         return self.cpus - (self.busy_seconds - before.busy_seconds - own) / seconds
 
 
@@ -45,7 +49,7 @@ def measure_usage(pids: Collection[int]) -> Usage:
             family += worker.children() if psutil.WINDOWS else []
             own[pid] = sum(sum(each.cpu_times()[:2]) for each in family)
     busy = sum(each.user + each.system + getattr(each, "nice", 0) for each in cpus)
-    return Usage(len(cpus), busy, own)
+    return Usage(len(cpus), busy, own, time.process_time())
 
 
 class Crowding:

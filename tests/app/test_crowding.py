@@ -12,18 +12,19 @@ TICK = 0.1
 class Machine:
     def __init__(self, cpus):
         self.cpus, self.pid = cpus, 1
-        self.now = self.busy = self.own = 0.0
+        self.now = self.busy = self.own = self.app = 0.0
         self.crowding = Crowding(self.usage, lambda: self.now)
 
     def usage(self, pids):
-        return Usage(self.cpus, self.busy, dict.fromkeys(pids, self.own))
+        return Usage(self.cpus, self.busy, dict.fromkeys(pids, self.own), self.app)
 
-    def run(self, seconds, others, *, wanted=None, they_yield=False):
-        """`others` is how many cores they want. Returns the threads that it had at each tick."""
+    def run(self, seconds, others, *, wanted=None, they_yield=False, app=0):
+        """`others` want that many cores, `app` among them. Returns its threads at each tick."""
         had, wanted = [], self.cpus if wanted is None else wanted
         for _ in range(round(seconds / TICK)):
             had.append(threads := self.crowding.cores_left or self.cpus)
             own = min(wanted, threads, self.cpus if they_yield else self.cpus - others)
+            self.app += app * TICK
             self.own += own * TICK
             self.busy += min(self.cpus, own + others) * TICK
             self.now += TICK
@@ -39,7 +40,13 @@ def test_it_gives_up_taken_cores_within_half_a_second_and_takes_them_back(cpus, 
 
 
 def test_an_app_and_a_browser_cost_no_thread():
-    assert set(Machine(2).run(10, 0.45)) == {2}
+    assert set(Machine(2).run(10, 0.75, app=0.3)) == {2}
+
+
+def test_a_burst_is_recovered_from_while_they_go_on():
+    machine = Machine(2)
+    assert machine.run(1, 1, app=1)[-1] == 1
+    assert machine.run(1, 0.55, app=0.25)[-1] == 2
 
 
 def test_a_load_near_the_threshold_does_not_make_it_flap():
