@@ -196,6 +196,22 @@ def test_a_draft_model_that_reads_slowly_still_gets_its_chance(agrees, least, cl
     assert gain(clock, make, draft, max_tokens=256, prompt=(33,) * 40) >= least
 
 
+@pytest.mark.parametrize(("length", "most_lost"), [(8, 0), (20, 6.4), (60, 6.4)])
+def test_a_reply_that_ends_early_loses_no_more_than_the_stake(length, most_lost, clock):
+    def seconds(bench):
+        began, ending = clock.now, bytes(SOURCE[540 + length - 4 : 540 + length]).decode()
+        reply = ask(bench, (33,) * 40, temperature=0, stop=(ending,))
+        assert reply.end.completion_tokens == length
+        return clock.now - began
+
+    def make():
+        return Copying(clock, fixed=0.030, per_token=0.008, faithful=20, start=1000)
+
+    draft = Copying(clock, fixed=0.006, per_token=0.002, faithful=9, start=900)
+    lost = seconds(speculating(make(), draft)) - seconds(Bench(make()))
+    assert lost / 0.038 <= most_lost + 1e-6
+
+
 @given(st.lists(st.integers(0, 2), min_size=2, max_size=40), st.integers(1, LONG - 1))
 def test_a_lookup_goes_on_from_a_longest_match(tokens, written):
     prompt = max(1, len(tokens) - written)

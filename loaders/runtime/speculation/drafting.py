@@ -12,6 +12,7 @@ from loaders.runtime.speculation.draft import DraftModel
 
 STAKE, USUAL_REPLY = 0.025, 256
 SHARE = 0.015
+BRIEF_REPLY = 8  # tokens; a word or a label would be slowed most by a stake, and win nothing
 FULLEST = 5.0  # seconds
 FORGETTING = 0.95  # or one slow moment would keep it out for good
 
@@ -35,7 +36,7 @@ class Drafting:
         plain, written = self._costs.plain_seconds, job.written
         expected = min(written + job.limit - len(job.tokens), max(written, USUAL_REPLY))
         spare = (STAKE * expected - 1) * plain + min(self._purse, self._won)  # less a wrong guess
-        if not (plain and most and spare > 0):
+        if not (plain and most and spare > 0 and written > BRIEF_REPLY):
             return []
         if (backlog := self._draft.backlog(job.tokens)) * self._reading > spare:
             return []  # to catch up only in part would be a waste
