@@ -28,7 +28,7 @@ Way = dict[str, Any]  # what of a plan decides its answers, as it is stored
 def wish_of(options: Options, ranking: Ranking) -> dict[str, Any]:
     """An extension that chooses the cache counts as a setting, since the user turned it on."""
     chooser = next((plan.cache_chosen_by for plan in ranking.plans), "")
-    wish = {**options, "threads": None, "cache_chosen_by": chooser or None}
+    wish = {**options, "threads": None, "speculation": None, "cache_chosen_by": chooser or None}
     return as_stored({name: value for name, value in wish.items() if value is not None})
 
 

@@ -161,6 +161,7 @@ def _chosen_values(plan: Plan) -> dict[str, Any]:
         "gpu_layers": sum(use.layers for use in gpus),
         "gpu_split": tuple(round(use.total / 1024, 1) for use in gpus),
         "threads": plan.threads,
+        "speculation": "auto" if plan.speculates else "off",
         **plan.settings,
     }
 

@@ -5,13 +5,15 @@ The workers are real. Only their speeds are scripted, so that no test depends on
 
 import random
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from loaders.errors import LoadstoneError
 from loaders.sampling import Sampling
 from modules.evaluation.runner import Task
-from modules.evaluation.tuning import tuner
+from modules.evaluation.table.candidates import candidates
+from modules.evaluation.tuning import tuner, workload
 from modules.evaluation.tuning.judging import Speed, judge
 from modules.evaluation.tuning.rivals import Rivals
 from modules.evaluation.tuning.track import Track
@@ -59,6 +61,20 @@ def test_a_hopeless_rival_gets_one_round_and_a_winner_at_least_three():
 
 def test_faster_reading_does_not_buy_much_slower_writing():
     assert not judge([(Speed(150, 7), Speed(100, 10))] * 3).has_won
+
+
+def test_faster_writing_is_worth_somewhat_slower_reading():
+    assert judge([(Speed(65, 12.5), Speed(100, 10))] * 3).has_won
+
+
+@pytest.mark.parametrize(("context", "depth"), [(256, 128), (1024, 512), (8192, 2048)])
+def test_a_round_is_timed_halfway_through_the_context(context, depth, monkeypatch):
+    monkeypatch.setattr(workload, "_time", lambda *_: Speed(1000, 100))
+    capabilities = SimpleNamespace(context=context)
+    backend = SimpleNamespace(capabilities=capabilities, tokenise=lambda _: range(99))
+    found = workload.Workload.sized_for(backend, on_gpu=False)
+    assert len(found.chat) == depth
+    assert depth < depth + len(found.turn) <= context - found.written
 
 
 @pytest.fixture
@@ -224,3 +240,9 @@ def test_it_lapses_on_another_machine_with_one_notice_and_comes_back(tuned):
 def test_settings_that_have_failed_give_way_to_the_usual_ones(tuned):
     tuned.advisor.verdicts.set(tuned.model, tuned.plan(), "broken")
     assert (values(plan := tuned.plan()), plan.reasons[-1]) == (values(tuned.before), NOT_USABLE)
+
+
+def test_speculation_does_not_make_another_wish_or_flatter_a_table(tuned):
+    assert tuned.advice(OWN | {"speculation": "off"}).wish == tuned.advice().wish
+    measured = candidates(tuned.advisor, tuned.model, OWN, tuned.here)
+    assert {tuned.plan(each.options).speculates for each in measured} == {False}

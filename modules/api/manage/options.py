@@ -15,7 +15,7 @@ from modules.planning.options import load_settings, parse_options
 
 ALLOWED = (
     *("loader", "ctx_size", "cache_type", "threads", "dtype", "quantise"),
-    *("deterministic", "throughput", "batch_invariant"),
+    *("deterministic", "speculation", "throughput", "batch_invariant"),
     *("gpu_layers", "gpu_split", "autosplit", "cpu_experts"),
     *("flash_attention", "kernel", "fp16_kernels"),
     *("compress_pos_emb", "alpha_value", "rope_freq_base"),

@@ -19,8 +19,11 @@ class Candidate:
 
 
 def candidates(advisor: Advisor, model: Model, given: Options, here: Hardware) -> list[Candidate]:
-    """Given settings narrow them. A saved loader or cache type does not."""
-    advice = advisor.advise(model, given := {**OPEN, **given}, here)
+    """Given settings narrow them. A saved loader or cache type does not.
+
+    None speculates, or its speed would depend on how much of its reply happens to repeat.
+    """
+    advice = advisor.advise(model, given := {**OPEN, **given, "speculation": "off"}, here)
     if not advice.ranking.plans:
         advice.loadable()  # which says why
     found = []

@@ -15,7 +15,7 @@ EQUAL_QUALITY = 0.01  # above the lowest perplexity
 NOISE = 0.10  # of the time; each plan is timed once
 LEAST_LEAD_SECONDS = 0.1
 # Every row of a table shares them, so they favour no plan.
-_SHARED = ("plan.ctx_size", "plan.threads")
+_SHARED = ("plan.ctx_size", "plan.threads", "plan.speculation")
 NEWLY_BEST = "The planner would choose it if this model were new. No measurement compares the two."
 
 

@@ -21,8 +21,8 @@ class Speed:
 
     @property
     def score(self) -> float:
-        """Writing counts twice, since most of a chat's prompt comes from the cache."""
-        return (math.log(self.reading) + 2 * math.log(self.writing)) / 3
+        """Writing counts three times, since most of a chat's prompt comes from the cache."""
+        return (math.log(self.reading) + 3 * math.log(self.writing)) / 4
 
 
 Round = tuple[Speed, Speed]  # the rival's, and that of the settings so far

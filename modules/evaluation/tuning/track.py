@@ -16,7 +16,7 @@ from modules.library.inspection import Model
 from modules.planning.options import Options
 from modules.planning.plan import Plan
 from modules.serving.crowding import TAKEN, measure_usage
-from modules.serving.launcher import Started
+from modules.serving.loaded import Started
 from modules.serving.manager import ModelManager
 from modules.serving.room import answer_alike, takes_cores
 

@@ -12,7 +12,7 @@ from modules.serving.backend import Backend
 
 BLOCK = 64  # tokens; kernels are slower for a part of one
 SHORTEST_CONTEXT = 4 * BLOCK
-DEEPEST, DEPTH_SECONDS = 1024, 12.0
+DEEPEST, DEPTH_SECONDS = 2048, 12.0
 # A GPU with weights in RAM reads slowly, and yet gains much from a large batch.
 MOST_READ, READ_SECONDS, GPU_READ_SECONDS = 2048, 0.5, 8.0
 FEWEST_WRITTEN, MOST_WRITTEN, WRITE_SECONDS = 8, 64, 0.4
@@ -26,12 +26,13 @@ class Workload:
 
     @staticmethod
     def sized_for(backend: Backend, *, on_gpu: bool) -> "Workload":
-        """It leaves the chat in that backend's cache."""
-        room = backend.capabilities.context - MOST_WRITTEN
+        """It leaves the chat in that backend's cache. On average, a chat fills half its context."""
+        context = backend.capabilities.context
+        room = context - MOST_WRITTEN
         tokens = shuffled_prompt(backend, DEEPEST + MOST_READ)
         _time(backend, tokens[-2:], 2)  # a first request maps the weights and builds kernels
         depth = _blocks(_time(backend, tokens[:BLOCK], 2).reading * DEPTH_SECONDS, 2 * BLOCK)
-        chat = tokens[: min(depth, DEEPEST, room - BLOCK)]
+        chat = tokens[: min(depth, DEEPEST, context // 2)]
         speed = _time(backend, chat, FEWEST_WRITTEN)
         seconds = GPU_READ_SECONDS if on_gpu else READ_SECONDS
         read = min(_blocks(speed.reading * seconds, BLOCK), MOST_READ, room - len(chat))
