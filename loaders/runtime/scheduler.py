@@ -75,6 +75,8 @@ class Scheduler:
             self._release(newest)
             self._waiting.appendleft(newest)
         while (job := self._next_in_line()) and self._has_room_for(job):
+            if not self._slots.can_take(job.tokens, job.wanted_from, job.owner):
+                break
             self._waiting.remove(job)
             if job.is_ahead and self._slots.holds(job.tokens):
                 job.cached_tokens = len(job.tokens)

@@ -229,6 +229,48 @@ def test_what_a_killed_worker_left_half_written_goes_with_the_next_write(folder)
     assert list(folder.iterdir()) == [path]
 
 
+def replying(worker, text, tokens):
+    reply = worker.start(text, max_tokens=tokens)
+    while not reply.text:
+        worker.service.step()
+    return reply
+
+
+def test_a_reply_goes_on_while_another_chats_file_is_read(folder, monkeypatch):
+    (worker := Worker(folder)).cached("a" * 300, "chat")
+    worker.write("chat")
+    may_end, checksum, reads = threading.Event(), prefix_disk._checksum, []
+
+    def slowly(*parts):
+        reads.append(may_end.wait(10))
+        return checksum(*parts)
+
+    monkeypatch.setattr(prefix_disk, "_checksum", slowly)
+    running = replying(worker := Worker(folder), "b", 20)
+    waiting = worker.start("a" * 300, owner="chat", max_tokens=3)
+    while len(running.text) < 20:
+        worker.service.step()
+    may_end.set()
+    worker.finish()
+    assert (reads, waiting.end.cached_tokens > 300) == ([True], True)
+
+
+def test_a_long_cache_is_neither_copied_nor_restored_during_a_reply(folder):
+    worker = Worker(folder, slots=2, context=2000)
+    worker.tend(KeepCaches(10**6, 10**6, 10**6, str(folder), "key", brief_tokens=200))
+    for letter in "abcd":
+        worker.cached(letter * 300, letter)
+    running, saves = replying(worker, "e", 30), worker.engine.saves
+    worker.tend(WriteCaches(("d",), is_settled=True))
+    worker.start("f", max_tokens=1)  # which takes the slot of d
+    waiting = worker.start("a" * 300, owner="a", max_tokens=3)
+    while len(running.text) < 30:
+        worker.service.step()
+    assert (worker.engine.saves, worker.engine.restored) == (saves, [])
+    worker.finish()
+    assert waiting.end.cached_tokens > 300
+
+
 def flipped(place):
     return lambda data: data[:place] + bytes([data[place] ^ 1]) + data[place:][1:]
 
