@@ -1,6 +1,7 @@
 """Tells llama.cpp which layers and experts go on which device."""
 
 import ctypes
+import sys
 from typing import Any
 
 import llama_cpp as llama
@@ -22,7 +23,9 @@ def place_layers(params: Any, request: Load) -> list[object]:
     params.tensor_split = shares = (ctypes.c_float * llama.llama_max_devices())(*counts)
     if not (layers := request.settings.get("cpu_experts")):
         return [shares]
-    in_ram = llama.llama_cpp._lib.ggml_backend_cpu_buffer_type
+    # Windows does not look for a name in a library's dependencies.
+    library = ctypes.CDLL("ggml-base.dll") if sys.platform == "win32" else llama.llama_cpp._lib
+    in_ram = library.ggml_backend_cpu_buffer_type
     in_ram.restype = ctypes.c_void_p
     pattern = rf"^blk\.({'|'.join(map(str, range(layers)))})\.ffn_\w+exps"
     overrides = (_Override * 2)(_Override(pattern.encode(), in_ram()))  # an empty one ends it
