@@ -41,7 +41,8 @@ from modules.serving.advisor import Advisor
 from modules.serving.drafts import Drafts
 from modules.serving.installations import Installations
 from modules.serving.kept_plans import OPEN, KeptPlans
-from modules.serving.launcher import Launcher, Loaded
+from modules.serving.launcher import Launcher
+from modules.serving.loaded import Loaded
 from modules.serving.manager import ModelManager
 from modules.serving.prefix_cache import PrefixCache
 from modules.serving.remotes import Remotes

@@ -75,18 +75,27 @@ class Scheduler:
             self._release(newest)
             self._waiting.appendleft(newest)
         while (job := self._next_in_line()) and self._has_room_for(job):
+            if job.is_ahead and self._slots.holds(job.tokens):
+                self._end_reading(job)  # taking the slot would cut off what follows them there
+                break
             if not self._slots.can_take(job.tokens, job.wanted_from, job.owner):
                 break
             self._waiting.remove(job)
-            if job.is_ahead and self._slots.holds(job.tokens):
-                job.cached_tokens = len(job.tokens)
-                job.finish("length")  # taking the slot would cut off what follows them there
-                continue
             slot = self._slots.take(job.tokens, job.hooks, job.wanted_from, job.owner)
             self._running[job] = slot
             if job.cached_tokens is None:
                 job.cached_tokens = len(slot.tokens)
                 job.hooks.cache_used(job.cached_tokens)
+
+    def _end_reading(self, job: Job) -> None:
+        """What the model has read ahead, its draft model reads too, a piece in each step."""
+        if job.cached_tokens is None:
+            job.cached_tokens = len(job.tokens)
+        if self._speculator and self._speculator.is_behind(job):
+            self._speculator.catch_up(job)
+        else:
+            self._waiting.remove(job)
+            job.finish("length")
 
     def _next_in_line(self) -> Job | None:
         """What is read ahead waits until nothing else is left."""
@@ -168,7 +177,10 @@ class Scheduler:
             return
         if reason:
             self._release(job)
-            job.finish(reason)
+            if job.is_ahead and self._speculator and self._speculator.is_behind(job):
+                self._waiting.append(job)
+            else:
+                job.finish(reason)
 
     def _fail(self, job: Job, error: Exception) -> None:
         self._release(job, clear=True)  # nobody knows what its cache holds now

@@ -15,7 +15,7 @@ from modules.chat.archive import Archive
 from modules.chat.chats import Attachment, StoredMessage
 from modules.chat.replies import Replies
 from modules.chat.writer import ask_so_far
-from modules.serving.launcher import Loaded
+from modules.serving.loaded import Loaded
 from modules.storage.records import Records
 
 PAUSE_SECONDS = 0.4  # a chat that is only passed on the way to another is not read

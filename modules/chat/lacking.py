@@ -14,7 +14,7 @@ from loaders.protocol import Generate, WorkerExtension
 from loaders.sampling import Sampling
 from loaders.settings import Setting, declared, listed
 from modules.extensions.host import Extensions
-from modules.serving.launcher import Loaded
+from modules.serving.loaded import Loaded
 
 _EFFORTS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 _FOR_PEOPLE = {"prefill": "a reply that is already begun", "role": "a turn written for the user"}

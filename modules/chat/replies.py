@@ -30,7 +30,7 @@ from modules.extensions.host import Extensions
 from modules.library.catalog import Library
 from modules.library.inspection import Model
 from modules.receipts.ledger import Ledger
-from modules.serving.launcher import Loaded
+from modules.serving.loaded import Loaded
 from modules.serving.manager import ModelManager
 from modules.serving.second_model import second_model
 

@@ -20,7 +20,7 @@ from modules.extensions.extension import ExtensionFailed
 from modules.extensions.hooks import Input
 from modules.receipts.ledger import Ledger
 from modules.receipts.receipt import Receipt
-from modules.serving.launcher import Loaded
+from modules.serving.loaded import Loaded
 
 
 @dataclass(frozen=True)

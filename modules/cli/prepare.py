@@ -13,7 +13,7 @@ from modules.planning.options import Options
 from modules.planning.probe import probe_hardware
 from modules.progress import TerminalProgress
 from modules.services import Services
-from modules.serving.launcher import Loaded
+from modules.serving.loaded import Loaded
 
 
 def prepare(services: Services, wanted: str, options: Options, progress: TerminalProgress) -> Model:

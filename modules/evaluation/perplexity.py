@@ -13,7 +13,7 @@ from loaders.sampling import Sampling
 from modules.files import decode_text
 from modules.progress import Report
 from modules.serving.backend import Backend
-from modules.serving.launcher import Loaded
+from modules.serving.loaded import Loaded
 
 WINDOW = 512  # tokens, with the BOS
 ONLY_READ = Sampling(max_tokens=0)

@@ -14,7 +14,7 @@ from loaders.protocol import Progress
 from modules.library.inspection import Model
 from modules.planning.options import Options
 from modules.progress import Cancelled, Report
-from modules.serving.launcher import Loaded
+from modules.serving.loaded import Loaded
 from modules.serving.manager import ModelManager
 
 WATCH_SECONDS = 0.1

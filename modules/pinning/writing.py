@@ -16,7 +16,7 @@ from modules.pinning.lockfile import Lock, parse_lock
 from modules.pinning.packages import describe_packages
 from modules.progress import Report
 from modules.receipts.hashes import Content, joined
-from modules.serving.launcher import Loaded
+from modules.serving.loaded import Loaded
 
 
 def check_can_lock(model: Model) -> None:

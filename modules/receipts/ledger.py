@@ -19,7 +19,7 @@ from modules.receipts.making import describe_load, describe_request
 from modules.receipts.receipt import Making, Receipt
 from modules.receipts.store import ReceiptStore
 from modules.serving.backend import Backend
-from modules.serving.launcher import Loaded
+from modules.serving.loaded import Loaded
 from modules.storage.records import Records
 
 KEEP_TEXTS = ("chat", "run", "batch")  # the sources whose users expect it

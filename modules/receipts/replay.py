@@ -22,7 +22,7 @@ from modules.receipts.making import Difference, describe_request, differences
 from modules.receipts.options import options_for
 from modules.receipts.receipt import Receipt, Texts, Written, sha256
 from modules.receipts.verdict import Verdict, judge
-from modules.serving.launcher import Loaded
+from modules.serving.loaded import Loaded
 from modules.serving.manager import ModelManager
 
 NO_TEXT = (

@@ -21,7 +21,8 @@ from modules.planning.plan import Plan
 from modules.progress import Report
 from modules.serving import room
 from modules.serving.backend import Backend
-from modules.serving.launcher import Launcher, Loaded
+from modules.serving.launcher import Launcher
+from modules.serving.loaded import Loaded
 from modules.serving.pool import Pool
 from modules.serving.prefix_cache import PrefixCache
 from modules.serving.resident import POLL_SECONDS, Resident

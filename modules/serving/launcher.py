@@ -18,11 +18,9 @@ from modules.serving.backend import Backend
 from modules.serving.drafts import Drafts
 from modules.serving.fallbacks import MOST_TRIES, Fallbacks
 from modules.serving.holds import Hold
-from modules.serving.loaded import Launch, Loaded, Started
+from modules.serving.loaded import Launch, Loaded
 from modules.serving.opening import Opener
 from modules.serving.verdicts import FAULTS
-
-__all__ = ["NEAR_RANDOM", "Launch", "Launcher", "Loaded", "Started"]
 
 NEAR_RANDOM = (
     "This model's output is close to random on every plan that was tried. "

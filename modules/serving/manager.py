@@ -17,7 +17,8 @@ from modules.planning.options import Options, for_embedding, without_loader
 from modules.progress import Cancelled, Report
 from modules.serving.admission import Admission
 from modules.serving.holds import Hold
-from modules.serving.launcher import Launch, Launcher, Loaded
+from modules.serving.launcher import Launcher
+from modules.serving.loaded import Launch, Loaded
 from modules.serving.pool import Pool
 from modules.serving.prefix_cache import PrefixCache
 from modules.serving.resident import POLL_SECONDS, Resident, Status

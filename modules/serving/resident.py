@@ -9,7 +9,7 @@ from modules.library.inspection import Model
 from modules.planning.options import Options
 from modules.planning.plan import Plan
 from modules.progress import Cancelled
-from modules.serving.launcher import Launch, Loaded
+from modules.serving.loaded import Launch, Loaded
 
 POLL_SECONDS = 0.02
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from modules.library.inspection import Model
-from modules.serving.launcher import Loaded
+from modules.serving.loaded import Loaded
 from modules.serving.manager import ModelManager
 
 

@@ -11,7 +11,7 @@ from modules.chat.lacking import all_lacking
 from modules.chat.preset_files import Preset
 from modules.chat.preset_orders import sampler_names
 from modules.extensions.host import Extensions
-from modules.serving.launcher import Loaded
+from modules.serving.loaded import Loaded
 
 Form = Mapping[str, str]
 

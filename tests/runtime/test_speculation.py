@@ -212,6 +212,19 @@ def test_a_reply_that_ends_early_loses_no_more_than_the_stake(length, most_lost,
     assert lost / 0.038 <= most_lost + 1e-6
 
 
+def test_a_draft_model_reads_a_long_chat_ahead_and_so_can_guess_in_it(clock):
+    chat, accepted = (33,) * 1000, []
+    for reads_ahead in (False, True):
+        draft = Copying(clock, fixed=0.006, per_token=0.002, faithful=9, start=1000)
+        model = Copying(clock, fixed=0.030, per_token=0.008, faithful=9, start=1000)
+        bench = speculating(model, draft)
+        if reads_ahead:
+            assert ask(bench, chat, is_ahead=True, max_tokens=0).end.finish_reason == "length"
+        accepted.append(ask(bench, chat, max_tokens=256).end.accepted_tokens)
+    assert accepted[0] < 20
+    assert accepted[1] > 150
+
+
 @given(st.lists(st.integers(0, 2), min_size=2, max_size=40), st.integers(1, LONG - 1))
 def test_a_lookup_goes_on_from_a_longest_match(tokens, written):
     prompt = max(1, len(tokens) - written)

@@ -11,7 +11,8 @@ from modules.library.inspection import Model
 from modules.planning.placement import DeviceUse, Placement
 from modules.planning.planner import rank_plans
 from modules.serving.advisor import Advice
-from modules.serving.launcher import Launcher, Loaded
+from modules.serving.launcher import Launcher
+from modules.serving.loaded import Loaded
 from modules.serving.manager import ModelManager
 from tests.support.models import LLAMA_8B, described
 

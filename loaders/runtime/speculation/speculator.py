@@ -14,6 +14,7 @@ from loaders.runtime.speculation.lookup import Lookup
 class Speculator:
     def __init__(self, on_gpu: bool = False, draft: DraftModel | None = None) -> None:
         self._costs = Costs(ON_GPU if on_gpu else ON_CPU)
+        self._draft = draft
         self._drafting = Drafting(draft, self._costs) if draft else None
         self._job: Job | None = None
         self._lookup = Lookup((), 0)
@@ -32,6 +33,15 @@ class Speculator:
         if self._drafting and self._is_drafted:
             return self._drafting.guess(job, most)
         return self._lookup.guess(length) if length else []
+
+    def is_behind(self, job: Job) -> bool:
+        """Whether a draft model has yet to read the job's tokens."""
+        return bool(self._draft and self._draft.backlog(job.tokens))
+
+    def catch_up(self, job: Job) -> None:
+        """Reads a piece of them. While the user types, that costs no reply any time."""
+        if self._draft:
+            self._draft.guess(job.tokens, 1)
 
     def note_guesses(self, guessed: int, right: int, seconds: float) -> None:
         """Of the forward that followed `guess`."""

@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from loaders.protocol import Progress
 from modules.library.downloads import Download
-from modules.serving.launcher import Loaded
+from modules.serving.loaded import Loaded
 from modules.serving.manager import ModelManager
 
 

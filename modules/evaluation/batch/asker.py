@@ -12,7 +12,7 @@ from modules.evaluation.batch.rows import BAD_ROW, Record, Row
 from modules.evaluation.batch.settings import changes, describe_settings, job_seed
 from modules.evaluation.batch.window import Started
 from modules.progress import Report
-from modules.serving.launcher import Loaded
+from modules.serving.loaded import Loaded
 
 
 class Asker:

@@ -9,7 +9,7 @@ from modules.chat.replies import Replies
 from modules.progress import Report
 from modules.receipts.making import Difference, describe_request, differences
 from modules.receipts.receipt import Making, sha256
-from modules.serving.launcher import Loaded
+from modules.serving.loaded import Loaded
 
 # They change no more than rounding, which only a deterministic job can count on.
 _SLIGHT = ("plan.threads", "plan.speculation", "hardware.", "loadstone.")

@@ -25,7 +25,7 @@ from modules.progress import Report
 from modules.receipts.making import describe_request
 from modules.receipts.receipt import Making, Written
 from modules.serving.backend import Backend
-from modules.serving.launcher import Loaded
+from modules.serving.loaded import Loaded
 
 RIVALS = 5
 USUAL_SEED, USUAL_LIMIT = 1, 256

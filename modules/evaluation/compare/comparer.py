@@ -25,7 +25,7 @@ from modules.evaluation.perplexity import WINDOW, Text
 from modules.evaluation.runner import Task, fresh_worker
 from modules.progress import Report
 from modules.receipts.making import differences
-from modules.serving.launcher import Loaded
+from modules.serving.loaded import Loaded
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from modules.planning.options import Options
 from modules.planning.plan import Plan
 from modules.progress import Cancelled, Report
 from modules.receipts.making import describe_load
-from modules.serving.launcher import Started
+from modules.serving.loaded import Started
 from modules.serving.manager import ModelManager
 from modules.serving.room import answer_alike
 

@@ -3,7 +3,7 @@
 from loaders.server_dialect import FIELDS_FOR_PEOPLE
 from modules.library.address import Address
 from modules.services import Services
-from modules.serving.launcher import Loaded
+from modules.serving.loaded import Loaded
 from modules.ui.panel import macros
 
 STARTER = Address("HuggingFaceTB/SmolLM2-360M-Instruct")

@@ -34,7 +34,7 @@ class Page:
         rig.stop()
         flags = "--ctx-size", rig.sizes.chat_context
         self.server = rig.loadstone(rig.gguf(Q4_0), *flags, data=self._data)
-        self._post("watch", chat=None)  # a page is drawn before anyone can type in it
+        self._post("watch")  # a page is drawn before anyone can type in it
 
     def set_reply_length(self, tokens):
         (presets := self._data / "presets").mkdir(exist_ok=True)
