@@ -7,6 +7,7 @@ a trial against the model's own forward.
 import inspect
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 
 from loaders.engines.transformers import attention
-from loaders.engines.transformers.attention import NotPlainError
+from loaders.engines.transformers.attention import FEW_TOKENS, NotPlainError
 from loaders.engines.transformers.batched import BatchedEngine
 from loaders.engines.transformers.cache import Unrounded, open_codec
 from loaders.engines.transformers.cpu_linear import speed_up_linears
@@ -28,9 +29,13 @@ from loaders.runtime.engine import Engine, Logits, Report, Run
 from loaders.runtime.failures import OUT_OF_MEMORY
 
 TRIAL_TEXT = "The keeper lit the lamp at dusk, and wrote the weather in a book."
-TRIAL_TOKENS = 8
+# A trial's tokens, and where it cuts them in two. A GPU or its driver may get any one shape of
+# attention wrong, so there it has them all: one token, a few, a first chunk and a later one.
+SHORT_TRIAL = 8, (3,)
+FULL_TRIAL = FEW_TOKENS + 4, (3, FEW_TOKENS + 1, FEW_TOKENS + 3)
 # Of the logits' spread. Kernels round differently with the shape of a batch.
 TOLERANCE, TOLERANCE_IN_16_BITS = 0.02, 0.1
+WORST_ROW = 5  # times that
 
 
 def open_engine(request: Load, report: Report) -> Engine:
@@ -48,7 +53,7 @@ def engine_for(model: Any, tokenizer: Tokenizer, request: Load) -> Engine:
     plain = UnbatchedEngine(model, tokenizer, request)
     try:
         _check_rules(plain)
-        states = _try_batching(plain)
+        states = _try_batching(plain, *(FULL_TRIAL if request.gpu_layers else SHORT_TRIAL))
     except Exception as error:  # a model may trip over a `Batch` in any way
         if isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error)):
             raise
@@ -71,9 +76,9 @@ def _check_rules(plain: UnbatchedEngine) -> None:
             raise NotPlainError("its RoPE depends on the longest position")
 
 
-def _try_batching(plain: UnbatchedEngine) -> list[Tensor]:
+def _try_batching(plain: UnbatchedEngine, length: int, cuts: Sequence[int]) -> list[Tensor]:
     """Leaves the model set for batches, and returns each layer's keys and values, if it passes."""
-    model, tokens = plain.model, plain.encode(TRIAL_TEXT)[:TRIAL_TOKENS]
+    model, tokens = plain.model, plain.encode(TRIAL_TEXT * 2)[:length]
     with sdpa_kernel(plain.attention_kernels):
         expected, states = _plain_forward(model, tokens)
     attention.register()
@@ -81,11 +86,15 @@ def _try_batching(plain: UnbatchedEngine) -> list[Tensor]:
     config._attn_implementation = attention.IMPLEMENTATION
     try:
         trial = BatchedEngine(plain, Unrounded(), states)
-        # Its tokens come after another run's, which are not at the same positions.
-        trial.forward([Run(0, tokens[:2:-1], 0), Run(1, tokens[:3], 0)])
-        _, rows = trial.forward([Run(0, tokens[:1], 1), Run(1, tokens[3:], len(tokens) - 3)])
+        # They come after another run's tokens, which are not at the same positions.
+        starts = (Run(slot, tokens[:cut], 0) for slot, cut in enumerate(cuts, 1))
+        ends = (Run(slot, tokens[cut:], length - cut) for slot, cut in enumerate(cuts, 1))
+        trial.forward([Run(0, tokens[:2:-1], 0), *starts])
+        _, *rows = trial.forward([Run(0, tokens[:1], 1), *ends])
+        wanted = np.concatenate([expected[cut:] for cut in cuts])
+        errors = np.abs(np.concatenate(rows) - wanted).mean(axis=1) / expected.std(axis=1).mean()
         tolerance = TOLERANCE if model.dtype == torch.float32 else TOLERANCE_IN_16_BITS
-        if not np.abs(rows - expected[3:]).mean() <= tolerance * expected.std(axis=1).mean():
+        if not (errors.mean() <= tolerance and errors.max() <= WORST_ROW * tolerance):
             raise NotPlainError("a batch gives other logits than a plain forward")
     except Exception:
         config._attn_implementation = "sdpa"
