@@ -38,6 +38,8 @@ class Home:
         self._fixed_folders = [self.own_models.folder, ROOT / "models", *model_folders]
         self._guests: dict[str, Path] = {}
         self._given_extensions = extensions
+        if extensions:
+            _ = self.extensions  # which refuses a wrong name, even to a command that uses none
 
     @cached_property
     def extensions(self) -> "Extensions":

@@ -47,6 +47,12 @@ def test_a_quick_command_imports_none_of_the_apps_work(word, needed, also_spared
     assert [name for name in names if name.startswith((*WORK, *LIBRARIES, *also_spared))] == []
 
 
+def test_list_refuses_an_extension_that_is_not_there(tmp_path):
+    result = loadstone("list", "--extensions", "absent", data=tmp_path)
+    assert result.returncode == 2
+    assert "absent" in result.stderr
+
+
 def test_the_hand_over_to_a_known_environment_imports_none_of_set_up(tmp_path):
     loadstone("list", data=tmp_path)  # which leaves the note, if none has
     names = imported_by("list", data=tmp_path, python=sys.executable)
