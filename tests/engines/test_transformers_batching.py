@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 
-from loaders.engines.transformers import buffers, cpu_linear
+from loaders.engines.transformers import attention, buffers, cpu_linear
 from loaders.engines.transformers.engine import engine_for
 from loaders.engines.transformers.memory import SPARE_SHARE, STEP
 from loaders.engines.transformers.tokenizer import Tokenizer
@@ -34,7 +34,7 @@ def build(kind="llama", **config):
 @pytest.fixture(scope="module")
 def serve(tiny_llama):
     tokenizer = Tokenizer(tiny_llama)
-    return lambda model: engine_for(model, tokenizer, Load("", "", 2048, 1))
+    return lambda model, **plan: engine_for(model, tokenizer, Load("", "", 2048, 1, **plan))
 
 
 def plain_logits(model):
@@ -85,6 +85,23 @@ def test_the_trial_catches_a_model_that_mixes_tokens_outside_attention(serve, ca
     assert not engine.info.can_batch
     assert "other logits" in capsys.readouterr().err
     assert distance(engine.forward([Run(0, TOKENS, 80)])[0], expected) < 0.005
+
+
+@pytest.mark.parametrize("broken", ["none", "one token", "a few", "first chunk", "later chunk"])
+def test_on_a_gpu_the_trial_catches_a_kernel_that_fails_at_one_shape(serve, monkeypatch, broken):
+    attend = attention.Batch._attend_to_slot
+
+    def faulty(self, query, keys, *others):
+        tokens, length = query.shape[2], keys.shape[2]
+        if tokens <= attention.FEW_TOKENS:
+            shape = "one token" if tokens == 1 else "a few"
+        else:
+            shape = "first chunk" if tokens == length else "later chunk"
+        output = attend(self, query, keys, *others)
+        return output.flip(1) if shape == broken else output
+
+    monkeypatch.setattr(attention.Batch, "_attend_to_slot", faulty)
+    assert serve(build(), gpu_layers=(2,)).info.can_batch == (broken == "none")
 
 
 @pytest.mark.parametrize("option", [{"softcap": 50.0}, {"s_aux": torch.zeros(4)}, {"novel": 1}])
@@ -177,7 +194,8 @@ def test_weights_are_kept_in_16_bits_only_where_that_loses_nothing(stored, size,
     plain = torch.nn.Linear(70, 50).requires_grad_(False)
     plain.weight.normal_(0, size).copy_(plain.weight.to(stored))
     plain.bias.normal_(0, size)
-    layer = cpu_linear.CpuLinear(plain, may_pack=True)
+    layer = cpu_linear.CpuLinear(plain)
+    layer.pack()
     assert (layer._packed is not None) == is_packed
     for _ in ("as it was made", "after a model has read its weight"):
         for shape in [(), (0,), (1, 1), (1, 4), (2, 40)]:
@@ -187,14 +205,34 @@ def test_weights_are_kept_in_16_bits_only_where_that_loses_nothing(stored, size,
 
 
 @needs_fbgemm
-@pytest.mark.parametrize(("vocabulary", "is_packed"), [(512, True), (8192, False)])
-def test_a_tied_output_layer_is_packed_only_in_memory_that_the_others_freed(
-    serve, monkeypatch, vocabulary, is_packed
+def test_packing_keeps_every_bfloat16_but_the_last_bits_of_the_tiniest():
+    every = torch.arange(2**16).short().view(torch.bfloat16).float()
+    every = every[every.abs() < 2**16]
+    plain = torch.nn.Linear(1, len(every), bias=False).requires_grad_(False)
+    plain.weight.copy_(every[:, None])
+    layer = cpu_linear.CpuLinear(plain)
+    assert layer.pack()
+    lost = (layer(torch.ones(1, 1))[0] - every).abs()
+    assert (lost[every.abs() >= 2**-17].max(), lost.max()) == (0, 2**-25)
+
+
+@needs_fbgemm
+@pytest.mark.parametrize("is_tied", [True, False])
+@pytest.mark.parametrize(
+    ("vocabulary", "dtype", "is_packed"),
+    [(512, torch.float32, True), (8192, torch.float32, False), (512, torch.bfloat16, False)],
+)
+def test_the_output_layer_is_packed_only_in_memory_that_the_others_freed(
+    serve, monkeypatch, is_tied, vocabulary, dtype, is_packed
 ):
     monkeypatch.setattr(cpu_linear, "SMALLEST", 1)
-    model = build(tie_word_embeddings=True, vocab_size=vocabulary).bfloat16().float()
+    monkeypatch.setattr(cpu_linear, "_gains", lambda _: True)
+    model = build(tie_word_embeddings=is_tied, vocab_size=vocabulary).bfloat16().to(dtype)
     expected = plain_logits(model)
     cpu_linear.speed_up_linears(model, lambda *_: None)
-    assert distance(mixed_logits(serve(model)), expected) < 0.005
+    tolerance = 0.005 if dtype == torch.float32 else 0.1
+    assert distance(mixed_logits(serve(model)), expected) < tolerance
     assert model.model.layers[0].mlp.up_proj._packed is not None
     assert (model.lm_head._packed is not None) == is_packed
+    # Mamba, for one, asks for this weight, and must not be given a second copy.
+    assert model.lm_head.weight.is_set_to(model.model.embed_tokens.weight) == is_tied

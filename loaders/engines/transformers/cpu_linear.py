@@ -18,25 +18,31 @@ from loaders.runtime.engine import Report
 SMALLEST = 2**17  # weights. A smaller matrix gains less than the call costs
 FEW_ROWS = 32
 ROUNDING = 1e-6  # of a matrix's norm: about what summing in float32 loses anyway
-PACKERS = 4  # each holds a matrix twice
+PACKERS = 4  # each holds a matrix twice, in the room that the plan has for the caches
 PIECE = 2**18  # weights that are checked at a time
 
 
 class CpuLinear(nn.Module):
-    def __init__(self, plain: nn.Linear, *, may_pack: bool) -> None:
+    def __init__(self, plain: nn.Linear, *, is_tied: bool = False) -> None:
         super().__init__()
         self.in_features, self.out_features = plain.in_features, plain.out_features
-        self.bias, self._dtype = plain.bias, plain.weight.dtype
+        self.bias, self._dtype, self._is_tied = plain.bias, plain.weight.dtype, is_tied
         self._weight: Tensor | None = plain.weight.detach()
         self._packed: Any = None
-        if may_pack and _fits_float16(self._weight):
-            bias = None if self.bias is None else self.bias.detach().float()
-            self._packed = torch.ops.quantized.linear_prepack_fp16(self._weight.float(), bias)
-            self._weight = None
+
+    def pack(self) -> int:
+        """Does so if the weights fit, and returns the bytes that this frees. Tied ones stay too."""
+        weight = self.weight
+        if not _fits_float16(weight):
+            return 0
+        bias = None if self.bias is None else self.bias.detach().float()
+        self._packed = torch.ops.quantized.linear_prepack_fp16(weight.float(), bias)
+        self._weight = weight if self._is_tied else None
+        return (0 if self._is_tied else weight.nbytes) - 2 * weight.numel()
 
     @property
     def weight(self) -> Tensor:
-        """Some models multiply by it themselves. Such a layer is unpacked for good."""
+        """Some models multiply by it themselves. Unless it is tied, that unpacks it for good."""
         if self._weight is None:
             unpacked, _ = torch.ops.quantized.linear_unpack_fp16(self._packed)
             self._weight, self._packed = unpacked.to(self._dtype), None
@@ -61,26 +67,32 @@ def speed_up_linears(model: Any, report: Report) -> None:
     """For a model that is all on the CPU."""
     if not _gains(model.dtype):
         return
-    names = [name for name, module in model.named_modules() if _is_large_and_plain(module)]
-    uses = Counter(id(each) for _, each in model.named_parameters(remove_duplicate=False))
-    tied = [name for name in names if uses[id(model.get_submodule(name).weight)] > 1]
-    untied = [name for name in names if name not in tied]
-
-    def replace(name: str, *, may_pack: bool = True) -> int:
-        """Returns the bytes that it frees, unless the weights are tied."""
-        plain = model.get_submodule(name)
-        model.set_submodule(name, layer := CpuLinear(plain, may_pack=may_pack))
-        return 0 if layer._packed is None else plain.weight.nbytes - 2 * plain.weight.numel()
-
+    layers, costly = _replace_linears(model)
+    # From 16 bits a matrix is widened first, which takes three times the room.
+    packers = min(PACKERS, torch.get_num_threads()) if model.dtype == torch.float32 else 1
     freed = 0
-    with ThreadPoolExecutor(min(PACKERS, torch.get_num_threads())) as pool:
-        for done, size in enumerate(pool.map(replace, untied)):
-            report("Arranging weights", done / len(untied))
+    with ThreadPoolExecutor(packers) as pool:
+        for done, size in enumerate(pool.map(CpuLinear.pack, layers)):
+            report("Arranging weights", done / len(layers))
             return_freed_memory()
             freed += size
-    for name in tied:  # the embedding keeps its own copy, which the plan has no room for otherwise
-        freed -= 2 * model.get_submodule(name).weight.numel()
-        replace(name, may_pack=freed >= 0)
+    for layer in costly:
+        if freed >= 2 * layer.weight.numel():  # the plan has no other room for it
+            freed += layer.pack()
+
+
+def _replace_linears(model: Any) -> tuple[list[CpuLinear], list[CpuLinear]]:
+    """Returns those that are cheap to pack, then the tied ones and the large output layer."""
+    uses = Counter(id(each) for _, each in model.named_parameters(remove_duplicate=False))
+    output = model.get_output_embeddings()
+    cheap: list[CpuLinear] = []
+    costly: list[CpuLinear] = []
+    for name, plain in list(model.named_modules()):
+        if _is_large_and_plain(plain):
+            is_tied = uses[id(plain.weight)] > 1
+            model.set_submodule(name, layer := CpuLinear(plain, is_tied=is_tied))
+            (costly if is_tied or plain is output else cheap).append(layer)
+    return cheap, costly
 
 
 def _gains(dtype: torch.dtype) -> bool:
