@@ -69,8 +69,10 @@ def main(arguments):
         arguments.remove("--bench")
         name, *rest = arguments or ["speed"]
         return subprocess.call([sys.executable, "-m", f"tests.benchmarks.{name}", *rest])
-    # A file's tests share their models, so each file stays in one process.
-    parallel = [] if arguments else ["--numprocesses=2", "--dist=loadfile"]
+    # A file's tests share their models, so each file stays in one process. Left in order, the quick
+    # ones come last, and neither process waits long for the other.
+    in_two = ["--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder"]
+    parallel = [] if arguments else in_two
     return subprocess.call([sys.executable, "-m", "pytest", *parallel, *arguments])
 
 

@@ -13,10 +13,10 @@ from loaders.runtime.engine import Engine, Interruptible
 
 Unread = Callable[[], Sequence[Request]]  # what has come in since the step began
 
-PAUSE_SECONDS = 0.6
+PAUSE_SECONDS = 0.5
 # Below this, llama.cpp's attention on a CPU is 2.5 times slower, so a longer wait is accepted
 # where it holds up no reply.
-EFFICIENT_CHUNK, EFFICIENT_SECONDS = 64, 2.0
+EFFICIENT_CHUNK, EFFICIENT_SECONDS, INEFFICIENCY = 64, 2.0, 2
 SMALLEST_CHUNK = 4
 
 
@@ -26,6 +26,7 @@ class Pace:
         self._can_give_up = can_give_up(engine)
         self._step_seconds = 0.0  # of a forward with no prompt in it
         self._token_seconds: float | None = None  # that each token of a prompt adds to that
+        self._was_efficient = False  # the chunk that showed it
         self._wasted = 0.0  # seconds, in forwards that were given up since a reply last ran
 
     def next_chunk(
@@ -46,6 +47,7 @@ class Pace:
         elif prompt_tokens >= SMALLEST_CHUNK:
             # Some loaders unpack their weights for each forward, whatever its size.
             self._token_seconds = max(seconds - self._step_seconds, seconds / 4) / prompt_tokens
+            self._was_efficient = prompt_tokens >= EFFICIENT_CHUNK
 
     def note_waste(self, seconds: float) -> None:
         self._wasted += seconds
@@ -54,13 +56,14 @@ class Pace:
         """A power of two, so that it does not follow every change in the machine's speed."""
         if self._token_seconds is None:
             return min(EFFICIENT_CHUNK, self._limit)
-        chunk = SMALLEST_CHUNK
-        while chunk < self._limit:
-            is_slow = is_patient and chunk < EFFICIENT_CHUNK
+        chunk = 1 << (self._limit - 1).bit_length()
+        while chunk > SMALLEST_CHUNK:
+            is_slow = is_patient and chunk <= EFFICIENT_CHUNK
             allowed = max(EFFICIENT_SECONDS if is_slow else PAUSE_SECONDS, 2 * self._step_seconds)
-            if self._step_seconds + 2 * chunk * self._token_seconds > allowed:
+            dearer = INEFFICIENCY if self._was_efficient and chunk < EFFICIENT_CHUNK else 1
+            if self._step_seconds + chunk * self._token_seconds * dearer <= allowed:
                 break
-            chunk *= 2
+            chunk //= 2
         return min(chunk, self._limit)
 
 

@@ -28,7 +28,7 @@ class ModelsTab:
     def connect(self, tab: gr.Tab) -> None:
         settings = self._settings.view
         tab.select(self._open, None, [self._library, settings], **QUIET)
-        tab.select(lambda: self._remote.draw(), None, remote := self._remote.view, **QUIET)
+        tab.select(self._remote.refresh, None, remote := self._remote.view, **QUIET)
         remote.click(self._remote.act, None, [remote, self._library], **QUIET)
         self._library.click(self._act_on_library, None, [self._library, settings], **QUIET)
         settings.click(self._settings.act, None, settings, **QUIET)

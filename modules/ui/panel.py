@@ -49,7 +49,8 @@ def content(parts: Iterable[str], **facts: Any) -> Content:
 
     An answer that names its `request` is ordered by that instead.
     `fresh` overwrites what the user typed in it, `partial` keeps the parts beyond these, and
-    `reveal` scrolls to it. `download` is a result of `offer_file`.
+    `reveal` scrolls to it. `download` is a result of `offer_file`. One that is `unasked` neither
+    closes an open form nor outdates the answer to a click.
     """
     return {"parts": [str(part) for part in parts], "drawn_at": time.time(), **facts}
 

@@ -29,6 +29,9 @@ class RemotePanel:
                 remotes[name] = read_remote(path)
         return content([macros("remote").card(remotes, editing, about, lines)])
 
+    def refresh(self) -> Content:
+        return self.draw() | {"unasked": True}
+
     def act(self, event: gr.EventData) -> Iterator[tuple[Content, Any]]:
         """With the library, if that has changed."""
         if event.action in ("save", "test"):

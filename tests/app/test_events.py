@@ -1,6 +1,7 @@
 """How often a reply's events wake the event loop, which takes a core from the model."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -8,6 +9,11 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import Accepted, Delta, Failure
 from modules.serving import backend
 from modules.serving.backend import Events
+
+
+def run(coroutine):
+    with ThreadPoolExecutor(1) as pool:  # Playwright may hold this thread's loop
+        pool.submit(asyncio.run, coroutine).result()
 
 
 async def settled():
@@ -33,7 +39,7 @@ def test_text_that_follows_text_waits_for_the_rest_or_the_end(monkeypatch):
         with pytest.raises(LoadstoneError, match="Gone"):
             await asyncio.wait_for(reader, 60)
 
-    asyncio.run(write())
+    run(write())
     assert seen[1:] == [Delta("a"), Delta("b"), Delta("c")]
 
 
@@ -47,4 +53,4 @@ def test_text_arrives_though_nothing_follows_it():
             events.put(Delta(text))
             assert await asyncio.wait_for(arrival, 60) == Delta(text)
 
-    asyncio.run(converse())
+    run(converse())

@@ -50,8 +50,8 @@ def tokens(engine):
 
 
 def having(engine, capability):
-    if isinstance(engine, DistantEngine) or not isinstance(engine, capability):
-        pytest.skip(f"it is not {capability.__name__}")  # a distant one claims every method
+    if not isinstance(engine, capability):
+        pytest.skip(f"it is not {capability.__name__}")
     return engine
 
 

@@ -16,7 +16,7 @@ from tests.support.engines import open_engine, repacked
 
 KINDS = [ggufs.plain, ggufs.windowed, ggufs.recurrent, ggufs.hybrid]
 NO_FLASH = {"settings": {"flash_attention": "off"}}
-SETUPS = {"f16": {}, "q8": {"cache_type": "q8"}, "no-flash": NO_FLASH}
+SETUPS = {"f16": {}, "q8": {"cache_type": "q8"}, "no-flash": NO_FLASH, "split": {"threads": 2}}
 TOKENS, OTHERS = np.random.default_rng(0).integers(3, 256, (2, 700)).tolist()
 
 
@@ -115,7 +115,15 @@ def test_a_cache_that_cannot_rewind_never_gives_up(make, tmp_path):
     assert are_alike(rows, read(engine, 1, TOKENS[:30]))
 
 
-@pytest.mark.parametrize(("options", "minds"), [({}, False), (NO_FLASH, True)])
+@pytest.mark.parametrize(
+    ("options", "minds"),
+    [
+        ({"threads": 2}, True),
+        ({}, False),
+        (NO_FLASH, True),
+        ({"threads": 2, "deterministic": True}, False),
+    ],
+)
 def test_it_minds_idle_slots_where_llama_cpp_keeps_no_lists(options, minds, tmp_path, capsys):
     assert opened(ggufs.plain, tmp_path, **options).info.minds_idle_slots == minds
     assert ("K/V rows enabled" in capsys.readouterr().err) != minds

@@ -36,8 +36,11 @@ def test_a_remote_model_is_added_tested_used_edited_and_removed(page, server, mo
     button(page, "Add a remote model").click()
     card.get_by_label("Name", exact=True).fill("box")
     card.get_by_label("API key").fill(KEY)
+    open_tab(page, "Chat")  # a half-filled form survives a look elsewhere
+    open_tab(page, "Models")
     button(page, "Connect and save").click()
     expect(card.get_by_role("alert")).to_contain_text("Give the server's address")
+    expect(card.get_by_label("Name", exact=True)).to_have_value("box")
     card.get_by_label("Address").fill(f"{mock.url}/v1/chat/completions")
     card.get_by_label("Address").press("Enter")
     expect(card).to_contain_text("box is mock")

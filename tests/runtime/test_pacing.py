@@ -67,6 +67,21 @@ def test_a_running_reply_never_pauses_for_a_second(per_token, clock):
     assert late.end.completion_tokens == 1
 
 
+def test_a_chunk_does_not_shrink_into_a_slower_kernel_and_a_longer_pause(clock):
+    class Deepening(Interruptible):
+        def cost(self, runs):
+            size, depth = len(runs[0].tokens), len(self.caches[runs[0].slot])
+            return size * (0.004 + depth * 2e-6) * (1 if size >= 64 else 2.4)
+
+    bench = Posted(Deepening(clock))
+    running = bench.start(max_tokens=900)
+    bench.service.step()
+    bench.start(LONG, max_tokens=1)
+    bench.finish()
+    times = [at for id_, event, at in bench.times if id_ == running.id and type(event) is Delta]
+    assert max(after - before for before, after in pairwise(times)) < 0.56
+
+
 @pytest.mark.parametrize("steady_block", [0, 64])
 @pytest.mark.parametrize("per_token", [0.007, 0.2])
 def test_stop_acts_in_the_midst_of_a_forward(per_token, steady_block, clock):
@@ -97,7 +112,7 @@ def test_questions_are_answered_during_a_prompt_and_do_not_keep_it_from_ending(c
 
 
 @pytest.mark.parametrize(
-    ("per_token", "fixed", "chunk"), [(0.001, 0, 512), (0.03, 0, 64), (0.2, 0, 8), (0.001, 5, 512)]
+    ("per_token", "fixed", "chunk"), [(0.0009, 0, 512), (0.03, 0, 64), (0.2, 0, 8), (0.001, 5, 512)]
 )
 def test_an_engine_that_cannot_give_up_gets_small_chunks_only_where_they_are_quicker(
     per_token, fixed, chunk, clock

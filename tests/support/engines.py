@@ -64,6 +64,8 @@ class DistantEngine:
         self.info = self._call("open", request)
 
     def __getattr__(self, name):
+        if name in ("forward_unless", "save", "restore"):  # their arguments cannot be sent
+            raise AttributeError(name)
         return functools.partial(self._call, name)
 
     def forward(self, runs):

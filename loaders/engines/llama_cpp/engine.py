@@ -64,7 +64,7 @@ class LlamaEngine:
             can_rewind=not stateful and not self._window,
             vocabulary=self._tokenizer.vocabulary,
             cache_type=request.cache_type,
-            minds_idle_slots=not self._has_flash,  # only flash attention skips their cells
+            minds_idle_slots=not self._has_flash or opening.splits_cache(request),
         )
 
     def forward(self, runs: Sequence[Run]) -> list[Logits]:

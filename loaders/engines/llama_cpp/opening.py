@@ -1,5 +1,6 @@
 """Loads a model and its adapter, and makes the context that they run in."""
 
+import os
 import re
 from typing import Any
 
@@ -13,6 +14,7 @@ from loaders.memory import BATCH_LIMIT, SLOTS
 from loaders.protocol import Load
 from loaders.runtime.engine import Report
 
+_NO_CELL_LISTS = "LLAMA_KV_ROWS_DISABLE"
 _CACHE_TYPES = {"f16": llama.GGML_TYPE_F16, "q8": llama.GGML_TYPE_Q8_0, "q4": llama.GGML_TYPE_Q4_0}
 
 
@@ -50,7 +52,21 @@ def has_flash_attention(request: Load) -> bool:
     return request.settings.get("flash_attention") != "off"
 
 
+def splits_cache(request: Load) -> bool:
+    """Whether each thread attends to a part of the cache, which then stays close to its core.
+
+    That makes a long chat quicker, but llama.cpp does it only where it keeps no list of each slot's
+    cells. Its sums then depend on where those lie.
+    """
+    is_able = has_flash_attention(request) and request.cache_type == "f16" and request.threads > 1
+    return is_able and not (request.gpu_layers or request.deterministic)
+
+
 def open_context(model: Any, request: Load, log: Log) -> Any:
+    if splits_cache(request):
+        os.environ[_NO_CELL_LISTS] = "1"
+    else:
+        os.environ.pop(_NO_CELL_LISTS, None)
     params = llama.llama_context_default_params()
     params.n_ctx = request.ctx_size
     params.n_batch = params.n_ubatch = request.settings.get("batch_size", BATCH_LIMIT)

@@ -62,6 +62,10 @@ window.loadstone = (() => {
       const value = props.value;
       if (!value?.parts) return;
       if (value.request ? value.request < drawnFor : value.drawn_at < drawnAt) return;
+      if (value.unasked) {
+        if (!root.querySelector("form")) redraw(root, value.parts);
+        return;
+      }
       drawnFor = value.request ?? drawnFor;
       redraw(root, value.parts, value.partial);
       if (value.drawn_at !== drawnAt) {
