@@ -1,7 +1,7 @@
 """How much of a prompt to read in one forward, and when to give that forward up.
 
-Large chunks are quickest, and cut a prompt in the same places every time. So a lone prompt gets
-them if the engine can give up halfway. Otherwise a chunk is as much as others can wait for.
+Large chunks are quickest, and cut a prompt in the same places every time. So they are used where
+nobody waits, if the engine can give up halfway. Otherwise a chunk is as much as others can wait for.
 """
 
 import math
@@ -18,6 +18,7 @@ PAUSE_SECONDS = 0.5
 # where it holds up no reply.
 EFFICIENT_CHUNK, EFFICIENT_SECONDS, INEFFICIENCY = 64, 2.0, 2
 SMALLEST_CHUNK = 4
+BRIEF_PROMPT = 256  # unread tokens, up to which a prompt goes before longer ones
 
 
 class Pace:
@@ -30,14 +31,18 @@ class Pace:
         self._wasted = 0.0  # seconds, in forwards that were given up since a reply last ran
 
     def next_chunk(
-        self, replies: int, prompts: int, is_ahead: bool
+        self, replies: int, prompts: Sequence[int], is_ahead: bool
     ) -> tuple[int, Callable[[], bool] | None]:
-        """Its most tokens, and what its forward should ask to learn that it is unwanted."""
+        """Its most tokens, and what its forward should ask to learn that it is unwanted.
+
+        `prompts` are the counts of their unread tokens.
+        """
         if replies or not self._can_give_up:
             return self._bearable(is_patient=not (replies or is_ahead)), None
         if is_ahead:  # it is likely to be interrupted, and should lose little by that
             return self._bearable(is_patient=True), watch(self._unread, patience=0)
-        if prompts == 1 and self._wasted < PAUSE_SECONDS:
+        holds_up_a_brief_one = len({size > BRIEF_PROMPT for size in prompts}) > 1
+        if not holds_up_a_brief_one and self._wasted < PAUSE_SECONDS:
             return self._limit, watch(self._unread, PAUSE_SECONDS)
         return self._bearable(is_patient=True), watch(self._unread)
 

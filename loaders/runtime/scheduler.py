@@ -12,11 +12,10 @@ from collections.abc import Callable
 from loaders.runtime.engine import Engine, Logits, Run
 from loaders.runtime.failures import as_failure
 from loaders.runtime.job import Job
-from loaders.runtime.pacing import Pace
+from loaders.runtime.pacing import BRIEF_PROMPT, Pace
 from loaders.runtime.slots import Slot, Slots
 from loaders.runtime.speculation.speculator import Speculator
 
-BRIEF_PROMPT = 256  # unread tokens, up to which a prompt goes before longer ones
 OWN_FORWARD = 32  # tokens of prompts, from which they are read apart from the replies
 HEADROOM = 64  # tokens that each reply should be able to grow by before another joins
 MOST_LOGITS = 2**24  # of prompts in one step, which is 64 MiB
@@ -57,7 +56,10 @@ class Scheduler:
             return
         prompts = {job: tokens for job, tokens in unread.items() if job not in replies}
         is_ahead = any(job.is_ahead for job in prompts)
-        size, is_unwanted = self._pace.next_chunk(len(replies), len(prompts), is_ahead)
+        lengths = [*map(len, prompts.values())]
+        size, is_unwanted = self._pace.next_chunk(len(replies), lengths, is_ahead)
+        if size < OWN_FORWARD:
+            size += -len(replies) % 4  # kernels take rows in fours, and any others one by one
         chunks = self._chunks(prompts, min(size, self._info.batch_limit - len(replies)))
         for batch in filter(None, self._batches(replies, chunks)):
             self._run(batch, is_unwanted)

@@ -10,7 +10,7 @@ from loaders.engines.transformers.batched import BatchedEngine
 from loaders.registry import find_loaders
 from loaders.runtime.engine import Interruptible, Run, Saving
 from tests.engines import cases
-from tests.support.engines import DistantEngine, open_engine
+from tests.support.engines import open_engine
 from tests.support.scripted import Bench
 from tests.support.tiny import TEXTS
 

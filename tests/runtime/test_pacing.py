@@ -70,7 +70,7 @@ def test_a_running_reply_never_pauses_for_a_second(per_token, clock):
 def test_a_chunk_does_not_shrink_into_a_slower_kernel_and_a_longer_pause(clock):
     class Deepening(Interruptible):
         def cost(self, runs):
-            size, depth = len(runs[0].tokens), len(self.caches[runs[0].slot])
+            size, depth = len(runs[-1].tokens), len(self.caches[runs[-1].slot])
             return size * (0.004 + depth * 2e-6) * (1 if size >= 64 else 2.4)
 
     bench = Posted(Deepening(clock))
@@ -121,6 +121,14 @@ def test_an_engine_that_cannot_give_up_gets_small_chunks_only_where_they_are_qui
     bench.ask(max_tokens=2)
     bench.ask(LONG, max_tokens=1)
     assert chunks(bench.engine)[-2] == chunk
+
+
+def test_prompts_that_come_together_are_read_together(clock):
+    bench = Posted(Interruptible(clock, per_token=0.04))
+    for letter in "abcd":
+        bench.start(letter * 30, max_tokens=3)
+    bench.finish()
+    assert chunks(bench.engine) == [4 * 49, 4, 4]
 
 
 def test_a_brief_prompt_does_not_wait_for_a_long_one(clock):
