@@ -1,7 +1,7 @@
 """How much of a prompt to read in one forward, and when to give that forward up.
 
 Large chunks are quickest, and cut a prompt in the same places every time. So they are used where
-nobody waits, if the engine can give up halfway. Otherwise a chunk is as much as others can wait for.
+nobody waits, if the engine can give up halfway. Otherwise a chunk is what others can wait for.
 """
 
 import math

@@ -58,8 +58,6 @@ class Scheduler:
         is_ahead = any(job.is_ahead for job in prompts)
         lengths = [*map(len, prompts.values())]
         size, is_unwanted = self._pace.next_chunk(len(replies), lengths, is_ahead)
-        if size < OWN_FORWARD:
-            size += -len(replies) % 4  # kernels take rows in fours, and any others one by one
         chunks = self._chunks(prompts, min(size, self._info.batch_limit - len(replies)))
         for batch in filter(None, self._batches(replies, chunks)):
             self._run(batch, is_unwanted)
