@@ -65,9 +65,10 @@ class Scheduler:
     def _batches(self, replies: dict[Job, Run], chunks: dict[Job, Run]) -> list[dict[Job, Run]]:
         if not self._info.can_batch:
             return [{job: run} for job, run in (replies | chunks).items()]
-        # In llama.cpp, each row of a forward goes over the caches of all the others.
+        # In llama.cpp, each row of a forward goes over the caches of all the others. Replies come
+        # last either way, or a pause could span two chunks.
         is_large = sum(len(run.tokens) for run in chunks.values()) >= OWN_FORWARD
-        return [replies, chunks] if is_large else [replies | chunks]
+        return [chunks, replies] if is_large else [replies | chunks]
 
     def _share_context(self) -> None:
         while sum(len(job.tokens) for job in self._running) > self._info.context:

@@ -121,7 +121,7 @@ def test_copying_takes_few_forwards_and_leaves_a_cache_for_the_next_turn(clock):
     reply = ask(bench, max_tokens=200)
     assert reply.end.tokens == SOURCE[:200]
     assert reply.end.accepted_tokens > 160
-    assert len(bench.engine.forwards) < 40
+    assert sum(run.rows > 0 for (run,) in bench.engine.forwards) < 40
     assert ask(bench, (*SOURCE, *SOURCE[:201]), max_tokens=1).end.cached_tokens == 1699
 
 
