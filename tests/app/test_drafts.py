@@ -95,7 +95,8 @@ def test_a_folder_drafts_once_repacked_and_can_be_deleted_meanwhile(services, mo
     load(small, quantise="4bit")
     loaded, (copy,) = load(), services.repacks.copies()
     assert loaded.notes[0].startswith("small is its draft model")
-    assert copy.path.name in files_of(loaded)
+    assert copy.path.name in str(loaded.draft)  # 4-bit weights are read, so no file stays mapped
+    assert loaded.backend.capabilities.draft_problem == ""
     assert loaded.plan.as_json()["memory_mib"] == alone.plan.as_json()["memory_mib"]
     assert reply(loaded).tokens == expected
 
