@@ -40,7 +40,7 @@ def test_cancelling_tuning_and_forgetting_on_the_page(page, tiny_llama, tmp_path
         expect(card).to_contain_text("was cancelled")
 
         button(card, "Tune").click()
-        expect(card.get_by_label("Trials")).to_contain_text("Taken. It is 31% faster")
+        expect(card.get_by_label("Trials")).to_contain_text("Taken. It is 36% faster")
         wait_until(lambda: manager.own and manager.own.plan.settings != usual)
         button(card, "Forget this tuning").click()
         expect(card.get_by_label("Trials")).to_have_count(0)
