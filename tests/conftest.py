@@ -1,9 +1,11 @@
 import os
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
-settings.register_profile("quick", derandomize=True, deadline=None, database=None)
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
+)
 settings.load_profile("quick")
 
 # One thread: two spinning on a busy machine are slower by a factor of twenty.
@@ -13,10 +15,21 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the real installs")
     parser.addoption("--gpu", action="store_true", help="run only the tests that need a GPU")
+    parser.addoption(
+        "--fuzz", type=int, metavar="N", help="run only the parsers' tests, on N new inputs each"
+    )
+
+
+def pytest_configure(config):
+    if examples := config.getoption("--fuzz"):
+        settings.register_profile("fuzz", settings(), derandomize=False, max_examples=examples)
+        settings.load_profile("fuzz")
 
 
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
+        if config.getoption("--fuzz"):
+            return bool(item.get_closest_marker("parser"))
         is_too_long = item.get_closest_marker("long") and not config.getoption("--long")
         return not is_too_long and bool(item.get_closest_marker("gpu")) == config.getoption("--gpu")
 

@@ -3,6 +3,7 @@
 python tests/run.py             the tests that CI runs
 python tests/run.py --long      also the real installs from nothing
 python tests/run.py --gpu       only the tests that need a GPU; it also installs vLLM and SGLang
+python tests/run.py --fuzz N    the parsers' property tests, on N new inputs each
 python tests/run.py --lint      ruff, mypy and the import rules
 python tests/run.py --bench X   the benchmark in tests/benchmarks/X.py
 """
