@@ -22,6 +22,20 @@ _COMMA_LEFT = re.compile(r",?\s*[]}]")
 _NEEDS_QUOTES = re.compile(r"\w+: +(\{\{|\*|[^\"'].*: )")
 
 
+def read_at_most(path: Path, largest: int) -> bytes:
+    """A pipe or a device has no size to check first, so it is read in pieces."""
+    data = bytearray()
+    try:
+        with path.expanduser().open("rb") as file:
+            while len(data) <= largest and (piece := file.read(2**20)):
+                data += piece
+    except OSError as error:
+        raise LoadstoneError(f"{path} cannot be read: {error.strerror}.", "bad_file") from error
+    if len(data) > largest:
+        raise LoadstoneError(f"{path} is larger than {largest >> 20:,} MiB.", "bad_file")
+    return bytes(data)
+
+
 def decode_text(data: bytes) -> str:
     """UTF-8 or UTF-16, with or without a BOM, or else Windows-1252. Lines end in \\n."""
     try:
