@@ -1,4 +1,4 @@
-"""Character cards with lorebooks. docs/lore.md has the rules."""
+"""Character cards with lorebooks. docs/reference/characters.md has the rules."""
 
 from modules.characters import formats
 from modules.extensions.hooks import Card, Contribution, Message, Settings, Turn, hook

@@ -1,6 +1,6 @@
 """All that an extension's loader imports. Names here are only ever added to.
 
-docs/extending-models.md is the guide.
+docs/reference/extending-models.md is the guide.
 """
 
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""How well a loaded model predicts a text. docs/bench.md states the method."""
+"""How well a loaded model predicts a text. docs/reference/measuring.md states the method."""
 
 import hashlib
 import math

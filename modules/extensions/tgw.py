@@ -1,4 +1,4 @@
-"""Runs a text-generation-webui `script.py` through our hooks. See docs/tgw-extensions.md."""
+"""Runs a text-generation-webui `script.py` through our hooks. See docs/reference/hooks.md."""
 
 import copy
 import html

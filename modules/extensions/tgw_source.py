@@ -53,7 +53,7 @@ def refuse(internals: Iterable[str], defined: Iterable[str]) -> None:
     if hooks := sorted({*defined} & {*UNRUN_HOOKS}):
         reasons.append(f"It has {listed(hooks)}, which Loadstone does not run.")
     if reasons:
-        raise LoadstoneError(" ".join([*reasons, "docs/tgw-extensions.md says how to port it."]))
+        raise LoadstoneError(" ".join([*reasons, "docs/moving.md says how to port it."]))
 
 
 def read_params(folder: Path) -> tuple[str, dict[str, Setting]]:

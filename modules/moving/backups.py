@@ -1,4 +1,4 @@
-"""One zip of everything that the user made. docs/moving.md has the format, which lasts for ever."""
+"""One zip of everything that the user made. Its lasting format is in docs/reference/formats.md."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""A lock, and its file. docs/lock.md has the format, which lasts for ever.
+"""A lock, and its file. docs/reference/formats.md has the format, which lasts for ever.
 
 The file may be a stranger's, so nothing is taken from it that has not passed a check here.
 """

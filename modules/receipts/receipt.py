@@ -1,4 +1,4 @@
-"""One reply's receipt. docs/reproducibility.md has its JSON, which lasts for ever."""
+"""One reply's receipt. docs/reference/formats.md has its JSON, which lasts for ever."""
 
 import hashlib
 import json

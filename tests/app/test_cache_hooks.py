@@ -18,7 +18,7 @@ CHOOSER = "from modules.extensions.hooks import hook\n@hook\ndef cache_types(off
 @pytest.fixture
 def guide(services):
     """The guide's examples are there, and off."""
-    write_examples("extending-models.md", services.extensions.folder)
+    write_examples("reference/extending-models.md", services.extensions.folder)
     services.extensions.reload()
     return services.extensions
 

@@ -9,7 +9,7 @@ from modules.extensions.manifest import read_manifest
 from modules.paths import ROOT
 from modules.planning.options import load_settings
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 DRY_XTC = read_manifest("dry_xtc", ROOT / "extensions/dry_xtc", "bundled")
 
 
@@ -34,7 +34,7 @@ TABLES = {
 
 @pytest.mark.parametrize("table", TABLES.values(), ids=TABLES)
 def test_the_settings_reference_matches_the_declarations(table):
-    assert table in (ROOT / "docs/settings.md").read_text(encoding="utf-8"), f"Paste:\n{table}"
+    assert table in (ROOT / "docs/reference/settings.md").read_text(encoding="utf-8")
 
 
 def test_every_link_leads_to_a_file():
@@ -44,5 +44,5 @@ def test_every_link_leads_to_a_file():
 
 
 def test_the_guide_gives_the_samplers_in_their_order():
-    guide = " ".join((ROOT / "docs/sampling.md").read_text(encoding="utf-8").split())
+    guide = " ".join((ROOT / "docs/reference/samplers.md").read_text(encoding="utf-8").split())
     assert ", ".join(f"`{name}`" for name in ORDER) in guide

@@ -54,13 +54,13 @@ def planned(services):
 
 @pytest.fixture
 def example(services):
-    write_examples("extending-models.md", services.extensions.folder)
+    write_examples("reference/extending-models.md", services.extensions.folder)
     services.extensions.reload()
     return services.extensions.folder / "numpy_llama"
 
 
 def test_the_guide_names_the_whole_kit():
-    text = (ROOT / "docs/extending-models.md").read_text("utf-8")
+    text = (ROOT / "docs/reference/extending-models.md").read_text("utf-8")
     table = text.partition("### The names")[2].partition("###")[0]
     assert sorted(re.findall(r"^\| `(\w+)`", table, re.MULTILINE)) == sorted(kit.__all__)
 

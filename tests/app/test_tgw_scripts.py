@@ -38,7 +38,7 @@ def problem(extensions):
 
 
 def test_the_guides_example(tmp_path):
-    names = write_examples("tgw-extensions.md", tmp_path / "extensions")
+    names = write_examples("moving.md", tmp_path / "extensions")
     extensions = Services(tmp_path, extensions=names).extensions
     assert output(extensions, "Hi") == "Hi\n\nYours truly"
     assert extensions.named("signed").title == "Signed"

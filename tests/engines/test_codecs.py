@@ -38,7 +38,7 @@ def run_with(model, folder, **lines):
 
 
 def test_the_guides_codec_takes_what_it_declares_and_stays_close(tiny_llama, tmp_path):
-    write_examples("extending-models.md", tmp_path)
+    write_examples("reference/extending-models.md", tmp_path)
     codec = WorkerExtension("row8_cache", str(tmp_path / "row8_cache"))
     plain = open_engine("transformers", tiny_llama)
     coded = open_engine("transformers", tiny_llama, cache_type="row8", codec=codec)

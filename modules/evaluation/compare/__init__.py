@@ -1,1 +1,1 @@
-"""How far two models, loaders or settings disagree. docs/compare.md states the method."""
+"""How far two models, loaders or settings disagree. docs/reference/measuring.md has the method."""

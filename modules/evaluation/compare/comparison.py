@@ -1,4 +1,4 @@
-"""A finished comparison. docs/compare.md has its JSON, which lasts for ever."""
+"""A finished comparison. docs/reference/formats.md has its JSON, which lasts for ever."""
 
 import dataclasses
 import statistics
