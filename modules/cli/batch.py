@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from loaders.settings import Setting
-from modules.cli.flags import add_lock_flag, add_setting_flags, load_options
+from modules.cli.flags import add_lock_flag, add_model_argument, add_setting_flags, load_options
 from modules.cli.generation import add_generation_flags, ask_from, check_ask, read_text
 from modules.cli.prepare import describe, prepare_wanted
 from modules.evaluation.batch.asker import Asker
@@ -23,9 +23,7 @@ SETTINGS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
-    model = parser.add_argument(
-        "model", metavar="MODEL", help="A path, a library name or a hub id."
-    )
+    model = add_model_argument(parser)
     rows = parser.add_argument(
         "input", metavar="IN", type=Path, help="JSONL or CSV: prompt or messages, and maybe id."
     )
@@ -62,7 +60,7 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
 
 def _prompt(arguments: argparse.Namespace) -> str | None:
     if path := arguments.prompt_file:
-        return read_text(path, "prompt").replace("\r\n", "\n").removesuffix("\n")
+        return read_text(path, "prompt").removesuffix("\n")
     return arguments.prompt  # type: ignore[no-any-return]
 
 

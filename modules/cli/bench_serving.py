@@ -79,7 +79,7 @@ def _questions(arguments: argparse.Namespace) -> list[workload.Question]:
     if arguments.prompt_words:
         message = "--prompt-words makes prompts up, so it cannot go with --sharegpt."
         raise LoadstoneError(message, "invalid_request")
-    return workload.sharegpt(arguments.sharegpt.expanduser(), count, arguments.max_tokens, seed)
+    return workload.sharegpt(arguments.sharegpt, count, arguments.max_tokens, seed)
 
 
 def _table(figures: dict[str, Any]) -> str:

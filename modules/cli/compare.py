@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
-from modules.cli.flags import add_lock_flag, load_options
+from modules.cli.flags import add_lock_flag, add_model_argument, load_options
 from modules.cli.generation import add_generation_flags, ask_from, check_ask
 from modules.cli.prepare import prepare_wanted
 from modules.evaluation.compare.comparer import Material
@@ -28,9 +28,7 @@ PAIRS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
-    model = parser.add_argument(
-        "model", metavar="MODEL", help="A path, a library name or a hub id."
-    )
+    model = add_model_argument(parser)
     parser.add_argument(
         "other", metavar="OTHER", nargs="?", help="Side B's model, such as another quantisation."
     )

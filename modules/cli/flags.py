@@ -15,6 +15,16 @@ from modules.planning.options import Options, load_settings, parse_options
 _METAVARS: dict[type, str] = {int: "N", float: "N", list: "N,N", set: "ID,ID", dict: "ID:N,ID:N"}
 
 
+def add_model_argument(parser: argparse.ArgumentParser) -> argparse.Action:
+    return parser.add_argument("model", metavar="MODEL", help="A path, a library name or a hub id.")
+
+
+def add_budget_flags(parser: argparse.ArgumentParser, budget: Setting) -> None:
+    """For a command that reports on what is kept within a budget."""
+    parser.add_argument("--budget", metavar="GIB", help=budget.help)
+    parser.add_argument("--json", action="store_true", help="Print JSON.")
+
+
 def add_setting_flags(
     parser: argparse.ArgumentParser, title: str, settings: dict[str, Setting]
 ) -> Any:

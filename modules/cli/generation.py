@@ -2,7 +2,7 @@
 
 import argparse
 import itertools
-import json
+import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,10 @@ from loaders.settings import declared
 from modules.chat.ask import Ask
 from modules.chat.chats import Setup
 from modules.cli.flags import add_load_flags, add_setting_flags
+from modules.files import decode_text, read_at_most
 from modules.services import Services
+
+LARGEST_TEXT = 64 * 2**20
 
 
 def add_generation_flags(
@@ -48,7 +51,7 @@ def ask_from(arguments: argparse.Namespace, source: str) -> Ask:
         if arguments.json_schema is not None:
             message = "Give --json-schema or --json-schema-file, not both."
             raise LoadstoneError(message, "invalid_request")
-        schema = read_text(path, "schema").replace("\r\n", "\n").strip()
+        schema = read_text(path, "schema").strip()
         values["json_schema"] = declared(Sampling)["json_schema"].parse(str(path), schema)
     setup = Setup(arguments.character, arguments.persona, arguments.preset)
     return Ask(source, (), setup, values, template)
@@ -61,17 +64,12 @@ def check_ask(services: Services, arguments: argparse.Namespace, ask: Ask) -> No
 
 
 def read_text(path: Path, what: str) -> str:
-    try:
-        text = decode(path.read_bytes(), str(path))
-    except OSError as error:
-        raise LoadstoneError(f"The {what} {path} cannot be read: {error.strerror}.") from error
-    if not text.strip():
+    if not (text := decode_text(read_at_most(path, LARGEST_TEXT))).strip():
         raise LoadstoneError(f"The {what} {path} is empty.")
     return text
 
 
-def decode(data: bytes, source: str) -> str:
-    try:
-        return data.decode(json.detect_encoding(data))  # UTF-8 or UTF-16, with or without a BOM
-    except UnicodeDecodeError as error:
-        raise LoadstoneError(f"{source} is not Unicode text. Save it as UTF-8.") from error
+def read_stdin() -> str:
+    if len(data := sys.stdin.buffer.read(LARGEST_TEXT + 1)) > LARGEST_TEXT:
+        raise LoadstoneError(f"The text on stdin is larger than {LARGEST_TEXT >> 20} MiB.")
+    return decode_text(data)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Message
-from modules.cli.flags import load_options
+from modules.cli.flags import add_model_argument, load_options
 from modules.cli.generation import add_generation_flags, ask_from
 from modules.cli.prepare import describe, prepare
 from modules.files import write_whole
@@ -19,7 +19,7 @@ NO_SOURCE = "It is from no known commit, so another machine needs a copy of the 
 
 
 def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
-    parser.add_argument("model", metavar="MODEL", help="A path, a library name or a hub id.")
+    add_model_argument(parser)
     parser.add_argument(
         "--output", metavar="FILE", type=Path, default=USUAL, help=f"{USUAL} unless set."
     )

@@ -4,6 +4,7 @@ import argparse
 import json
 from dataclasses import asdict
 
+from modules.cli.flags import add_budget_flags
 from modules.progress import TerminalProgress, format_size
 from modules.receipts.divergence import printable
 from modules.receipts.finding import with_model_hash
@@ -17,8 +18,7 @@ LISTED = 20
 def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
     about = "A receipt to show in full. `clear` deletes all but the chats' own."
     parser.add_argument("which", nargs="?", metavar="ID|clear", help=about)
-    parser.add_argument("--budget", metavar="GIB", help=BUDGET.help)
-    parser.add_argument("--json", action="store_true", help="Print JSON.")
+    add_budget_flags(parser, BUDGET)
 
 
 def execute(arguments: argparse.Namespace, services: Services) -> None:

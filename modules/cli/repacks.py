@@ -3,6 +3,7 @@
 import argparse
 import json
 
+from modules.cli.flags import add_budget_flags
 from modules.progress import format_size
 from modules.services import Services
 from modules.serving.repack_cache import BUDGET
@@ -10,8 +11,7 @@ from modules.serving.repack_cache import BUDGET
 
 def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
     parser.add_argument("action", nargs="?", choices=("clear",), help="Delete them all.")
-    parser.add_argument("--budget", metavar="GIB", help=BUDGET.help)
-    parser.add_argument("--json", action="store_true", help="Print JSON.")
+    add_budget_flags(parser, BUDGET)
 
 
 def execute(arguments: argparse.Namespace, services: Services) -> None:

@@ -8,9 +8,10 @@ from typing import Any
 
 from loaders.protocol import Delta, Done, Message
 from modules.chat.reply import Reply
-from modules.cli.flags import add_lock_flag, load_options
-from modules.cli.generation import add_generation_flags, ask_from, check_ask, decode
+from modules.cli.flags import add_lock_flag, add_model_argument, load_options
+from modules.cli.generation import add_generation_flags, ask_from, check_ask, read_stdin
 from modules.cli.prepare import describe, prepare_wanted
+from modules.cli.terminal import write_text
 from modules.progress import TerminalProgress
 from modules.services import Services
 
@@ -18,9 +19,7 @@ HASHING_SECONDS = 2
 
 
 def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
-    model = parser.add_argument(
-        "model", metavar="MODEL", help="A path, a library name or a hub id."
-    )
+    model = add_model_argument(parser)
     text = parser.add_argument(
         "text", metavar="TEXT", help="The message, or - to read it from stdin."
     )
@@ -32,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
 
 def execute(arguments: argparse.Namespace, services: Services) -> None:
     options, ask = load_options(arguments, services.specs), ask_from(arguments, "run")
-    text = decode(sys.stdin.buffer.read(), "stdin") if arguments.text == "-" else arguments.text
+    text = read_stdin() if arguments.text == "-" else arguments.text
     ask = replace(ask, messages=(Message("user", text),))
     check_ask(services, arguments, ask)
     try:
@@ -43,7 +42,7 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
         if arguments.show_prompt:
             prompt = services.replies.render(ask)
             report = {"prompt": prompt.text, "usage": {"prompt_tokens": prompt.prompt_tokens}}
-            print(json.dumps(report) if arguments.json else prompt.text)
+            write_text(f"{json.dumps(report) if arguments.json else prompt.text}\n", sys.stdout)
         elif arguments.json:
             print(json.dumps(_report(services.replies.start(ask))))
         else:
@@ -58,8 +57,8 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
 def _stream(reply: Reply) -> None:
     for event in reply:
         if isinstance(event, Delta):
-            print(event.reasoning, end="", file=sys.stderr, flush=True)
-            print(event.text, end="", flush=True)
+            write_text(event.reasoning, sys.stderr)
+            write_text(event.text, sys.stdout)
         elif isinstance(event, Done):
             print(flush=True)
             for warning in event.warnings:

@@ -5,7 +5,7 @@ import json
 import sys
 from dataclasses import asdict
 
-from modules.cli.flags import add_load_flags, load_options
+from modules.cli.flags import add_load_flags, add_model_argument, load_options
 from modules.evaluation.runner import Task
 from modules.evaluation.tuning.tuner import Tuner, forget_tuning
 from modules.progress import TerminalProgress
@@ -14,7 +14,7 @@ from modules.serving.tunings import Trial
 
 
 def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
-    parser.add_argument("model", metavar="MODEL", help="A path, a library name or a hub id.")
+    add_model_argument(parser)
     either = parser.add_mutually_exclusive_group()
     either.add_argument("--json", action="store_true", help="Print JSON.")
     either.add_argument("--forget", action="store_true", help="Go back to its usual settings.")

@@ -10,12 +10,13 @@ from pathlib import Path
 from loaders.errors import LoadstoneError
 from loaders.protocol import Generate, Odds, Progress, well_formed
 from loaders.sampling import Sampling
-from modules.files import decode_text
+from modules.files import decode_text, read_at_most
 from modules.progress import Report
 from modules.serving.backend import Backend
 from modules.serving.loaded import Loaded
 
 WINDOW = 512  # tokens, with the BOS
+LARGEST_TEXT = 32 * 2**20
 ONLY_READ = Sampling(max_tokens=0)
 
 
@@ -35,11 +36,7 @@ class Text:
 
     @classmethod
     def at(cls, path: Path) -> "Text":
-        try:
-            return cls.of(path.name, path.expanduser().read_bytes())
-        except OSError as error:
-            message = f"The text {path} cannot be read: {error.strerror}."
-            raise LoadstoneError(message, "invalid_request") from error
+        return cls.of(path.name, read_at_most(path, LARGEST_TEXT))
 
     @classmethod
     def of(cls, name: str, data: bytes) -> "Text":

@@ -11,7 +11,6 @@ from modules.evaluation.compare import verdict, wording
 from modules.evaluation.compare.comparer import Material
 from modules.planning.options import without_loader
 from modules.services import Services
-from modules.serving.repack_cache import GIB
 from modules.ui.frame.regions import Region, View, region_panel
 from modules.ui.panel import QUIET, Content, content, errors_shown, macros, panel
 
@@ -51,7 +50,7 @@ class LoadersTab:
             )
             for shelf in shelves
         ]
-        return [draw.loaders(rows, self._services.specs)]
+        return [draw.loaders(rows)]
 
     def _draw_offer(self, shelf: Shelf) -> Any:
         services, check = self._services, self._services.upgrade_check(shelf)
@@ -108,7 +107,7 @@ class LoadersTab:
 
     def _draw_repacks(self) -> Content:
         cache = self._services.repacks
-        drawn = macros("loaders").repacks(cache.copies(), cache.budget, f"{cache.budget / GIB:g}")
+        drawn = macros("loaders").repacks(cache.copies(), cache.budget)
         return content([drawn], fresh=True)
 
     def _act_on_prefixes(self, event: gr.EventData) -> Any:
@@ -122,5 +121,5 @@ class LoadersTab:
 
     def _draw_prefixes(self) -> Content:
         cache = self._services.prefixes
-        drawn = macros("loaders").prefixes(cache.size, cache.budget, f"{cache.budget / GIB:g}")
+        drawn = macros("loaders").prefixes(cache.size, cache.budget)
         return content([drawn], fresh=True)

@@ -99,10 +99,10 @@ def _with_code(text: str) -> Markup:
 
 @contextmanager
 def errors_shown() -> Iterator[None]:
-    """Shows our error as a toast, and goes on after the block."""
+    """Shows our error, or the disk's, as a toast, and goes on after the block."""
     try:
         yield
-    except LoadstoneError as error:
+    except (LoadstoneError, OSError) as error:
         _warn(str(error))
 
 

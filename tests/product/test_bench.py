@@ -70,9 +70,9 @@ def test_the_command_measures_and_remembers_and_plan_accepts(tiny_llama, tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("flags", "cause"),
-    [(["--rate", 2], "--rate goes with --serving"), (["--text", "absent"], "cannot be read")],
+    ("flags", "status", "cause"),
+    [(["--rate", 2], 2, "--rate goes with --serving"), (["--text", "absent"], 1, "cannot be read")],
 )
-def test_a_wrong_call_names_its_cause(tmp_path, flags, cause):
+def test_a_wrong_call_names_its_cause(tmp_path, flags, status, cause):
     result = loadstone("bench", "any", *flags, data=tmp_path)
-    assert (result.returncode, cause in result.stderr) == (2, True)
+    assert (result.returncode, cause in result.stderr) == (status, True)

@@ -171,7 +171,7 @@ def test_repacks_are_seen_and_cleared(page, tiny_llama, tmp_path):
         assert [(r["model"], r["kind"]) for r in repacks()["repacks"]] == [("tiny-llama", "exact")]
         page.goto(server.url)
         page.get_by_role("tab", name="Loaders").click()
-        page.get_by_label("Budget in GiB").fill("2.5")
+        page.get_by_label("Budget in GiB").first.fill("2.5")
         button(page, "Set the budget").click()
         expect(page.locator("#repacks")).to_contain_text("of 2.5 GiB")
         button(page, "Delete the repack of tiny-llama").click()

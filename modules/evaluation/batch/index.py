@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from loaders.errors import LoadstoneError
+from loaders.protocol import well_formed
 from modules.evaluation.batch.rows import Record, Row
 
 _SCHEMA = """
@@ -39,11 +40,11 @@ class Index:
 
     def add_record(self, record: Record) -> bool:
         """False if its id has one already."""
-        values = str(record["id"]), record["input_hash"], "error" in record
+        values = _key(record), well_formed(record["input_hash"]), "error" in record
         return bool(self._run("INSERT OR IGNORE INTO records VALUES (?, ?, ?)", values).rowcount)
 
     def has_record(self, record: Record) -> bool:
-        return bool(self._count("records WHERE key = ?", str(record["id"])))
+        return bool(self._count("records WHERE key = ?", _key(record)))
 
     def forget_failures(self, *, only_outdated: bool) -> int:
         """Returns how many. A failure is outdated once its row has been mended or removed."""
@@ -72,6 +73,10 @@ class Index:
 
     def _count(self, what: str, *values: str) -> int:
         return int(self._run(f"SELECT count(*) FROM {what}", values).fetchone()[0])
+
+
+def _key(record: Record) -> str:
+    return well_formed(str(record["id"]))
 
 
 @contextmanager

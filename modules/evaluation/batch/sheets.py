@@ -17,7 +17,8 @@ DELIMITERS = ",;\t|"
 NO_DELIMITER = "\udfff"  # in no line of text
 HEADER_WITHIN = 100  # lines
 TITLE_LINES = 3  # how far above the header a title may be that looks like one
-LONGEST_CELL = 2**24  # also how far a quote that is never closed is followed
+LONGEST_ROW = 2**24  # characters; also how far a quote that is never closed is followed
+MOST_READINGS = 20  # of the average line, because of such quotes
 
 Line = tuple[int, str]
 
@@ -43,7 +44,7 @@ class _Header:
 
 
 def read_sheet(lines: Iterator[Line], columns: Columns) -> Iterator[Entry]:
-    csv.field_size_limit(LONGEST_CELL)
+    csv.field_size_limit(LONGEST_ROW)
     start = list(itertools.islice(lines, HEADER_WITHIN))
     header = _find_header(start, columns)
     titles = header.record.cells
@@ -74,12 +75,17 @@ def _records(lines: Iterable[Line], delimiter: str, is_spaced: bool) -> Iterator
     """Those that are not blank. A stray quote spoils its own line, and swallows no others."""
     again: deque[Line] = deque()
     taken: list[Line] = []
-    unread = iter(lines)
+    unread, size, reread = iter(lines), 0, 0
 
     def take() -> str | None:
-        if line := again.popleft() if again else next(unread, None):
-            taken.append(line)
-        return line[1] if line else None
+        nonlocal size
+        if not (line := again.popleft() if again else next(unread, None)):
+            return None
+        size = len(line[1]) + (size if taken else 0)
+        taken.append(line)
+        if size > LONGEST_ROW:
+            raise csv.Error
+        return line[1]
 
     while True:
         feed = iter(take, None)
@@ -94,6 +100,10 @@ def _records(lines: Iterable[Line], delimiter: str, is_spaced: bool) -> Iterator
         except csv.Error:
             (number, text), *swallowed = taken
             again.extendleft(reversed(swallowed))
+            reread += len(swallowed)
+            if reread > MOST_READINGS * max(taken[-1][0], HEADER_WITHIN**2):
+                message = f"From line {number} on, too many of its quotes do not pair up."
+                raise LoadstoneError(f"{message} Save it again as CSV.", "bad_file") from None
             taken.clear()
             yield _Record(number, number, [text.rstrip("\n")], is_broken=True)
 

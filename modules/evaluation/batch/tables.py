@@ -10,12 +10,13 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from modules.evaluation.batch.columns import Columns, Entry, folded
-from modules.evaluation.batch.sheets import Line, read_sheet
+from modules.evaluation.batch.sheets import LONGEST_ROW, Line, read_sheet
 from modules.files import decode_text
 
 _JSON_SUFFIXES = ".jsonl", ".ndjson", ".json"
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*(\{|$))')
 _PACKED = b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0", b"PAR1\x15"  # zip, gzip, xls, Parquet
+LARGEST_LIST = 2**28  # characters
 
 
 def read_table(path: Path, columns: Columns) -> Generator[Entry, None, None]:
@@ -40,7 +41,15 @@ def _lines(file: io.BufferedReader) -> Iterator[Line]:
         raise LoadstoneError("It is not text. Save it as CSV or JSONL.", "bad_file")
     encoding = json.detect_encoding(start)
     errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
-    for number, line in enumerate(io.TextIOWrapper(file, encoding, errors), 1):
+    text = io.TextIOWrapper(file, encoding, errors)
+    for number in itertools.count(1):
+        if not (line := text.readline(LONGEST_ROW + 1)):
+            return
+        if line.lstrip("\ufeff \t").startswith("[") and number == 1:  # a list may be one line
+            line += "" if line.endswith("\n") else text.readline(LARGEST_LIST)
+        elif len(line) > LONGEST_ROW:
+            message = f"Its line {number} has more than {LONGEST_ROW:,} characters."
+            raise LoadstoneError(message, "bad_file")
         try:
             line.encode()
         except UnicodeEncodeError:
@@ -60,7 +69,7 @@ def _read_jsonl(lines: Iterable[Line], columns: Columns) -> Iterator[Entry]:
 
 def _read_list(lines: Iterable[Line], columns: Columns) -> Iterator[Entry]:
     """One JSON list, which must fit in memory."""
-    lines = list(lines)
+    lines = list(_within_a_list(lines))
     try:
         items = json.loads("".join(text for _, text in lines), strict=False)
     except (ValueError, RecursionError) as error:
@@ -70,6 +79,15 @@ def _read_list(lines: Iterable[Line], columns: Columns) -> Iterator[Entry]:
         message = f"It is not valid JSON at line {lines[0][0] + line - 1}: {_cause(error)}."
         raise LoadstoneError(message, "bad_file") from error
     return (_entry(f"Item {number}", item, columns) for number, item in enumerate(items, 1))
+
+
+def _within_a_list(lines: Iterable[Line]) -> Iterator[Line]:
+    size = 0
+    for line in lines:
+        if (size := size + len(line[1])) > LARGEST_LIST:
+            message = f"A JSON list may have {LARGEST_LIST:,} characters. Save it as JSONL."
+            raise LoadstoneError(message, "bad_file")
+        yield line
 
 
 def _entry(place: str, record: Any, columns: Columns) -> Entry:

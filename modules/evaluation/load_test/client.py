@@ -31,9 +31,9 @@ class Endpoint:
         """`address` is the server's, its API's, or that of either completions route."""
         try:
             url = httpx2.URL(address.strip())
-        except httpx2.InvalidURL:
+        except (httpx2.InvalidURL, UnicodeError):
             url = httpx2.URL()
-        if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
+        if url.scheme not in ("http", "https") or not url.raw_host or (url.port or 0) > 65535:
             message = "--serving takes an address that starts with http:// or https://."
             raise LoadstoneError(message, "invalid_request")
         if url.userinfo or url.query:
@@ -119,6 +119,10 @@ def _words(error: Any) -> str:
     return str(error)
 
 
+def _count(given: Any) -> int | None:
+    return int(given) if given is not None and 0 <= int(given) < 2**32 else None
+
+
 def _note(outcome: Outcome, data: str, seconds: float) -> bool:
     """Returns whether the event says that the reply has ended."""
     try:
@@ -127,9 +131,7 @@ def _note(outcome: Outcome, data: str, seconds: float) -> bool:
             raise _Refused(f"The stream failed: {_words(event)}")
         if usage := event.get("usage"):
             counts = usage.get("prompt_tokens"), usage.get("completion_tokens")
-            outcome.input_tokens, outcome.output_tokens = (
-                n if n is None else int(n) for n in counts
-            )
+            outcome.input_tokens, outcome.output_tokens = map(_count, counts)
         if not event.get("choices"):
             return False
         choice = event["choices"][0]
@@ -140,5 +142,5 @@ def _note(outcome: Outcome, data: str, seconds: float) -> bool:
         )
         outcome.chunks.append(seconds)
         return bool(choice.get("finish_reason"))
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         raise _Refused("The stream holds an event that is not an OpenAI chunk.") from None

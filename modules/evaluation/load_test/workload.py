@@ -12,8 +12,9 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import well_formed
-from modules.files import decode_text
+from modules.files import decode_text, read_at_most
 
+LARGEST_FILE = 2**30  # the usual one has 640 MiB
 BYTES_A_TOKEN = 4  # the server's tokenizer is not at hand
 # In tokens. vLLM leaves out the conversations beyond these.
 SHORTEST, LONGEST_PROMPT, LONGEST_TOGETHER = 4, 1024, 2048
@@ -45,10 +46,9 @@ def sharegpt(path: Path, count: int, max_tokens: int | None, seed: int) -> list[
 
     Some come again if the file has too few.
     """
+    text = decode_text(read_at_most(path, LARGEST_FILE))
     try:
-        found = [_question(each, max_tokens) for each in _records(decode_text(path.read_bytes()))]
-    except OSError as error:
-        raise LoadstoneError(f"{path} cannot be read: {error.strerror}.", "bad_file") from error
+        found = [_question(each, max_tokens) for each in _records(text)]
     except (ValueError, RecursionError) as error:
         raise LoadstoneError(f"{path} is not JSON or JSON Lines: {error}.", "bad_file") from error
     if not (questions := list(filter(None, found))):
