@@ -4,7 +4,6 @@ import argparse
 import json
 import sys
 
-from modules.cli.terminal import write_text
 from modules.home import Home
 from modules.library.catalog import Broken, entry_json
 from modules.library.inspection import Model
@@ -27,7 +26,7 @@ def execute(arguments: argparse.Namespace, home: Home) -> None:
     else:
         width = max(len(entry.name) for entry in entries)
         for entry in entries:
-            write_text(f"{entry.name:<{width}}  {_summary(entry)}\n", sys.stdout)
+            print(f"{entry.name:<{width}}  {_summary(entry)}")
     for offer in home.library.offers():
         print(
             f"{offer.app} has {offer.count} more in {offer.path}. "

@@ -16,6 +16,7 @@ from modules.cli.parsing import (
     parser_for,
     settle_switches,
 )
+from modules.cli.terminal import escape_control_codes
 from modules.home import Home
 from modules.paths import data_folder
 
@@ -42,6 +43,7 @@ def main(argv: list[str]) -> int:
         arguments = parser.parse_args(settle_switches(parser, rest), arguments)
         if "place_positionals" in arguments:
             arguments.place_positionals(arguments)
+        escape_control_codes()  # not earlier, since Python's own help has colours
         command(name).execute(arguments, home)
         return 0
     except BrokenPipeError:  # the reader, such as `head`, has had enough

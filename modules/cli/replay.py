@@ -5,7 +5,6 @@ import json
 import sys
 
 from modules.cli.flags import add_load_flags, load_options
-from modules.cli.terminal import write_text
 from modules.progress import TerminalProgress
 from modules.receipts.divergence import printable
 from modules.receipts.verdict import Verdict
@@ -31,7 +30,7 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
     elif verdict.divergence:
         print(_in_words(verdict))
     else:
-        write_text(f"{verdict.written.text}\n", sys.stdout)
+        print(verdict.written.text, flush=True)
         print(_in_words(verdict), file=sys.stderr)
     if verdict.divergence:
         raise SystemExit(1)

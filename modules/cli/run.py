@@ -11,7 +11,6 @@ from modules.chat.reply import Reply
 from modules.cli.flags import add_lock_flag, add_model_argument, load_options
 from modules.cli.generation import add_generation_flags, ask_from, check_ask, read_stdin
 from modules.cli.prepare import describe, prepare_wanted
-from modules.cli.terminal import write_text
 from modules.progress import TerminalProgress
 from modules.services import Services
 
@@ -42,7 +41,7 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
         if arguments.show_prompt:
             prompt = services.replies.render(ask)
             report = {"prompt": prompt.text, "usage": {"prompt_tokens": prompt.prompt_tokens}}
-            write_text(f"{json.dumps(report) if arguments.json else prompt.text}\n", sys.stdout)
+            print(json.dumps(report) if arguments.json else prompt.text)
         elif arguments.json:
             print(json.dumps(_report(services.replies.start(ask))))
         else:
@@ -57,8 +56,8 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
 def _stream(reply: Reply) -> None:
     for event in reply:
         if isinstance(event, Delta):
-            write_text(event.reasoning, sys.stderr)
-            write_text(event.text, sys.stdout)
+            print(event.reasoning, end="", file=sys.stderr, flush=True)
+            print(event.text, end="", flush=True)
         elif isinstance(event, Done):
             print(flush=True)
             for warning in event.warnings:

@@ -1,13 +1,26 @@
-"""Text from a model or a stranger's file, which a terminal must show and not obey."""
+"""What commands print may come from a model or a stranger's file. A terminal must not obey it."""
 
 import re
-from typing import TextIO
+import sys
+from typing import Any, TextIO
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")  # a progress bar needs \r
 
 
-def write_text(text: str, stream: TextIO) -> None:
-    """A pipe or a file gets it unchanged."""
-    if stream.isatty():
-        text = _CONTROL.sub(lambda found: "" if found[0] == "\r" else ascii(found[0])[1:-1], text)
-    print(text, end="", file=stream, flush=True)
+def escape_control_codes() -> None:
+    """From now on. A pipe or a file still gets the text unchanged."""
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) and stream.isatty():
+            setattr(sys, name, _Escaping(stream))
+
+
+class _Escaping:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

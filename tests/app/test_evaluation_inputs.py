@@ -3,6 +3,9 @@
 import csv
 import io
 import json
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -12,7 +15,6 @@ from markdown_it import MarkdownIt
 
 from loaders.registry import find_loaders
 from modules.cli.generation import read_text
-from modules.cli.terminal import write_text
 from modules.evaluation.batch.columns import Columns
 from modules.evaluation.batch.job import open_job
 from modules.evaluation.batch.output import Output
@@ -29,6 +31,7 @@ from tests.support.damage import (
     read_or_refused,
     refusal_under_cap,
 )
+from tests.support.product import COMMAND
 
 TURNS = [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}]
 ROWS = [{"id": 1, "prompt": "Café"}, {"id": "b", "messages": TURNS}]
@@ -159,14 +162,17 @@ def test_no_cell_of_an_exported_table_is_markup(text):
     assert shown.content == " ".join(f"a {text}".split())
 
 
-def test_a_terminal_is_shown_control_codes_and_a_pipe_gets_them():
-    class Terminal(io.StringIO):
-        def isatty(self):
-            return True
-
-    for stream, expected in (Terminal(), "a\\x1b[2J\tb\n"), (io.StringIO(), "a\x1b[2J\tb\r\n"):
-        write_text("a\x1b[2J\tb\r\n", stream)
-        assert stream.getvalue() == expected
+@pytest.mark.parametrize(("is_terminal", "shown"), [(True, "a\\x1b[2J"), (False, "a\x1b[2J")])
+@pytest.mark.skipif(sys.platform == "win32", reason="no file can have such a name")
+def test_a_terminal_shows_control_codes_and_a_pipe_gets_them(tmp_path, is_terminal, shown):
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models/a\x1b[2J.gguf").write_text("damaged")
+    ours, theirs = os.openpty() if is_terminal else os.pipe()
+    subprocess.run([*COMMAND, "list", "--data-dir", tmp_path], stdout=theirs, check=True)
+    printed = os.read(ours, 4096).decode()
+    os.close(ours)
+    os.close(theirs)
+    assert printed.startswith(shown)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
