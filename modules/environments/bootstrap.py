@@ -21,8 +21,10 @@ def set_up(name: str) -> Environment:
             if not environment.record:
                 progress.say(f"Installing into {environment.folder}. This happens once.")
             recipe.install(progress)
-    except (LoadstoneError, OSError) as error:
-        sys.exit(f"Error: {error} Check the network and the disk, and try again.")
+    except LoadstoneError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error}. LOADSTONE_CACHE names another folder to install into.")
     except KeyboardInterrupt:
         sys.exit("Set-up was interrupted. The same command resumes it.")
     return environment

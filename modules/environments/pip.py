@@ -2,8 +2,10 @@
 
 import os
 import queue
-import re
+import shutil
 import subprocess
+import sys
+import sysconfig
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,15 +16,11 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import Progress
 from loaders.registry import Build
 from modules.environments.environment import Environment
+from modules.environments.output import advanced, failure, is_fetch
 from modules.progress import Report
 
 PULSE_SECONDS = 0.25  # a silent step still reports, and so can be cancelled
-FETCHING_SHARE = 0.6  # of an install's bar; pip says nothing while it unpacks
-_STOPPED = (-1, -2, -9, -15, 0xC000013A)  # signals, and Ctrl+C on Windows
-_COMPILED = re.compile(r"\s*\[(\d+)/(\d+)\]")
-_FETCHED = re.compile(r"(?:Collecting|Processing|Ignoring|Requirement already satisfied:) ")
-_DOWNLOAD = re.compile(r"\s*Downloading (?:\S*/)?([\w.]+)\S* \((.*)\)")
-_CAUSE = re.compile(r"\berror\b:|ensurepip is not|No space left", re.IGNORECASE)
+TETHER = Path(__file__).with_name("tether.py")
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,16 @@ class Runner:
     report: Report
     build: Build
     python: Path | None = None  # if not the environment's own
+
+    def create(self, stage: str) -> None:
+        """An environment with only pip, which takes seconds to install and far less to copy."""
+        venv = sys.executable, "-I", "-m", "venv", self.environment.folder
+        if not (parts := _own_pip()):
+            self.run(stage, *venv)
+            return
+        self.run(stage, *venv, "--without-pip")
+        for part in parts:
+            shutil.copytree(part, self.environment.packages / part.name)
 
     def install(
         self,
@@ -56,33 +64,24 @@ class Runner:
         """Returns the output."""
         self.report(progress := Progress(stage))
         lines, fetched = [], 0
-        with self.environment.log.open("a", encoding="utf-8") as log, self._start(command) as child:
+        with self.environment.log.open("a", encoding="utf-8", errors="replace") as log:
             shown = ("CODE" if "\n" in str(word) else word for word in command)
             print(f"\n# {stage}\n$", *shown, file=log, flush=True)
-            try:
-                for line in _lines(child):
-                    if line:
-                        print(line, end="", file=log, flush=True)
-                        lines.append(line)
-                        fetched += bool(_FETCHED.match(line))
-                    progress = _advanced(progress, line, fetched / steps if steps else None)
-                    self.report(progress)
-            except BaseException:
-                _stop(child)
-                raise
+            with self._start(command) as child:
+                try:
+                    for line in _lines(child):
+                        if line:
+                            print(line, end="", file=log, flush=True)
+                            lines.append(line)
+                            fetched += is_fetch(line)
+                        progress = advanced(progress, line, fetched / steps if steps else None)
+                        self.report(progress)
+                finally:
+                    assert child.stdin
+                    child.stdin.close()  # which ends all that still runs
         if child.returncode:
-            raise self._failure(stage, child.returncode, lines)
+            raise failure(stage, child.returncode, lines, self.environment.log)
         return "".join(lines)
-
-    def _failure(self, stage: str, status: int, lines: list[str]) -> LoadstoneError:
-        causes = [line.strip() for line in lines if _CAUSE.search(line) or "Error: " in line]
-        cause = causes[0][:300].rstrip(".") if causes else f"exit status {status}"
-        if "from versions: none" in cause and any("Retrying (" in line for line in lines):
-            cause = "the package index cannot be reached, so check the network"
-        # Being stopped from outside says nothing about whether the step can work.
-        was_stopped = status in _STOPPED or "Operation cancelled by user" in "".join(lines[-30:])
-        message = f"{stage} failed: {cause} (the log is {self.environment.log})."
-        return LoadstoneError(message, "install_interrupted" if was_stopped else "install_failed")
 
     def _start(self, command: Sequence[str | Path]) -> "subprocess.Popen[str]":
         variables = {
@@ -93,9 +92,10 @@ class Runner:
             "PIP_USER": "0",
         }
         return subprocess.Popen(
-            command,
+            [sys.executable, "-I", "-S", TETHER, *command],
             env=variables,
-            stdin=subprocess.DEVNULL,
+            process_group=0,  # so that it outlives a kill of the app's group
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",
@@ -117,6 +117,13 @@ def check_reachable(index: str) -> None:
             raise LoadstoneError(message, "install_failed") from error
 
 
+def _own_pip() -> list[Path]:
+    """Its folders, if this is a virtual environment. A system's pip may not work elsewhere."""
+    packages = Path(sysconfig.get_path("purelib"))
+    found = list(packages.glob("pip-*.dist-info")) if sys.prefix != sys.base_prefix else []
+    return found and [packages / "pip", *found]
+
+
 def _lines(child: "subprocess.Popen[str]") -> Iterator[str]:
     """Its output, with an empty line for each pause."""
     arrived: queue.SimpleQueue[str | None] = queue.SimpleQueue()
@@ -135,29 +142,3 @@ def _lines(child: "subprocess.Popen[str]") -> Iterator[str]:
         except queue.Empty:
             line = ""
         yield line
-
-
-def _stop(child: "subprocess.Popen[str]") -> None:
-    """Also ends the compilers that it started."""
-    with suppress(ImportError):  # before the app is installed, Ctrl+C reaches them itself
-        import psutil
-
-        with suppress(psutil.Error):
-            parent = psutil.Process(child.pid)
-            for process in (parent, *parent.children(recursive=True)):
-                with suppress(psutil.Error):
-                    process.kill()
-    child.kill()
-
-
-def _advanced(progress: Progress, line: str, fetched: float | None) -> Progress:
-    stage, share = progress.stage, fetched and min(fetched, 1) * FETCHING_SHARE
-    if compiled := _COMPILED.match(line):
-        return Progress(stage, int(compiled[1]) / int(compiled[2]))
-    if download := _DOWNLOAD.match(line):
-        return Progress(stage, share, f"fetching {download[1]}, {download[2]}")
-    if _FETCHED.match(line):
-        return Progress(stage, share, "fetching")
-    if line.startswith("Installing collected"):
-        return Progress(stage, share, "unpacking")
-    return progress

@@ -20,6 +20,7 @@ from loaders.protocol import Progress
 from loaders.registry import Build, Compile, Extra
 from modules.environments.compiler import check_can_compile, compile_wheel, forget_failure
 from modules.environments.environment import Environment, Record, digest
+from modules.environments.output import disk_is_full, is_about_room
 from modules.environments.pip import Runner, check_reachable
 from modules.files import decode_text
 from modules.locks import locked
@@ -98,6 +99,10 @@ class Recipe:
                 except LoadstoneError as error:
                     if error.code == "install_failed":
                         environment.delete()
+                    raise
+                except OSError as error:
+                    if is_about_room(str(error)):
+                        raise disk_is_full(f"Setting up {self.name}", self.cache) from error
                     raise
         return environment
 
@@ -181,7 +186,7 @@ class Recipe:
                     shutil.rmtree(package)
             return
         environment.delete()
-        runner.run(stage, sys.executable, "-I", "-m", "venv", environment.folder)
+        runner.create(stage)
         (environment.folder / "started").touch()
 
     @property
