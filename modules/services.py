@@ -11,7 +11,7 @@ from modules.chat.archive import Archive
 from modules.chat.completions import Completions
 from modules.chat.conversations import Conversations
 from modules.chat.notebooks import Notebooks
-from modules.chat.presets import Presets
+from modules.chat.presets.collection import Presets
 from modules.chat.replies import Replies
 from modules.chat.store import ChatStore
 from modules.environments.shelf import Shelf

@@ -51,10 +51,6 @@ class Gallery:
     def personas(self) -> dict[str, str]:
         return self.users.names()
 
-    def find_character(self, wanted: str) -> str:
-        """The id for an id or a name."""
-        return self.cards.find(wanted)
-
     def cast(self, character: str | None, persona: str | None) -> Cast:
         card = self.cards.get(character) if character else None
         user = self.users.get(persona)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import well_formed
-from modules.chat.preset_names import LONGEST, folded, made_safe
+from modules.chat.names import LONGEST, folded, made_safe
 from modules.files import decode_text, write_whole
 
 UNTITLED = "Untitled"

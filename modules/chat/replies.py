@@ -22,7 +22,7 @@ from modules.characters.gallery import Gallery
 from modules.chat.ask import Ask, Settled
 from modules.chat.chats import Setup, with_attachments
 from modules.chat.lacking import nearest_thinking, within_means
-from modules.chat.presets import Presets
+from modules.chat.presets.collection import Presets
 from modules.chat.reply import Prepared, Reply
 from modules.chat.turns import TurnHooks
 from modules.extensions.hooks import Turn

@@ -7,7 +7,7 @@ from pathlib import Path
 from loaders.errors import LoadstoneError
 from modules.chat.chats import Chat
 from modules.chat.exporting import as_json, as_markdown
-from modules.chat.preset_names import folded
+from modules.chat.names import folded
 from modules.moving.placing import new_file
 from modules.services import Services
 

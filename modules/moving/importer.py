@@ -11,9 +11,9 @@ from pathlib import Path, PurePosixPath
 from modules.characters.gallery import Gallery, Imported
 from modules.characters.personas import tavern_personas
 from modules.characters.values import bad_file
+from modules.chat.names import made_safe
 from modules.chat.notebooks import tidied
-from modules.chat.preset_names import made_safe
-from modules.chat.presets import Presets
+from modules.chat.presets.collection import Presets
 from modules.chat.store import ChatStore
 from modules.files import decode_text, parse_document
 from modules.moving import backups, zips

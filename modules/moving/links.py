@@ -5,8 +5,8 @@ from functools import cached_property
 
 from modules.characters.gallery import Gallery, Imported
 from modules.chat.chats import Setup
-from modules.chat.preset_names import folded
-from modules.chat.presets import Presets
+from modules.chat.names import folded
+from modules.chat.presets.collection import Presets
 
 
 class Links:

@@ -12,7 +12,7 @@ from pathlib import Path, PurePath
 from typing import IO
 
 from loaders.errors import LoadstoneError
-from modules.chat.preset_names import folded
+from modules.chat.names import folded
 from modules.paths import inside
 
 _NUMBER = re.compile(r"(-\d+| \(\d+\))+$")

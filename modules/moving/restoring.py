@@ -13,7 +13,7 @@ from loaders.errors import LoadstoneError
 from modules.characters.gallery import Imported
 from modules.characters.values import as_text, as_texts, as_whole, bad_file, dig, json_bytes, parse
 from modules.chat.chats import Setup
-from modules.chat.preset_names import folded
+from modules.chat.names import folded
 from modules.files import decode_text, parse_document, write_whole
 from modules.moving import backups
 from modules.moving.chat_formats import own

@@ -8,8 +8,8 @@ from loaders.errors import LoadstoneError
 from loaders.sampling import ORDER, Sampling, check_sampling
 from loaders.settings import Setting, updated
 from modules.chat.lacking import all_lacking
-from modules.chat.preset_files import Preset
-from modules.chat.preset_orders import sampler_names
+from modules.chat.presets.orders import sampler_names
+from modules.chat.presets.preset import Preset
 from modules.extensions.host import Extensions
 from modules.serving.loaded import Loaded
 

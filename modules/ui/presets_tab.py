@@ -8,8 +8,8 @@ from typing import Any
 import gradio as gr
 
 from loaders.errors import LoadstoneError
-from modules.chat.preset_files import Preset
-from modules.chat.preset_imports import unused_notes
+from modules.chat.presets.imports import unused_notes
+from modules.chat.presets.preset import Preset
 from modules.services import Services
 from modules.ui.panel import (
     QUIET,

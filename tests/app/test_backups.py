@@ -11,7 +11,7 @@ from loaders.errors import LoadstoneError
 from modules.characters.card import Persona
 from modules.chat.chats import Attachment, Setup
 from modules.chat.exporting import as_json, as_markdown
-from modules.chat.preset_files import Preset
+from modules.chat.presets.preset import Preset
 from modules.moving import backups, zips
 from modules.services import Services
 from tests.support.moving import branches, bring, only_chat, picture, shown, write_files, zipped

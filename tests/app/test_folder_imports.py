@@ -63,7 +63,7 @@ def test_an_install_of_text_generation_webui(services, imported, data):
     assert {chat.title: chat.setup.character for chat in services.store.chats()} == chats
     assert list(skipped) == ["bad.json"]
     assert (services.data / "notebooks/Story.txt").read_bytes() == b"Once\nmore"
-    assert services.gallery.thumbnail(services.gallery.find_character("Ivo"))
+    assert services.gallery.thumbnail(services.gallery.cards.find("Ivo"))
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def test_an_import_never_overwrites_even_beside_another(tmp_path):
 
 def test_a_character_is_found_by_id_or_name_unless_that_is_ambiguous(gallery):
     add(gallery, v2("Zoë Ash"))
-    assert gallery.find_character("ZOE\u0308 ash") == gallery.find_character("zoë-ash") == "zoë-ash"
+    assert gallery.cards.find("ZOE\u0308 ash") == gallery.cards.find("zoë-ash") == "zoë-ash"
     assert "id is zoë-ash-2" in add(gallery, v2("Zoë Ash", scenario="Rain")).notes[0]
     refusals = {"Zoë Ash": "Use an id: zoë-ash, zoë-ash-2", "wre": r"Try Wren \(loadstone:wren\)\."}
     for wanted, problem in (refusals | {"../gallery": "There is no character"}).items():

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from loaders.errors import LoadstoneError
 from loaders.sampling import Sampling
 from loaders.settings import declared
-from modules.chat.preset_dialects import RENAMED
-from modules.chat.preset_files import Preset
-from modules.chat.preset_imports import preset_in
+from modules.chat.presets.dialects import RENAMED
+from modules.chat.presets.imports import preset_in
+from modules.chat.presets.preset import Preset
 
 HEAT = ("temperature", "dynamic_temperature", "quadratic_sampling")
 CUTS = ("top_k", "top_p", "typical_p", "epsilon_cutoff", "eta_cutoff", "tfs", "top_a", "min_p")

@@ -5,7 +5,7 @@ import yaml
 
 from loaders.errors import LoadstoneError
 from loaders.sampling import Sampling
-from modules.chat.preset_files import Preset
+from modules.chat.presets.preset import Preset
 from modules.library.inspection import inspect_model
 from modules.services import Services
 from modules.ui.preset_form import draft_of
@@ -64,7 +64,7 @@ def test_the_default_is_what_the_model_states(presets, tmp_path, config, expecte
 def test_a_models_file_is_read_again_only_once_it_has_changed(presets, tmp_path, monkeypatch):
     model, read = model_with({"top_k": 5}, tmp_path), []
     monkeypatch.setattr(
-        "modules.chat.recommended.parse_document", lambda d: read.append(d) or json.loads(d)
+        "modules.chat.presets.recommended.parse_document", lambda d: read.append(d) or json.loads(d)
     )
     presets.values(None, model).clear()
     assert presets.values(None, model) == {"top_k": 5}
@@ -157,6 +157,22 @@ def test_every_former_name_and_the_default_follow_a_rename(services, presets):
     with pytest.raises(LoadstoneError, match="no preset 'One'") as refusal:
         presets.values("One", None)
     assert refusal.value.code == "invalid_request"
+
+
+@pytest.mark.parametrize("damaged", ['{"default": "Mine", "renamed": {"old": "Mi', "\0\0", "[1]"])
+def test_a_damaged_index_of_names_is_named_and_kept_and_hides_no_preset(presets, damaged):
+    presets.add(Preset("Mine", {"top_k": 1}))
+    (index := presets.folder / ".names.json").write_text(damaged)
+    for use in (
+        lambda: presets.set_default("Mine"),
+        lambda: presets.rename("Mine", "New"),
+        lambda: presets.delete("Mine"),
+        lambda: presets.values("Old", None),
+    ):
+        with pytest.raises(LoadstoneError, match=r"names\.json cannot be read\. Mend it"):
+            use()
+    assert ".names.json cannot be read" in presets.warnings(None)[0]
+    assert (presets.values("Mine", None), index.read_text()) == ({"top_k": 1}, damaged)
 
 
 @pytest.mark.parametrize(

@@ -272,7 +272,7 @@ def test_one_of_two_answers_is_kept(tab, stage):
 
 def test_a_character_has_a_name_a_picture_and_the_draft_typed_before_choosing_it(tab, stage):
     composer(tab).fill("Good day")
-    character = stage.services.gallery.find_character("Wren")
+    character = stage.services.gallery.cards.find("Wren")
     go_to(tab, chat_id := stage.services.conversations.start(None, character))
     expect(tab.locator(".message header")).to_contain_text("Wren")
     assert tab.locator(".message img").evaluate("img => img.decode().then(() => img.naturalWidth)")

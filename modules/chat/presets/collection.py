@@ -14,11 +14,13 @@ from typing import Any
 from loaders.errors import LoadstoneError
 from loaders.sampling import Sampling
 from loaders.settings import Setting, declared
-from modules.chat.preset_files import Preset, read_document, read_preset
-from modules.chat.preset_imports import preset_in, unused_notes
-from modules.chat.preset_names import LONGEST, NameIndex, checked, folded, made_safe
-from modules.chat.preset_orders import sampler_names
-from modules.chat.recommended import FALLBACK, RECOMMENDED, recommended_preset
+from modules.characters.folder import writing
+from modules.chat.names import LONGEST, checked, folded, made_safe
+from modules.chat.presets.imports import preset_in, unused_notes
+from modules.chat.presets.name_index import NameIndex
+from modules.chat.presets.orders import sampler_names
+from modules.chat.presets.preset import Preset, read_document, read_preset
+from modules.chat.presets.recommended import FALLBACK, RECOMMENDED, recommended_preset
 from modules.files import write_whole
 from modules.library.inspection import Model
 from modules.paths import ROOT, inside
@@ -60,9 +62,10 @@ class Presets:
         return values
 
     def warnings(self, name: str | None) -> list[str]:
-        """What a reply should say of keys that do nothing, such as a misspelt one."""
+        """What a reply should say of keys that do nothing, or of a default that is unknown."""
         preset = self.get(name)
-        return [f"The preset {preset.name}: {note}" for note in unused_notes(preset)]
+        unused = [f"The preset {preset.name}: {note}" for note in unused_notes(preset)]
+        return unused if name else self._index.problems() + unused
 
     def get(self, name: str | None, model: Model | None = None) -> Preset:
         """A fault in its file becomes the result's `problem`."""
@@ -101,15 +104,15 @@ class Presets:
                 new_path = path.with_stem(checked(new_name))
             else:
                 new_path = self._new_file(new_name, path.suffix)
-            path.rename(new_path)
-            self._index.move(path.stem, new_path.stem)
+            with self._index.moving(path.stem, new_path.stem), writing(path):
+                path.rename(new_path)
             return new_path.stem
 
     def delete(self, name: str) -> None:
         with self._lock:
             path = self._users_file(name)
-            path.unlink()
-            self._index.move(path.stem, "")
+            with self._index.moving(path.stem, ""), writing(path):
+                path.unlink()
 
     def import_file(self, data: bytes, file_name: str) -> Preset | None:
         """None if it is no preset. Its notes say what was left out. One that is here stays one."""
@@ -170,7 +173,7 @@ class Presets:
         if found := self._look_up(name):
             return found
         message = f"There is no preset {name!r}. Choose from {', '.join(self.names())}."
-        raise LoadstoneError(message, "invalid_request")
+        raise LoadstoneError(" ".join([message, *self._index.problems()]), "invalid_request")
 
     def _users_file(self, name: str) -> Path:
         name, path = self._find(name)

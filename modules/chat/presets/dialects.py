@@ -7,7 +7,7 @@ from typing import Any
 from loaders.errors import LoadstoneError
 from loaders.sampling import ORDER
 from loaders.settings import Setting, parsed
-from modules.chat.preset_orders import novelai_order, restate_order, sampler_names
+from modules.chat.presets.orders import novelai_order, restate_order, sampler_names
 
 Stated = dict[str, Any]
 

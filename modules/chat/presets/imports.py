@@ -7,8 +7,8 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.settings import Setting, listed
-from modules.chat.preset_dialects import RENAMED, from_key_value_lines
-from modules.chat.preset_files import MARK, Preset, read_document, read_preset, spellings
+from modules.chat.presets.dialects import RENAMED, from_key_value_lines
+from modules.chat.presets.preset import MARK, Preset, read_document, read_preset, spellings
 from modules.files import decode_text
 
 LARGEST_BYTES = 4 * 2**20

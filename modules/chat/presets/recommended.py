@@ -9,8 +9,8 @@ from loaders.errors import LoadstoneError
 from loaders.sampling import Sampling
 from loaders.server_dialect import dialect_of
 from loaders.settings import Setting, declared, listed
-from modules.chat.preset_files import Preset
-from modules.chat.preset_orders import llama_cpp_order
+from modules.chat.presets.orders import llama_cpp_order
+from modules.chat.presets.preset import Preset
 from modules.files import parse_document
 from modules.library.gguf_header import read_gguf_header
 from modules.library.inspection import Model

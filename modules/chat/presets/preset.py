@@ -9,7 +9,7 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import well_formed
 from loaders.sampling import Sampling, constraint_of
 from loaders.settings import Setting, parsed, updated
-from modules.chat.preset_dialects import from_key_value_lines, translate
+from modules.chat.presets.dialects import from_key_value_lines, translate
 from modules.files import check_size, decode_text, parse_document
 
 MARK, VERSION = "loadstone", 1
