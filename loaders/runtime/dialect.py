@@ -11,6 +11,7 @@ from dataclasses import replace
 from loaders.errors import LoadstoneError
 from loaders.protocol import Message, count_opening_system
 from loaders.runtime.template import ChatTemplate
+from loaders.sandbox.process import TemplateRefusal
 
 OPENING_TURN = "..."  # stands in for the user where a template will not let the assistant begin
 
@@ -45,7 +46,7 @@ class Dialect:
         try:
             last = self._template.render(_probe("user", "assistant"), open_reply=False)
             followed = self._template.render(_probe("user", "assistant", "user"))
-        except LoadstoneError:
+        except TemplateRefusal:
             return "", ""
         between = followed.partition(_marker(1))[2].partition(_marker(2))[0]
         return last.partition(_marker(1))[2], between
@@ -56,7 +57,7 @@ class Dialect:
         try:
             opening = self._template.render(_probe("user"))
             answered = self._template.render(_probe("user", "assistant"), open_reply=False)
-        except LoadstoneError:
+        except TemplateRefusal:
             return ""
         return " " if answered.startswith(f"{opening} {_marker(1)}") else ""
 
@@ -73,7 +74,7 @@ class Dialect:
         messages = _probe(*roles)
         try:
             prompt = self._template.render(messages)
-        except LoadstoneError:
+        except TemplateRefusal:
             return False
         places = [prompt.find(message.content) for message in messages]
         return -1 not in places and places == sorted(places)

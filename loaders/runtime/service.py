@@ -27,6 +27,7 @@ from loaders.runtime.slots import Slots
 from loaders.runtime.speculation.draft import DraftModel, open_draft
 from loaders.runtime.speculation.speculator import Speculator
 from loaders.runtime.steady import CPU_BLOCK, GPU_BLOCK, STOPPED_CLOCK, SteadyScheduler
+from loaders.runtime.template import shared_sandbox
 from loaders.runtime.thinking import thinking_modes
 from loaders.runtime.threads import use_threads
 from loaders.runtime.tokenizer import EngineTokenizer
@@ -109,6 +110,7 @@ class Service:
 
     def _load(self, request: protocol.Load, report: Report) -> protocol.Capabilities:
         report("Starting the loader", None)
+        shared_sandbox().start()  # so that the first reply does not wait for it
         name, home, on_gpu = request.engine, request.home, bool(request.gpu_layers)
         module = import_part(Path(home.folder), name) if home else import_module(name)
         engine, problem = module.open_engine(request, report), ""

@@ -6,7 +6,8 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Message
-from loaders.runtime.template import TIME_LIMIT_SECONDS, ChatTemplate
+from loaders.runtime.template import ChatTemplate
+from loaders.sandbox.process import MAX_SECONDS, TemplateRefusal
 
 Variables = Mapping[str, Any]
 
@@ -30,13 +31,13 @@ def thinking_modes(source: str) -> dict[str, Variables]:
         render = _renderer(ChatTemplate(source))
         switch = _switch(source, render)
         levels = _levels(source, render, switch.get("on", {}))
-    except Exception:  # not a load's business: the first reply says what is wrong with it
+    except (LoadstoneError, TimeoutError):  # the first reply says what is wrong with it
         return {}
     return {"off": switch["off"], **levels} if switch and levels else switch or levels
 
 
 def _renderer(template: ChatTemplate) -> Callable[[Variables], str]:
-    deadline = time.monotonic() + TIME_LIMIT_SECONDS
+    deadline = time.monotonic() + MAX_SECONDS
 
     def render(variables: Variables) -> str:
         """Empty if the template refuses them."""
@@ -44,7 +45,7 @@ def _renderer(template: ChatTemplate) -> Callable[[Variables], str]:
             raise TimeoutError
         try:
             return template.render([Message("user", "Hi")], **variables)
-        except LoadstoneError:
+        except TemplateRefusal:
             return ""
 
     return render

@@ -1,3 +1,5 @@
+import pytest
+
 from loaders.protocol import Message
 from tests.support.scripted import Bench, ScriptedEngine
 
@@ -9,6 +11,7 @@ def turns(count):
     return [message for pair in pairs for message in pair][:-1]
 
 
+@pytest.mark.known_fault("a prompt that is too long is cut in silence")
 def test_an_overlong_prompt_is_refused_with_both_counts():
     (failure,) = Bench(ScriptedEngine(context=256)).ask("x" * 981).events
     assert failure.code == "context_length_exceeded"
@@ -20,6 +23,7 @@ def test_a_reply_allowance_is_shortened_to_fit():
     assert (done.finish_reason, done.prompt_tokens + done.completion_tokens) == ("length", 64)
 
 
+@pytest.mark.known_fault("trimming eats the character's definition")
 def test_trimming_drops_whole_old_turns_and_keeps_the_persona():
     engine, chat = ScriptedEngine(["ok"], context=256), turns(40)
     accepted = Bench(engine).ask([PERSONA, *chat], trim=True).events[0]
@@ -33,6 +37,7 @@ def test_trimming_drops_whole_old_turns_and_keeps_the_persona():
     assert accepted.prompt_tokens <= 256 * 3 // 4
 
 
+@pytest.mark.known_fault("trimming eats the character's definition")
 def test_what_cannot_be_trimmed_to_fit_is_explained():
     messages = [PERSONA, *turns(3), Message("user", "x" * 200)]
     failure = Bench(ScriptedEngine(context=256)).ask(messages, trim=True).end

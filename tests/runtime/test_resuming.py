@@ -4,9 +4,8 @@ import pytest
 
 from loaders.protocol import Failure, Message
 from loaders.reasoning import style_of
-from loaders.runtime import template as template_module
-from loaders.runtime import thinking as thinking_module
 from loaders.runtime.thinking import thinking_modes
+from loaders.sandbox import process
 from tests.runtime.test_context import turns
 from tests.runtime.test_templates import REAL, engine_for
 from tests.support.scripted import CHATML, Bench, ScriptedEngine, conversation, says
@@ -175,8 +174,7 @@ def test_thinking_lists_what_the_template_responds_to(name):
 )
 def test_thinking_is_found_by_trying_and_a_bad_template_has_none(source, modes, monkeypatch):
     if "range" in source:
-        for module in (template_module, thinking_module):
-            monkeypatch.setattr(module, "TIME_LIMIT_SECONDS", 0.1)
+        monkeypatch.setattr(process, "MAX_SECONDS", 0.1)
     assert list(thinking_modes(source + CHATML)) == modes
 
 

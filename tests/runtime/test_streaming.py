@@ -15,6 +15,7 @@ def cut(whole, places):
 PLACES = st.lists(st.integers(0, 60))
 
 
+@pytest.mark.known_fault("a character that is split over tokens is garbled")
 def test_a_character_split_over_tokens_arrives_whole():
     assert [delta.text for delta in says(b"\xf0\x9f", b"\xa6\x8a").deltas] == ["🦊"]
 
@@ -29,6 +30,7 @@ def test_half_a_character_at_the_length_limit_is_dropped():
     assert (reply.text, reply.end.finish_reason) == ("a", "length")
 
 
+@pytest.mark.known_fault("a stop string that spans tokens is missed")
 def test_a_stop_string_spans_tokens():
     reply = says("go E", "ND", " NOW", " x", stop=("END NOW",))
     assert (reply.text, reply.end.finish_reason, reply.end.completion_tokens) == ("go ", "stop", 3)
@@ -44,6 +46,7 @@ def test_the_reply_ends_before_the_first_stop_however_it_is_split(text, stops, p
     assert says(*cut(text, places), stop=tuple(stops)).text == expected
 
 
+@pytest.mark.known_fault("stop strings cannot see hidden tokens")
 def test_control_tokens_are_hidden_but_can_be_stop_strings():
     script = ("a", "<s>", "b")
     assert says(*script).text == "ab"

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from loaders.errors import LoadstoneError
 from loaders.protocol import Message, Tool, ToolCall
 from loaders.runtime.template import ChatTemplate
 from loaders.runtime.tools.notations import Json, Notation, Quoted, Tagged
@@ -13,7 +12,9 @@ from loaders.runtime.tools.scanner import ID, TAG, Mismatch, Scanner, Unfinished
 from loaders.runtime.tools.schemas import as_json
 from loaders.runtime.tools.syntax import Syntax
 from loaders.runtime.tools.turns import definition_of, turn_for
+from loaders.sandbox.process import TemplateRefusal
 
+MAX_CALL = 1_000  # characters of a tiny call; the patterns below are slow on a long text
 NAME = "probename"
 _QUESTION, _ANSWER = Message("user", "probequestion"), Message("assistant", "probeanswer")
 _RESULT = Message("tool", "proberesult", name=NAME, call_id=ID)
@@ -48,7 +49,7 @@ class Habits:
         turns = [turn_for(message, blank) for message in messages]
         try:
             return self._template.render_turns(turns, [definition_of(tool)], open_reply=False)
-        except LoadstoneError:
+        except TemplateRefusal:
             return ""
 
     def written(self, message: Message) -> str:
@@ -104,6 +105,8 @@ def _calling(*arguments: dict[str, Any]) -> Message:
 
 def _split(text: str) -> tuple[str, Notation, str] | None:
     """What follows a call's name: the middle, the notation of the arguments, and the rest."""
+    if len(text) > MAX_CALL:
+        return None
     if found := _JSON.search(text):
         return text[: found.start()], Json(), text[found.end() :]
     if found := _QUOTED.search(text):
