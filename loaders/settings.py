@@ -7,13 +7,20 @@ import dataclasses
 import json
 import math
 import re
+import reprlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeGuard, TypeVar
 
 from loaders.errors import LoadstoneError
 
 Group = TypeVar("Group")
+
+# Of one value. A worker pays for some of them on every token.
+MAX_CHARACTERS = 1_000_000  # of a text, or of a list of texts together
+MAX_TEXTS = 10_000
+MAX_NUMBERS = 300_000  # more than any vocabulary has tokens
 
 TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True)
 TRUTHS |= dict.fromkeys(("false", "no", "off", "0"), False)
@@ -56,30 +63,11 @@ class Setting:
 
     def parse(self, name: str, value: object) -> Any:
         """The value as `kind`. Numbers may come as text, as they do from flags and files."""
-        result: object
-        if self.kind is tuple:
-            result = _names(value) if self.syntax == "names" else _texts(value)
-        elif self.kind is set:
-            result = _token_ids(value)
-        elif self.kind is dict:
-            result = self._by_token(value)
-        elif self.syntax == "json":
-            result = _json_object(value)
-        elif self.kind is list:
-            result = self._numbers(value)
-        elif self.kind is bool:
-            result = TRUTHS.get(str(value).strip().lower())
-        elif self.choices:
-            # YAML reads on and off as booleans.
-            text = ("off", "on")[value] if isinstance(value, bool) else str(value).strip().lower()
-            result = next((each for each in self.choices if each.lower() == text), None)
-        elif self.kind is str:
-            result = value if isinstance(value, str) else None
-        else:
-            result = self._number(value)
-        if result is None:
-            message = f"{name} must be {self.expected}, not {repr(value)[:60]}."
+        self._check_size(name, value)
+        if (result := self._read(value)) is None:
+            message = f"{name} must be {self.expected}, not {_shown(value)}."
             raise LoadstoneError(message, "invalid_request", name)
+        self._check_size(name, result)  # one text may have held many
         return result
 
     def text(self, value: Any) -> str:
@@ -111,6 +99,40 @@ class Setting:
         if self.minimum is not None:
             return f"{_TAKES[self.kind]} of {self.minimum} or more"
         return _TAKES[self.kind]
+
+    def _check_size(self, name: str, value: object) -> None:
+        has_texts = self.kind in (str, tuple)
+        most = MAX_TEXTS if has_texts else MAX_NUMBERS
+        items = value if isinstance(value, (list, tuple, dict)) else [value]
+        longest = MAX_CHARACTERS if has_texts else 30 * MAX_NUMBERS
+        if len(items) > most:
+            problem = f"{name} may have at most {most:,} entries, and has {len(items):,}."
+        elif sum(len(item) for item in items if isinstance(item, str)) > longest:
+            problem = f"{name} may be at most {longest:,} characters long."
+        else:
+            return
+        raise LoadstoneError(problem, "invalid_request", name)
+
+    def _read(self, value: object) -> object:
+        if self.kind is tuple:
+            return _names(value) if self.syntax == "names" else _texts(value)
+        if self.kind is set:
+            return _token_ids(value)
+        if self.kind is dict:
+            return self._by_token(value)
+        if self.syntax == "json":
+            return _json_object(value)
+        if self.kind is list:
+            return self._numbers(value)
+        if self.kind is bool:
+            return TRUTHS.get(_word(value))
+        if self.choices:
+            # YAML reads on and off as booleans.
+            text = ("off", "on")[value] if isinstance(value, bool) else _word(value)
+            return next((each for each in self.choices if each.lower() == text), None)
+        if self.kind is str:
+            return value if isinstance(value, str) else None
+        return self._number(value)
 
     def _numbers(self, value: object) -> tuple[float, ...] | None:
         items = value.split(",") if isinstance(value, str) else value
@@ -146,14 +168,28 @@ class Setting:
             return None
         if not math.isfinite(number) or (self.kind is int and not number.is_integer()):
             return None
-        if self.kind is int:  # a 64-bit seed would lose digits on its way through a float
-            number = int(value) if str(value).strip().isdecimal() else int(number)
+        if self.kind is int:
+            number = int(number)
+            with suppress(ValueError):  # a 64-bit seed would lose digits on its way through a float
+                number = int(value)
         too_low = self.minimum is not None and number < self.minimum
         too_high = self.maximum is not None and number > self.maximum
         return None if too_low or too_high else number
 
 
 _WHOLE = Setting(int, "", 0)
+
+
+def _shown(value: object) -> str:
+    """Of a list, only the start: with YAML's aliases, the whole may have no end."""
+    try:
+        return (reprlib.repr(value) if isinstance(value, (list, dict)) else repr(value))[:60]
+    except ValueError:  # Python will not print it
+        return "so long a number"
+
+
+def _word(value: object) -> str:
+    return (value if isinstance(value, str) else _shown(value)).strip().lower()
 
 
 def _texts(value: object) -> tuple[str, ...] | None:

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from loaders.hooks import Logits, Processor, Request, Settings, Tokenizer, hook
+from loaders.hooks import LoadstoneError, Logits, Processor, Request, Settings, Tokenizer, hook
 
 from .phrases import Phrases
+
+MAX_PHRASE = 200  # characters; each of a phrase's beginnings is kept
 
 _phrases_for = functools.lru_cache(maxsize=1)(Phrases)  # it reads the whole vocabulary
 
@@ -21,6 +23,8 @@ def logits_processor(
     lines = {line.strip() for text in settings["phrases"] for line in text.splitlines()} - {""}
     if not lines:
         return None
+    if len(longest := max(lines, key=len)) > MAX_PHRASE:
+        raise LoadstoneError(f"{longest[:40]!r}... is longer than {MAX_PHRASE} characters.")
     # An accent can be part of its letter, or a character after it.
     forms = {unicodedata.normalize(form, line) for line in lines for form in ("NFC", "NFD")}
     unseen = tokenizer.control_ids | request.end_ids
