@@ -1,7 +1,7 @@
 """What an extension's worker.py may implement. It runs beside the model, on every local loader.
 
 A hook takes only the arguments that it needs, and may return None to do nothing.
-Names here are only ever added to. docs/extensions.md is the guide.
+The hooks and `__all__` are only ever added to. docs/extensions.md is the guide.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -11,22 +11,26 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from loaders.plugins import hook, hookspec
+from loaders.errors import LoadstoneError
+from loaders.plugins import hook, hookspec, import_part
 from loaders.protocol import Message
 from loaders.sampling import Sampling
 
 __all__ = [
     "CachedPrompt",
     "Codec",
+    "LoadstoneError",
     "Logits",
     "Message",
     "Observer",
     "Processor",
     "Request",
+    "Sampling",
     "Settings",
     "StopCondition",
     "Tokenizer",
     "hook",
+    "import_part",
 ]
 
 Logits = NDArray[np.float32]

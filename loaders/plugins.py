@@ -21,7 +21,10 @@ from loaders.protocol import well_formed
 
 API_VERSION = 1
 FAILURES = (Exception, SystemExit)  # an extension may not end the process either
-_GIVE_MANY = "change_history contribute_prompt draw_reply greetings characters cache_types loaders"
+_GIVE_MANY = (
+    *("change_history", "contribute_prompt", "draw_reply", "greetings", "characters"),
+    *("choose_cache_types", "loaders"),
+)
 
 hook = pluggy.HookimplMarker("loadstone")
 hookspec = pluggy.HookspecMarker("loadstone")(firstresult=True)
@@ -43,7 +46,7 @@ class Plugin:
         for name in vars(specification):
             if inspect.isfunction(function := getattr(code, name, None)):
                 if name in self.hooks:
-                    check_plain(function, name, may_yield=name in _GIVE_MANY.split())
+                    check_plain(function, name, may_yield=name in _GIVE_MANY)
                 elif not self.hooks:  # in a file that has some, it may be a helper
                     raise LoadstoneError(f"Its function {name} needs @hook on the line above.")
 

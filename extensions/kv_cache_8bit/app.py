@@ -6,6 +6,6 @@ from modules.extensions.hooks import Settings, hook
 
 
 @hook
-def cache_types(offered: Sequence[str], settings: Settings) -> list[str]:
+def choose_cache_types(offered: Sequence[str], settings: Settings) -> list[str]:
     eight_bit = [name for name in ("q8", "fp8") if name in offered][:1]
     return eight_bit if settings["use"] == "always" else ["f16", *eight_bit]

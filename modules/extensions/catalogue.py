@@ -38,7 +38,7 @@ class Catalogue:
 
     def chooser(self) -> "CacheChooser":
         known = {*CACHE_BYTES, *self.specs[0].coded_types}
-        return CacheChooser(self._extensions, self._having("cache_types"), known)
+        return CacheChooser(self._extensions, self._having("choose_cache_types"), known)
 
     def note(self, name: str, cause: str) -> None:
         self._extensions.note(ExtensionFailed(name, cause))
@@ -122,7 +122,7 @@ class CacheChooser:
         for extension in reversed(self._asked):
             try:
                 names = extension.ask(
-                    "cache_types", self._names, model=model, loader=loader, offered=offered
+                    "choose_cache_types", self._names, model=model, loader=loader, offered=offered
                 )
             except ExtensionFailed as failure:
                 self._host.note(failure)

@@ -2,13 +2,14 @@
 
 A hook takes only the arguments that it needs, and may return None to do nothing. Extensions are
 asked in their order, and each `change_` hook gets the result of the one before.
-Names here are only ever added to. docs/extensions.md is the guide.
+The hooks and `__all__` are only ever added to. docs/extensions.md is the guide.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from loaders.errors import LoadstoneError
 from loaders.facts import ModelFacts
 from loaders.plugins import hook, hookspec
 from loaders.protocol import Message
@@ -24,6 +25,7 @@ __all__ = [
     "Cast",
     "Contribution",
     "Input",
+    "LoadstoneError",
     "Message",
     "Persona",
     "Sampling",
@@ -131,7 +133,7 @@ class AppHooks:
         """More characters for the gallery."""
 
     @hookspec
-    def cache_types(
+    def choose_cache_types(
         self, model: ModelFacts, loader: str, offered: Sequence[str], settings: Settings
     ) -> Sequence[str] | None:
         """Of those `offered`, the ones for a plan to try, in order. It takes the first that fits.

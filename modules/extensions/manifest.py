@@ -17,10 +17,10 @@ from modules.files import parse_document
 
 PARTS = ("extension.yaml", "app.py", "worker.py", "script.py")
 CODE_FILES = ("*.py", "*/*.py", "*/*/*.py")  # any deeper would walk its author's .venv
-_KINDS: dict[str, type] = {"bool": bool, "int": int, "float": float, "text": str, "texts": tuple}
+KINDS: dict[str, type] = {"bool": bool, "int": int, "float": float, "text": str, "texts": tuple}
 _TEXT_KEYS = ("title", "description", "version")
-_KEYS = ("api", *_TEXT_KEYS, "on_by_default", "runs_ahead", "settings", "samplers", "cache_types")
-_SETTING_KEYS = ("type", "default", "help", "min", "max", "choices")
+KEYS = ("api", *_TEXT_KEYS, "on_by_default", "runs_ahead", "settings", "samplers", "cache_types")
+SETTING_KEYS = ("type", "default", "help", "min", "max", "choices")
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def read_manifest(name: str, folder: Path, origin: str) -> Manifest:
     display_name, params = read_params(folder) if is_script else ("", {})
     try:
         document = (parse_document(path.read_bytes()) if path.is_file() else None) or {}
-        _check_keys(document, _KEYS, "It")
+        _check_keys(document, KEYS, "It")
         if Setting(int, "", 1).parse("api", document.get("api", 1)) > API_VERSION:
             raise LoadstoneError("It was written for a newer Loadstone's hooks. Update Loadstone.")
         texts = {key: str(document[key]).strip() for key in _TEXT_KEYS if document.get(key)}
@@ -90,11 +90,11 @@ def _settings(section: Any, group: str = "") -> dict[str, Setting]:
 
 
 def _setting(name: str, entry: Any, group: str) -> Setting:
-    _check_keys(entry, _SETTING_KEYS, name)
+    _check_keys(entry, SETTING_KEYS, name)
     if group and not name.startswith(f"{group}_"):  # it shares a request with `model` and `stream`
         raise LoadstoneError(f"A sampler's setting begins with its name, as in {group}_{name}.")
-    kinds = Setting(str, "", choices=tuple(_KINDS))
-    kind = _KINDS[kinds.parse(f"{name}'s type", entry.get("type"))]
+    kinds = Setting(str, "", choices=tuple(KINDS))
+    kind = KINDS[kinds.parse(f"{name}'s type", entry.get("type"))]
     bound = Setting(int if kind is int else float, "")
     low, high = (
         None if entry.get(key) is None else bound.parse(f"{name}'s {key}", entry[key])

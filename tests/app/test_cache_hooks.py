@@ -12,7 +12,9 @@ from tests.support.catalogue import add_extension
 from tests.support.guide import write_examples
 from tests.support.models import GPTQ, LLAMA_8B, LLAMA_13B, described, machine
 
-CHOOSER = "from modules.extensions.hooks import hook\n@hook\ndef cache_types(offered):\n    {}\n"
+CHOOSER = (
+    "from modules.extensions.hooks import hook\n@hook\ndef choose_cache_types(offered):\n    {}\n"
+)
 
 
 @pytest.fixture

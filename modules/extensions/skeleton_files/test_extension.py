@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from loaders.plugins import import_part
+from loaders.hooks import import_part
 
 app, worker = (import_part(Path(__file__).parent, part) for part in ("app", "worker"))
 
