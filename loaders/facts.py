@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 UNQUANTISED = ("safetensors", "pytorch")
+LAYER_LIMIT = 1000  # beyond it, the config is damaged
 DTYPE_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
 
 

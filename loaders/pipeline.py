@@ -3,7 +3,6 @@
 Whatever would change the vectors is either read here or refused by name.
 """
 
-import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from loaders.errors import LoadstoneError
-from loaders.model_folder import damaged, json_object
+from loaders.model_folder import damaged, json_object, json_value, read_description
+from loaders.model_forms import misfit
 
 INDEX = "modules.json"
-STEP_FOLDER = re.compile(r"\d+_\w+")
+STEP_FOLDER = re.compile(r"\d{1,3}_\w{1,99}")
 # Older files have a switch for each, and the results are joined in this order.
 POOLINGS = {
     "cls": "cls_token",
@@ -27,6 +27,12 @@ POOLINGS = {
 }
 ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "SiLU", "Sigmoid")
 _UNREAD = ("processing_kwargs", "model_args", "tokenizer_args", "config_args", "use_residual")
+_FORM = {
+    "prompts?": dict,
+    "default_prompt_name?": str,
+    "modality_config?": (dict, [str]),
+    "pooling_mode?": (str, [str]),
+}
 
 Reader = Callable[[str], bytes | None]  # a file's content by its path in the folder, if it is there
 
@@ -53,7 +59,7 @@ class Pipeline:
 
 
 def pipeline_in(folder: Path) -> Pipeline | None:
-    return read_pipeline(lambda name: p.read_bytes() if (p := folder / name).is_file() else None)
+    return read_pipeline(lambda name: read_description(folder / name))
 
 
 def read_pipeline(read: Reader) -> Pipeline | None:
@@ -62,7 +68,7 @@ def read_pipeline(read: Reader) -> Pipeline | None:
     def settings(name: str, *, needed: bool = False) -> dict[str, Any]:
         if (data := read(name)) is None and needed:
             raise damaged(Path(name), "is missing")
-        values = {} if data is None else json_object(data, Path(name))
+        values = {} if data is None else json_object(data, Path(name), _FORM)
         if unread := _unread(values):
             raise _refusal(f"the setting {unread} in {name}")
         return values
@@ -72,7 +78,7 @@ def read_pipeline(read: Reader) -> Pipeline | None:
     (_, pooling_folder), *later = _modules(index)
     pooling = settings(f"{pooling_folder}/config.json", needed=True)
     model, whole = map(settings, ("sentence_bert_config.json", "config_sentence_transformers.json"))
-    prompt = str((whole.get("prompts") or {}).get(whole.get("default_prompt_name")) or "")
+    prompt = str((whole.get("prompts") or {}).get(whole.get("default_prompt_name") or "") or "")
     if prompt and pooling.get("include_prompt") is False:
         raise _refusal("a default prompt that is left out of the pooling")
     steps = (
@@ -93,10 +99,9 @@ def read_pipeline(read: Reader) -> Pipeline | None:
 
 def _modules(index: bytes) -> list[tuple[str, str]]:
     """The kind and folder of each one after the model."""
-    try:
-        found = [(str(each["type"]), str(each["path"] or "")) for each in json.loads(index)]
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise damaged(Path(INDEX), "is not a list of modules") from error
+    if misfit(listed := json_value(index, Path(INDEX)), [{"type": str, "path?": str}]) is not None:
+        raise damaged(Path(INDEX), "is not a list of modules")
+    found = [(each["type"], each.get("path") or "") for each in listed]
     allowed = [("Transformer",), ("Pooling",), *[("Dense", "Normalize")] * len(found)]
     modules = []
     for place, (name, folder) in enumerate(found):
@@ -141,8 +146,8 @@ def _limit(value: Any) -> int | None:
     with suppress(TypeError, ValueError, OverflowError):
         if (limit := float(value)) >= 1:
             return int(limit) if limit < 2**30 else None  # Transformers writes 1e30 for none
-    message = f"Its max_seq_length or model_max_length is {value!r}, which is no count of tokens."
-    raise LoadstoneError(message, "model_damaged")
+    message = f"Its max_seq_length or model_max_length is {value!r:.80}"
+    raise LoadstoneError(f"{message}, which is no count of tokens.", "model_damaged")
 
 
 def _is_on(value: object) -> bool:
@@ -150,5 +155,5 @@ def _is_on(value: object) -> bool:
 
 
 def _refusal(what: str) -> LoadstoneError:
-    message = f"It is an embedding model with {what}, which Loadstone cannot run."
+    message = f"It is an embedding model with {what[:400]}, which Loadstone cannot run."
     return LoadstoneError(message, "model_unsupported")

@@ -16,10 +16,10 @@ from loaders.errors import LoadstoneError
 from loaders.model_folder import (
     check_group_indices,
     damaged,
-    read_json,
-    read_tensor_table,
+    quantisation_settings,
     weight_files,
 )
+from loaders.weight_headers import read_tensor_table
 
 ANY = -1  # in a shape
 _NUMPY_TYPES = {"I16": "<i2", "I32": "<i4"}
@@ -38,7 +38,7 @@ class Checkpoint:
             self._entries |= {rename(name): (file, start, entry) for name, entry in table.items()}
         check_group_indices(folder, self._entries)
         self._expected: set[str] = set()
-        self.gptq = gptq_settings(folder)
+        self.gptq = quantisation_settings(folder)
 
     def __contains__(self, name: str) -> bool:
         return name in self._entries
@@ -111,11 +111,6 @@ class Checkpoint:
             if ((codes & 15) == zero).any() or ((codes >> 4) == zero).any():
                 raise unsupported(f"zero points of 0, in {stem}.qzeros,")
         return max(groups, 0)
-
-
-def gptq_settings(folder: Path) -> dict[str, Any]:
-    stated = read_json(folder / "config.json").get("quantization_config")
-    return dict(stated or read_json(folder / "quantize_config.json"))
 
 
 def is_gptq_v2(settings: dict[str, Any]) -> bool:

@@ -10,11 +10,13 @@ from typing import Any
 
 from loaders.engines.transformers.rope import asked_for, scale
 from loaders.errors import LoadstoneError
-from loaders.model_folder import read_json, read_model_config
+from loaders.model_folder import check_form, read_json, read_model_config
+from loaders.model_forms import is_count
 from loaders.protocol import Load
 
 ALWAYS_WINDOWED = ("mistral", "mixtral", "phi3", "starcoder2")
 BESIDE_ROPE = ("rope_theta", "partial_rotary_factor")
+_WINDOWS = {"sliding_window?": is_count, "max_window_layers?": is_count}
 
 
 def unsupported(feature: str) -> LoadstoneError:
@@ -37,6 +39,7 @@ class ModelConfig:
         self._request = request
         self.values = read_model_config(self.folder)
         self.text: dict[str, Any] = self.values.get("text_config") or self.values
+        check_form(self.text, _WINDOWS, self.folder / "config.json")
         self.kind = str(self.text.get("model_type"))
         if self.values.get("model_type") == "llama":  # early ones spell it LLaMA, or omit it
             self.values["architectures"] = ["LlamaForCausalLM"]
@@ -45,7 +48,7 @@ class ModelConfig:
     def rope(self) -> dict[str, Any]:
         """Of the full-attention layers, from any spelling: rope_type, and what goes with it."""
         stated = self.text.get("rope_scaling") or self.text.get("rope_parameters") or {}
-        rope = {k: v for k, v in stated.get("full_attention", stated).items() if v is not None}
+        rope = {k: v for k, v in (stated.get("full_attention") or stated).items() if v is not None}
         return {"rope_type": rope.pop("type", "default")} | rope
 
     def settle_rope(self) -> None:
@@ -69,7 +72,7 @@ class ModelConfig:
         """How many tokens a layer sees, its own included. 0 is all, or that nothing is said."""
         text = self.text
         if kinds := text.get("layer_types"):
-            slides = kinds[layer] == "sliding_attention"
+            slides = kinds[layer : layer + 1] == ["sliding_attention"]
         elif text.get("use_sliding_window"):
             slides = self.kind == "qwen3_moe" or layer >= text.get("max_window_layers", 28)
         else:

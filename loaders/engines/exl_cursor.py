@@ -10,10 +10,10 @@ from typing import Protocol
 import numpy as np
 import torch
 
+from loaders.engines.info import info_for
 from loaders.engines.transformers.tokenizer import Tokenizer
-from loaders.memory import BATCH_LIMIT
 from loaders.protocol import Load
-from loaders.runtime.engine import EngineInfo, Logits, Run
+from loaders.runtime.engine import Logits, Run
 
 
 class Cursor(Protocol):
@@ -35,15 +35,7 @@ class CursorEngine:
         self._model = model
         tokenizer = Tokenizer(Path(request.path))
         self.encode, self.token_bytes = tokenizer.encode, tokenizer.token_bytes
-        self.info = EngineInfo(
-            context=request.ctx_size,
-            slots=1,
-            batch_limit=BATCH_LIMIT,
-            can_batch=False,
-            can_rewind=True,
-            vocabulary=tokenizer.vocabulary,
-            cache_type=request.cache_type,
-        )
+        self.info = info_for(request, tokenizer.vocabulary, slots=1)
 
     def forward(self, runs: Sequence[Run]) -> list[Logits]:
         return [self._run(run) for run in runs]

@@ -3,16 +3,14 @@
 They skip what is missing, and leave it random. Here every tensor is found or refused by name.
 """
 
-import pickle
-import zipfile
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-import torch
 from torch import Tensor
 
+from loaders.engines.torch_pickles import read_pickled_weights
 from loaders.engines.transformers.checkpoint import check_leftovers, unsupported
 from loaders.engines.transformers.devices import device_of
 from loaders.errors import LoadstoneError
@@ -20,7 +18,6 @@ from loaders.model_folder import damaged, weight_files
 from loaders.runtime.engine import Report
 
 Places = Mapping[str, str | int]  # a device for each module, as Accelerate takes them
-SAFE_WITH_PICKLES = "2.10"  # before it, a pickle could run code even if read weights-only
 
 
 class MappedCheckpoint:
@@ -29,7 +26,7 @@ class MappedCheckpoint:
         self.values: dict[str, Any] = {}  # tensors still on disk, and a pickle's plain values
         for path in weight_files(folder):
             is_safe = path.suffix == ".safetensors"
-            values = safetensors.torch.load_file(path) if is_safe else _read_pickle(path)
+            values = safetensors.torch.load_file(path) if is_safe else read_pickled_weights(path)
             if twice := values.keys() & self.values.keys():
                 problem = f"{folder} has {min(twice)} in two files, so it holds two models."
                 raise unsupported(f"{problem} Move {path.name} away.")
@@ -82,22 +79,3 @@ class MappedCheckpoint:
         if embedding not in self.values:
             return {embedding: output}
         return {output: embedding} if self.values[output].equal(self.values[embedding]) else {}
-
-
-def _read_pickle(path: Path) -> dict[str, Any]:
-    advice = "Get a safetensors or GGUF version of the model."
-    if torch.__version__ < SAFE_WITH_PICKLES:
-        problem = f"{path} is a pickle, which this loader's torch {torch.__version__}"
-        raise unsupported(f"{problem} cannot read safely. {advice}")
-    try:
-        found = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except (pickle.UnpicklingError, EOFError) as error:
-        problem = f"{path} is damaged or holds code, which is never run."
-        raise unsupported(f"{problem} {advice}") from error
-    if not isinstance(found, dict):
-        raise damaged(path, "holds no tensors by name")
-    values: dict[str, Any] = {}
-    for name, value in found.items():  # HQQ saves a dict for each module
-        is_module = isinstance(value, dict)
-        values |= {f"{name}.{k}": v for k, v in value.items()} if is_module else {str(name): value}
-    return values

@@ -4,8 +4,10 @@ import ipaddress
 import math
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from loaders.errors import LoadstoneError
 from loaders.hardware import Gpu
 
 MODEL, ADAPTER = "model", "adapter"  # the names that they are served under
@@ -31,6 +33,17 @@ def flags(values: Mapping[str, object]) -> tuple[str, ...]:
         for name, value in values.items()
         if value is not None and value is not False
     )
+
+
+def adapter_of(settings: Mapping[str, Any]) -> str | None:
+    """The server reads it by itself, so it is never one that would be unpickled."""
+    path: str | None = settings.get("lora")
+    if not path or Path(path, "adapter_model.safetensors").is_file():
+        return path
+    if pickled := [*Path(path).glob("*.bin"), *Path(path).glob("*.pt")]:
+        message = f"The adapter {min(pickled)} is a pickle, which this loader is never given."
+        raise LoadstoneError(f"{message} Get a safetensors version.", "invalid_request")
+    return path
 
 
 def showing(gpus: Sequence[Gpu]) -> dict[str, str]:

@@ -108,6 +108,8 @@ def _dtype(model: ModelFacts, hardware: Hardware) -> str:
 
 
 def _wrong_weights(model: ModelFacts, hardware: Hardware) -> Misfit | None:
+    if model.is_pickled:
+        return Misfit("Its weights are pickled, and only our own readers open a pickle.")
     if model.architecture in NEED_BF16 and (old := hardware.nvidia_below(8.0)):
         return Misfit(f"It runs {model.architecture} only in bf16, which the {old.name} lacks.")
     if not (scheme := model.quantisation) or model.format not in ("gptq", "awq"):

@@ -9,13 +9,14 @@ import numpy as np
 import torch
 import transformers
 
+from loaders.engines.info import info_for
 from loaders.engines.transformers import rope
 from loaders.engines.transformers.checkpoint import unsupported
 from loaders.engines.transformers.tokenizer import Tokenizer
-from loaders.memory import BATCH_LIMIT, SLOTS
+from loaders.memory import SLOTS
 from loaders.model_folder import read_model_config
 from loaders.protocol import Load
-from loaders.runtime.engine import EngineInfo, Logits, Run
+from loaders.runtime.engine import Logits, Run
 
 # What Transformers 5 keeps in `rope_parameters`, and the keys that version 4 reads it from.
 ROPE_KEYS = {
@@ -33,15 +34,7 @@ class Transformers4Engine:
         self._trims_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
         self._caches: list[Any] = [None] * SLOTS
         self._lengths = [0] * SLOTS
-        self.info = EngineInfo(
-            context=request.ctx_size,
-            slots=SLOTS,
-            batch_limit=BATCH_LIMIT,
-            can_batch=False,
-            can_rewind=True,
-            vocabulary=tokenizer.vocabulary,
-            cache_type=request.cache_type,
-        )
+        self.info = info_for(request, tokenizer.vocabulary)
 
     def forward(self, runs: Sequence[Run]) -> list[Logits]:
         return [self._run(run) for run in runs]

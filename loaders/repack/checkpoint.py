@@ -7,15 +7,14 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.model_folder import (
-    SIDE_FILES,
     check_group_indices,
     damaged,
-    read_json,
-    read_tensor_table,
+    quantisation_settings,
     weight_files,
 )
 from loaders.repack.pickles import read_pickle
 from loaders.repack.stored import FLOATS, STORAGE, StoredTensor, refusal
+from loaders.weight_headers import read_tensor_table
 
 # The vision half of a model, and rotary frequencies, which follow from the config.
 _NOT_NEEDED = re.compile(r"^(model\.)?(vision_tower|multi_modal_projector)\.|rotary_emb\.inv_freq$")
@@ -26,7 +25,7 @@ _FAMILIAR = re.compile(r"(model\.(embed_tokens|norm|layers\.\d+)|lm_head)\.")
 class Checkpoint:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.quantisation = _quantisation_settings(folder)
+        self.quantisation = quantisation_settings(folder)
         self._tensors: dict[str, StoredTensor] = {}
         self._values: dict[str, Any] = {}  # what a pickle holds besides tensors
         for file in weight_files(folder):
@@ -92,21 +91,8 @@ def _entries(file: Path) -> Iterator[tuple[str, Any]]:
         return
     table, start = read_tensor_table(file)
     for name, entry in table.items():
-        first, end = entry["data_offsets"]
-        tensor = StoredTensor(file, start + first, entry["dtype"], tuple(entry["shape"]))
-        if tensor.dtype in STORAGE and tensor.size != end - first:
-            raise damaged(file, f"has the wrong size for {name}")
-        yield name, tensor
-
-
-def _quantisation_settings(folder: Path) -> dict[str, Any]:
-    settings: dict[str, Any] = {}
-    for name in SIDE_FILES:
-        settings = read_json(folder / name) | settings
-    config = read_json(folder / "config.json")
-    for section in (config.get("text_config") or {}, config):
-        settings |= section.get("quantization_config") or {}
-    return settings
+        offset = start + entry["data_offsets"][0]
+        yield name, StoredTensor(file, offset, entry["dtype"], tuple(entry["shape"]))
 
 
 def _matches(shape: Sequence[int], wanted: Sequence[int | None]) -> bool:

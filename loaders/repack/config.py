@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from loaders.errors import LoadstoneError
+from loaders.facts import LAYER_LIMIT
 from loaders.repack.stored import refusal
 
+LARGEST_SIZE = 2**24
+LARGEST_NUMBER = 1e30  # GGUF keeps it in float32
 SIZES = (
     "vocab_size",
     "hidden_size",
@@ -52,6 +55,8 @@ class Config:
                 raise unknown_setting(key, value)
         sizes = [self.size(key) for key in SIZES]
         self.vocabulary, self.width, self.feed_forward, self.layers, self.heads = sizes
+        if self.layers > LAYER_LIMIT:
+            raise unknown_setting("num_hidden_layers", self.layers)
         self.kv_heads = self.size("num_key_value_heads", self.heads)
         self.head_size = self.size("head_dim", self.width // self.heads)
         self.context = self.size("max_position_embeddings")
@@ -60,7 +65,9 @@ class Config:
         return self._values.get(key)
 
     def size(self, key: str, default: int | None = None) -> int:
-        return int(self.number(key, default))
+        if not 1 <= (size := self.number(key, default)) <= LARGEST_SIZE:
+            raise unknown_setting(key, size)
+        return int(size)
 
     def number(self, key: str, default: float | None = None) -> float:
         return positive(key, default if self.get(key) is None else self.get(key))
@@ -70,9 +77,9 @@ def positive(key: str, value: Any) -> float:
     if value is None:
         raise refusal(f"a config.json without {key}")
     try:
-        if 0 < float(value) < float("inf"):
+        if 1 / LARGEST_NUMBER < float(value) < LARGEST_NUMBER:
             return float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         pass
     raise unknown_setting(key, value)
 

@@ -86,7 +86,8 @@ class Model:
         config, large = self.config, self.architecture.layers_of_27b
         if not large:
             return 1
-        built_in = config.width // config.heads if config.layers == large else config.head_size
+        share = max(config.width // config.heads, 1)
+        built_in = share if config.layers == large else config.head_size
         return math.sqrt(math.sqrt(built_in / config.number("query_pre_attn_scalar")))
 
     def _write_context(self, writer: gguf.GGUFWriter) -> None:
@@ -116,7 +117,7 @@ class Model:
             return [False for _ in layers]
         if kinds and (self.architecture.has_windows or config.get("use_sliding_window")):
             return [kind == SLIDING for kind in kinds]
-        period = config.get("sliding_window_pattern")
+        period = config.get("sliding_window_pattern") and config.size("sliding_window_pattern")
         return [not period or (number + 1) % period != 0 for number in layers]
 
 

@@ -3,11 +3,23 @@
 import dataclasses
 import json
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
+
+from loaders.model_folder import json_object
+from loaders.model_forms import is_count
 
 # The model has a sliding window of this size, which llama.cpp would ignore beyond it.
 CONTEXT_LIMIT_KEY = "loadstone.context_limit"
 TOKENIZER_KEY = "loadstone.tokenizer"
+_TOKEN_TYPES = [str, int, bool, bool, bool]
+_FORM = {
+    "added": [lambda token: isinstance(token, list) and [*map(type, token)] == _TOKEN_TYPES],
+    "end_tokens": [is_count],
+    "bos_token": str,
+    "composes": bool,
+    "space_before": str,
+}
 
 
 class AddedToken(NamedTuple):
@@ -34,5 +46,7 @@ class TokenizerNotes:
 
     @classmethod
     def loads(cls, text: str) -> "TokenizerNotes":
-        fields = json.loads(text)
-        return cls(**fields | {"added": [AddedToken(*token) for token in fields["added"]]})
+        """The file may be a stranger's."""
+        fields = json_object(text.encode(), Path(TOKENIZER_KEY), _FORM)
+        known = {name: fields[name] for name in _FORM}
+        return cls(**known | {"added": [AddedToken(*token) for token in fields["added"]]})

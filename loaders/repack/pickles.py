@@ -5,17 +5,24 @@ few things below, and each is answered by a stand-in that builds plain data.
 """
 
 import collections
+import io
 import pickle
+import pickletools
 import struct
 import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from loaders.errors import LoadstoneError
 from loaders.model_folder import damaged
+from loaders.model_forms import is_count
 from loaders.repack.stored import StoredTensor, refusal
+from loaders.weight_headers import is_torch_zip, read_torch_zip
 
+VALUE_LIMIT = 2**20
+NAME_LIMIT = 200  # characters
 _STORAGES = {
     "FloatStorage": "F32",
     "HalfStorage": "F16",
@@ -60,19 +67,16 @@ class _WeightsOnly(pickle.Unpickler):
 
 def read_pickle(file: Path) -> list[tuple[str, Any]]:
     """Each tensor or plain value, named by the keys that lead to it, with dots between."""
-    with file.open("rb") as stream:
-        if stream.read(2) != b"PK":
-            raise refusal(f"{file.name}, which is not in the form that torch 1.6 and later save")
+    if not is_torch_zip(file):
+        raise refusal(f"{file.name}, which is not in the form that torch 1.6 and later save")
+    data, members = read_torch_zip(file)
     try:
-        with zipfile.ZipFile(file) as archive:
-            members = {info.filename.partition("/")[2]: info for info in archive.infolist()}
-            if "byteorder" in members and archive.read(members["byteorder"]) != b"little":
-                raise refusal(f"the byte order of {file.name}")
-            with archive.open(members["data.pkl"]) as stream:
-                content = _WeightsOnly(stream).load()
+        if "byteorder" in members and zlib.crc32(b"little") != members["byteorder"].CRC:
+            raise refusal(f"the byte order of {file.name}")
+        _check_lengths(data)
         return [
             (name, _locate(file, members, name, value) if isinstance(value, _View) else value)
-            for name, value in _flattened(content, "")
+            for name, value in _flattened(_WeightsOnly(io.BytesIO(data)).load())
         ]
     except (LoadstoneError, MemoryError):
         raise
@@ -80,17 +84,35 @@ def read_pickle(file: Path) -> list[tuple[str, Any]]:
         raise damaged(file, f"is truncated or damaged ({error})") from error
 
 
-def _flattened(content: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in content.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
-        elif value is not None:
-            yield f"{prefix}{key}", value
+def _check_lengths(data: bytes) -> None:
+    """The unpickler sets memory aside for any length or place that is stated. This does not."""
+    for opcode, value, _ in pickletools.genops(data):
+        if opcode.name in ("PUT", "LONG_BINPUT", "FRAME") and (value or 0) > len(data):
+            raise ValueError("it states a length that it lacks")
+
+
+def _flattened(content: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """A dict may hold itself, or be held many times over."""
+    waiting, count = collections.deque([("", content)]), 0
+    while waiting:
+        prefix, values = waiting.popleft()
+        if (count := count + len(values)) > VALUE_LIMIT or len(prefix) > NAME_LIMIT:
+            raise refusal(
+                f"a pickle of more than {VALUE_LIMIT:,} values, "
+                f"or with names of more than {NAME_LIMIT} characters"
+            )
+        for key, value in values.items():
+            if isinstance(value, dict):
+                waiting.append((f"{prefix}{key}.", value))
+            elif value is not None:
+                yield f"{prefix}{key}", value
 
 
 def _locate(
     file: Path, members: dict[str, zipfile.ZipInfo], name: str, view: _View
 ) -> StoredTensor:
+    if not all(map(is_count, (view.start, *view.shape))):
+        raise damaged(file, f"has the wrong size for {name}")
     member = members[f"data/{view.storage}"]
     if member.compress_type != zipfile.ZIP_STORED or not _is_in_order(view):
         raise refusal(f"the way that {file.name} stores {name}")
@@ -100,7 +122,7 @@ def _locate(
         data = member.header_offset + header.size + sum(header.unpack(stream.read(header.size)))
     skipped = StoredTensor(file, data, view.dtype, (view.start,)).size
     tensor = StoredTensor(file, data + skipped, view.dtype, tuple(view.shape))
-    if skipped < 0 or skipped + tensor.size > member.file_size:
+    if skipped + tensor.size > member.file_size:
         raise damaged(file, f"has the wrong size for {name}")
     return tensor
 

@@ -43,6 +43,8 @@ class Rope:
         if share > 1 or (share < 1 and "longrope" not in scalings):
             raise unknown_setting("partial_rotary_factor", share)
         self._dimensions = int(config.head_size * share)
+        if self._dimensions < 2 or self._dimensions % 2:
+            raise unknown_setting("head_dim", config.head_size)
         self._original = config.size(ORIGINAL, int(self._number(ORIGINAL, config.context)))
 
     def write(self, writer: gguf.GGUFWriter, gain: float = 1) -> None:
@@ -65,6 +67,8 @@ class Rope:
         exponents = np.arange(0, self._dimensions, 2) / self._dimensions
         turns = self._original / (2 * math.pi * self.theta**exponents)
         low, high = self._number("low_freq_factor"), self._number("high_freq_factor")
+        if low >= high:
+            raise unknown_setting("high_freq_factor", high)
         kept = np.clip((turns - low) / (high - low), 0, 1)
         divisors = 1 / ((1 - kept) / self._factor() + kept)
         return [Vector("rope_freqs.weight", divisors.astype(np.float32))]
@@ -72,6 +76,8 @@ class Rope:
     def _gain(self) -> float:
         if self.scaling not in ("yarn", "longrope"):
             return 1
+        if self._original == 1:
+            raise unknown_setting(ORIGINAL, 1)
         stretch = math.log(max(self._factor(), 1))
         if self.scaling == "yarn":
             built_in = 1 + 0.1 * stretch
@@ -87,7 +93,8 @@ class Rope:
         divisors = self._settings.get(key)
         if not isinstance(divisors, list) or len(divisors) != self._dimensions // 2:
             raise unknown_setting(key, divisors)
-        return Vector(f"rope_factors_{kind}.weight", np.array(divisors, np.float32))
+        numbers = [positive(key, each) for each in divisors]
+        return Vector(f"rope_factors_{kind}.weight", np.array(numbers, np.float32))
 
     def _number(self, key: str, default: float | None = None) -> float:
         return positive(key, self._settings.get(key, default))

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from loaders.model_folder import read_json
+from loaders.model_folder import read_description, read_json
 from loaders.repack.stored import refusal
 
+SCORES = object()  # a key that no file can have
 _PIECE, _TRAINER, _NORMALISER = 1, 2, 3  # of the model
 _TEXT, _SCORE, _TYPE = 1, 2, 3  # of a piece
 _ALGORITHM, _SPACE_AS_SUFFIX, _BYTE_FALLBACK = 3, 24, 35  # of the trainer
@@ -20,9 +21,9 @@ _BPE = 2
 _UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4
 
 
-def describe_sentencepiece(folder: Path) -> dict[str, Any]:
+def describe_sentencepiece(folder: Path) -> dict[Any, Any]:
     try:
-        fields = list(_fields((folder / "tokenizer.model").read_bytes()))
+        fields = list(_fields(read_description(folder / "tokenizer.model") or b""))
         pieces = [dict(_fields(value)) for number, value in fields if number == _PIECE]
         trainer, normaliser = (dict(_fields(dict(fields)[n])) for n in (_TRAINER, _NORMALISER))
         texts = [piece[_TEXT].decode() for piece in pieces]
@@ -41,10 +42,12 @@ def describe_sentencepiece(folder: Path) -> dict[str, Any]:
     scheme = "always" if settings.get("legacy") else "first"
     if not normaliser.get(_ADDS_SPACE, 1) or settings.get("add_prefix_space") is False:
         scheme = "never"
+    if not texts:
+        raise refusal("a tokenizer.model that has no tokens")
     return {
+        SCORES: scores,
         "model": {
             "vocab": {text: id_ for id_, text in enumerate(texts)},
-            "scores": scores,
             "byte_fallback": True,
         },
         "added_tokens": _added_tokens(folder, pieces, settings),
@@ -69,7 +72,8 @@ def _added_tokens(
     special = settings.get("additional_special_tokens") or ()
     for text, id_ in read_json(folder / "added_tokens.json").items():
         added.setdefault(id_, {"content": text, "special": text in special})
-    added |= {int(id_): token for id_, token in settings.get("added_tokens_decoder", {}).items()}
+    listed = settings.get("added_tokens_decoder") or {}
+    added |= {int(id_): token for id_, token in listed.items()}
     return [{"special": False, **token, "id": id_} for id_, token in added.items()]
 
 

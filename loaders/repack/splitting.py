@@ -60,6 +60,8 @@ def recognise(description: dict[str, Any]) -> Splitting:
     for key in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):
         if model.get(key):
             raise refusal(f"the tokenizer's setting {key}={model[key]!r}")
+    if not isinstance(model["vocab"], dict) or not model["vocab"]:
+        raise refusal("a tokenizer with no vocabulary")
     steps = (*_steps(description.get("normalizer")), *_steps(description.get("pre_tokenizer")))
     composes, skips_merges = steps[:1] == ("NFC",), bool(model.get("ignore_merges"))
     rest = steps[1:] if composes else steps
@@ -70,13 +72,12 @@ def recognise(description: dict[str, Any]) -> Splitting:
     raise refusal(f"its unknown pre-tokenizer ({', '.join(steps) or 'none'})")
 
 
-def _steps(step: dict[str, Any] | None) -> list[str]:
+def _steps(step: Any) -> list[str]:
     """Names each step of a normalizer or pre-tokenizer by all that decides what it does."""
     match step:
         case None:
             return []
-        case {"type": "Sequence"}:
-            inner = step.get("pretokenizers") or step.get("normalizers") or []
+        case {"pretokenizers": list(inner)} | {"normalizers": list(inner)}:
             return [name for each in inner for name in _steps(each)]
         case {"type": "NFC"}:
             return ["NFC"]
@@ -100,4 +101,6 @@ def _steps(step: dict[str, Any] | None) -> list[str]:
             return [f"replace {old!r} with {new}"]
         case {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False}:
             return [f"Metaspace {scheme}"]
-    return [f"other {step['type']}"]
+        case {"type": kind}:
+            return [f"other {kind}"]
+    return ["other"]

@@ -28,7 +28,8 @@ Floats = NDArray[np.float32]
 
 
 def refusal(what: str) -> LoadstoneError:
-    return LoadstoneError(f"It cannot be repacked as GGUF, because of {what}.", "repack_refused")
+    message = f"It cannot be repacked as GGUF, because of {what[:400]}."
+    return LoadstoneError(message, "repack_refused")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import gguf
 
 from loaders.model_folder import read_json
 from loaders.repack.notes import TOKENIZER_KEY, AddedToken, TokenizerNotes
-from loaders.repack.sentencepiece import describe_sentencepiece
+from loaders.repack.sentencepiece import SCORES, describe_sentencepiece
 from loaders.repack.splitting import Splitting, recognise
 from loaders.repack.stored import refusal
 from loaders.runtime.engine import Vocabulary
@@ -21,11 +21,13 @@ def write_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
     description = _describe(folder)
     splitting, model = recognise(description), description["model"]
     # Gemma 3 1B lists an image token that it has no row for.
-    listed = [token for token in description.get("added_tokens", []) if token["id"] < size]
+    listed = [token for token in description["added_tokens"] if token["id"] < size]
     vocabulary = read_vocabulary(folder, description | {"added_tokens": listed})
     added = [_added_token(token, vocabulary) for token in listed]
     tokens, types = _token_table(model["vocab"], added, splitting, size)
-    merges = [p.split(" ") if isinstance(p, str) else p for p in model.get("merges", [])]
+    merges = [p.split(" ") if isinstance(p, str) else p for p in model.get("merges") or ()]
+    if splitting.name and not merges:
+        raise refusal("a tokenizer with no merges")
     if splitting.name:
         writer.add_tokenizer_model("gpt2")
         writer.add_tokenizer_pre(splitting.name)
@@ -33,7 +35,7 @@ def write_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
     else:
         writer.add_tokenizer_model("llama")
         writer.add_tokenizer_pre("default")
-        scores = model.get("scores") or _scores(tokens, merges)
+        scores = description.get(SCORES) or _scores(tokens, merges)
         writer.add_token_scores(scores + [min(scores)] * (size - len(scores)))
         writer.add_add_space_prefix(splitting.space_before == "regardless")
     writer.add_token_list(tokens)
@@ -46,7 +48,7 @@ def write_tokenizer(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
     writer.add_string(TOKENIZER_KEY, notes.dumps())
 
 
-def _describe(folder: Path) -> dict[str, Any]:
+def _describe(folder: Path) -> dict[Any, Any]:
     if description := read_json(folder / "tokenizer.json"):
         return description
     if (folder / "tokenizer.model").is_file():

@@ -125,6 +125,8 @@ class Library:
             return self._inspect(name, path)
         except LoadstoneError as error:
             return None if error.code == "not_a_chat_model" else Broken(name, path, str(error))
+        except Exception as error:  # whatever one model holds, the others are listed
+            return Broken(name, path, f"{path} cannot be read: {error!r:.200}")
 
 
 def preferred_gguf(names: Sequence[str]) -> str:

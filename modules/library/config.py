@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from loaders.facts import LAYER_LIMIT
+
 SYNONYMS = {
     "hidden_size": ("n_embd", "d_model", "n_embed", "dim"),
     "num_hidden_layers": ("n_layer", "n_layers", "num_layers"),
@@ -64,13 +66,13 @@ class Config:
     def size(self, name: str, layer: int | None = None) -> int:
         """A positive number, else 0. Where it differs by layer: that layer's, or the largest."""
         value = self.get(name)
-        if isinstance(value, list):
-            sizes = [int(number(each)) for each in value]
-            return max(sizes, default=0) if layer is None or layer >= len(sizes) else sizes[layer]
-        return int(number(value))
+        if not isinstance(value, list):
+            return int(number(value))
+        stated = value[:LAYER_LIMIT] if layer is None or layer >= len(value) else [value[layer]]
+        return int(max(map(number, stated), default=0))
 
     def items(self, name: str) -> list[Any]:
-        return value if isinstance(value := self.get(name), list) else []
+        return value[:LAYER_LIMIT] if isinstance(value := self.get(name), list) else []
 
     def section(self, name: str) -> dict[str, Any]:
         return value if isinstance(value := self.get(name), dict) else {}

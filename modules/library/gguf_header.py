@@ -5,18 +5,24 @@ The gguf package takes seconds over a vocabulary, which this skips.
 
 import math
 import mmap
+import operator
+import os
 import struct
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from loaders.errors import LoadstoneError
-from loaders.model_folder import check_size, damaged
+from loaders.model_folder import damaged
+from loaders.weight_headers import HEADER_LIMIT, check_size
 
 MAGIC = b"GGUF"
 OLD_GGML_MAGICS = (b"lmgg", b"fmgg", b"tjgg", b"algg")
+KEY_LIMIT = 2**12
+TENSOR_LIMIT = 2**16
+STRING_LIMIT = 2**22  # in one list
 LONGEST_KEPT_ARRAY = 1000  # enough for a value per layer
 _STRING, _ARRAY = 8, 9
 _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
@@ -37,6 +43,10 @@ BLOCKS = {
 _walked: dict[tuple[int, int], list[tuple[int, bytes]]] = {}
 
 
+class _PastLimitError(OverflowError):
+    """Holds what there is too much of."""
+
+
 @dataclass
 class GgufHeader:
     metadata: dict[str, Any] = field(default_factory=dict)  # a long array is given as its count
@@ -45,18 +55,24 @@ class GgufHeader:
 
 def read_gguf_header(path: Path) -> GgufHeader:
     with path.open("rb") as file:
-        magic = file.read(4)
-        if magic in OLD_GGML_MAGICS:
-            message = f"{path} is in the old GGML format. Download a GGUF version of the model."
+        magic, version = file.read(4), file.read(4)
+        if magic in OLD_GGML_MAGICS or (magic, version) == (MAGIC, b"\1\0\0\0"):
+            old = "GGUF's first version" if magic == MAGIC else "the old GGML format"
+            message = f"{path} is in {old}. Download a recent GGUF version of the model."
             raise LoadstoneError(message, "model_unsupported")
         if magic != MAGIC:
             raise damaged(path, "is not a GGUF file")
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        with _start_of(file) as data:
             reader = _Reader(data)
             try:
                 needed = reader.read_tensors(reader.read_metadata())
+            except _PastLimitError as error:
+                raise damaged(path, f"is damaged: its header lists more than {error}") from error
             except _DAMAGE as error:
-                raise damaged(path, "is truncated or damaged inside its header") from error
+                cause = "is truncated or damaged inside its header"
+                if len(data) == HEADER_LIMIT:
+                    cause += f", or that is larger than {HEADER_LIMIT:,} bytes"
+                raise damaged(path, cause) from error
     check_size(path, needed)
     return reader.header
 
@@ -74,10 +90,16 @@ def read_gguf_tokens(path: Path, most: int) -> list[str]:
     with (
         suppress(ValueError, *_DAMAGE),
         path.open("rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+        _start_of(file) as data,
     ):
         return _Reader(data).read_strings("tokenizer.ggml.tokens", most)
     return []
+
+
+def _start_of(file: BinaryIO) -> mmap.mmap:
+    """A damaged count must not send the reader through all of the weights."""
+    size = min(os.fstat(file.fileno()).st_size, HEADER_LIMIT)
+    return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
 
 
 class _Reader:
@@ -90,6 +112,8 @@ class _Reader:
     def read_metadata(self) -> int:
         """Returns how many tensors follow."""
         _version, tensor_count, key_count = self._unpack("IQQ")
+        if key_count > KEY_LIMIT or tensor_count > TENSOR_LIMIT:
+            raise _PastLimitError(f"{KEY_LIMIT:,} keys or {TENSOR_LIMIT:,} tensors")
         for _ in range(key_count):
             key, (kind,) = self._string(), self._unpack("I")
             if kind == _ARRAY:
@@ -115,7 +139,7 @@ class _Reader:
             values, size = BLOCKS.get(kind, (1, 0))  # a newer type is the loader's to judge
             self.header.tensor_sizes[name] = size = math.prod(dimensions) // values * size
             end = max(end, offset + size)
-        alignment: int = self.header.metadata.get("general.alignment", 32)
+        alignment = operator.index(self.header.metadata.get("general.alignment", 32))
         return self._at + (-self._at % alignment + end if count else 0)
 
     def _unpack(self, layout: str) -> tuple[Any, ...]:
@@ -143,6 +167,8 @@ class _Reader:
 
     def _skip_strings(self, count: int) -> None:
         data, start = self._data, self._at
+        if count > STRING_LIMIT:
+            raise _PastLimitError(f"{STRING_LIMIT:,} tokens")
         known: list[tuple[int, bytes]] = []
         if count > LONGEST_KEPT_ARRAY:
             known = _walked.setdefault((count, zlib.crc32(data[start : start + 4096])), [])

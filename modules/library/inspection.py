@@ -2,15 +2,16 @@
 
 import hashlib
 import re
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
 from loaders.facts import ModelFacts
-from loaders.model_folder import SIDE_FILES, damaged, read_json, read_tensor_table, weight_files
+from loaders.model_folder import SIDE_FILES, damaged, read_json, weight_files
 from loaders.pipeline import pipeline_in
-from modules.library import pickles
+from loaders.weight_headers import read_tensor_table
+from modules.library import pickle_skimming
+from modules.library.config import number
 from modules.library.facts import folder_facts, gguf_facts, not_for_chat
 from modules.library.formats import Tensors
 from modules.library.gguf_header import read_gguf_header
@@ -45,6 +46,11 @@ def gguf_shards(name: str) -> list[str]:
     return [f"{stem}-{part:05}-of-{count}{suffix}" for part in range(1, max(int(count), 1) + 1)]
 
 
+def first_shard(name: str) -> str:
+    split = _SHARD.fullmatch(name)
+    return f"{split[1]}-00001-of-{split[3]}{split[4]}" if split else name
+
+
 def gguf_stem(name: str) -> str:
     if split := _SHARD.fullmatch(name):
         return split[1]
@@ -66,8 +72,6 @@ def inspect_model(name: str, path: Path, *, weights_needed: bool = True) -> Mode
         return _inspect_gguf(name, path)
     except OSError as error:
         raise LoadstoneError(f"{path} cannot be read: {error}", "model_damaged") from error
-    except (LookupError, TypeError, ValueError, AttributeError, zipfile.BadZipFile) as error:
-        raise damaged(path, f"has a damaged header ({error!r})") from error
     except LoadstoneError as error:
         if str(path.parent) in str(error):
             raise
@@ -80,7 +84,7 @@ def _inspect_gguf(name: str, path: Path) -> Model:
         if not file.is_file():
             raise damaged(file, "is missing")
     header, *others = map(read_gguf_header, files)
-    if (parts := header.metadata.get("split.count", 0)) > len(files):
+    if (parts := int(number(header.metadata.get("split.count")))) > len(files):
         message = (
             f"It is one of {parts} parts, whose names must end as in -00001-of-{parts:05}.gguf."
         )
@@ -110,10 +114,10 @@ def _inspect_folder(name: str, folder: Path, weights_needed: bool) -> Model:
     tensors: Tensors = {}
     pipeline = pipeline_in(folder)
     if files and files[0].suffix != ".safetensors":
-        for index in map(pickles.read_index, files):
-            tensors = pickles.tensors_in(index) | tensors
+        for index in map(pickle_skimming.read_index, files):
+            tensors = pickle_skimming.tensors_in(index) | tensors
             if "W_q" in tensors:
-                side_files.setdefault("pickle", pickles.hqq_settings(index))
+                side_files.setdefault("pickle", pickle_skimming.hqq_settings(index))
         facts = folder_facts(config, side_files, tensors, size, is_pickled=True, pipeline=pipeline)
     else:
         for file in files:

@@ -9,14 +9,15 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.facts import ModelFacts
-from loaders.model_folder import HEADER_LIMIT, SIDE_FILES, json_object
+from loaders.model_folder import SIDE_FILES, json_object
 from loaders.pipeline import INDEX, STEP_FOLDER, read_pipeline
+from loaders.weight_headers import HEADER_LIMIT, tensor_table
 from modules.library.address import Address
 from modules.library.catalog import preferred_gguf
 from modules.library.facts import folder_facts, gguf_facts
 from modules.library.gguf_header import read_gguf_start
 from modules.library.hub import Hub, RemoteFile
-from modules.library.inspection import gguf_shards, gguf_stem
+from modules.library.inspection import first_shard, gguf_shards, gguf_stem
 from modules.library.layouts import DESCRIPTIONS, WEIGHTS
 
 BRANCH_LIMIT = 100
@@ -157,8 +158,6 @@ def _offer(hub: Hub, address: Address, files: dict[str, RemoteFile]) -> Offer:
             return Offer(address, size, _folder_facts(hub, chosen))
     except LoadstoneError as error:
         return Offer(address, size, problem=str(error))
-    except (LookupError, TypeError, ValueError, AttributeError):
-        return Offer(address, size, problem="Its headers are damaged.")
 
 
 def _folder_facts(hub: Hub, files: list[RemoteFile]) -> ModelFacts:
@@ -179,7 +178,7 @@ def _folder_facts(hub: Hub, files: list[RemoteFile]) -> ModelFacts:
     is_pickled = not weights[0].name.endswith(".safetensors")
     tensors = {} if is_pickled else _tensor_table(hub, weights[len(weights) // 2])
     size = sum(file.size for file in weights)
-    config, pipeline = texts.pop("config.json"), read_pipeline(read)
+    config, pipeline = texts.pop("config.json", {}), read_pipeline(read)
     return folder_facts(config, texts, tensors, size, is_pickled=is_pickled, pipeline=pipeline)
 
 
@@ -189,14 +188,13 @@ def _tensor_table(hub: Hub, file: RemoteFile) -> dict[str, Any]:
     end = 8 + struct.unpack("<Q", data[:8].ljust(8))[0]
     if len(data) < end <= HEADER_LIMIT:
         data = hub.read_start(file, end)
-    table = json_object(data[8:end], Path(file.name))
-    return {name: entry for name, entry in table.items() if name != "__metadata__"}
+    return tensor_table(data[8:end], Path(file.name))
 
 
 def _chat_ggufs(names: list[str]) -> list[str]:
     """Whole files and first parts. Here only its name tells a vision projector."""
     ggufs = (name for name in sorted(names) if name.lower().endswith(".gguf"))
-    firsts = (name for name in ggufs if gguf_shards(name)[0] == name)
+    firsts = (name for name in ggufs if first_shard(name) == name)
     return [name for name in firsts if "mmproj" not in name.rpartition("/")[2].lower()]
 
 

@@ -23,8 +23,10 @@ def _usual_places() -> Iterator[tuple[str, Path]]:
     yield "Hugging Face cache", Path(variable("HF_HUB_CACHE") or Path(hub_home, "hub"))
     for studio in (home / ".lmstudio", home / ".cache/lm-studio"):
         yield "LM Studio", studio / "models"
-        with suppress(LoadstoneError, OSError, KeyError, TypeError):
-            yield "LM Studio", Path(read_json(studio / "settings.json")["downloadsFolder"])
+        with suppress(LoadstoneError, OSError):
+            match read_json(studio / "settings.json"):
+                case {"downloadsFolder": str(folder)} if os.path.isabs(folder):
+                    yield "LM Studio", Path(folder)
     yield "Ollama", Path(variable("OLLAMA_MODELS") or home / ".ollama/models")
     yield "Ollama", Path("/usr/share/ollama/.ollama/models")  # when it runs as a service
     for parent in (home, ROOT.parent):

@@ -3,10 +3,9 @@
 import functools
 from collections.abc import Iterable
 
-from loaders.facts import Layer, Shape, Weights
+from loaders.facts import LAYER_LIMIT, Layer, Shape, Weights
 from modules.library.config import Config
 
-LAYER_LIMIT = 10_000  # beyond it, the config is damaged
 RECURRENT = ("linear_attention", "mamba", "conv", "recurrent", "M")
 WITHOUT_MEMORY = ("mlp", "moe", "-", "E")
 # Their feed-forward has two matrices, not three.
@@ -17,10 +16,10 @@ def read_shape(config: Config) -> Shape:
     width, heads = config.size("hidden_size"), config.size("num_attention_heads")
     kinds = config.items("layer_types") or list(str(config.get("hybrid_override_pattern", "")))
     count = config.size("num_hidden_layers") or len(kinds)
-    if not width or not 0 < count < LAYER_LIMIT:
+    if not width or not 0 < count <= LAYER_LIMIT:
         return Shape()
     head_size = config.size("head_dim") or width // max(heads, 1)
-    own = count - config.size("num_kv_shared_layers")  # the last layers may reuse earlier caches
+    own = max(count - config.size("num_kv_shared_layers"), 0)  # the last may reuse earlier caches
     kinds = [str(kind) for kind in kinds[:own]] + _kinds(config, own)[len(kinds) :]
     varies = config.items("num_key_value_heads") or config.items("num_attention_heads")
     # Layers of one kind are alike, and working each out would be half the time of a listing.
@@ -110,7 +109,7 @@ def count_parameters(config: Config, shape: Shape) -> Weights:
     sparse = 0
     if size("num_experts"):
         period = size("expert_layer_period") or size("decoder_sparse_step") or 1
-        sparse = (len(shape.layers) - size("first_k_dense_replace")) // period
+        sparse = max(len(shape.layers) - size("first_k_dense_replace"), 0) // period
     expert = matrices * width * (size("moe_intermediate_size") or shape.feed_forward)
     shared = expert * size("n_shared_experts") + 3 * width * size("shared_expert_intermediate_size")
     if not config.model_type.startswith("mamba"):

@@ -9,12 +9,18 @@ import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from loaders.errors import LoadstoneError
+from loaders.model_folder import read_json
 from modules.files import write_whole
 
 _SNAPSHOT = re.compile(r".*/models--([^/]+?)--([^/]+)/snapshots/([0-9a-f]{40})(?:/(.+))?")
+_NOTE = {
+    "source": {"repo": str, "commit": str, "path": str},
+    "files": {"*": {"sha256": str, "stamp": list}},
+}
 _BLOB_ID_LENGTH = 40  # a large file's blob goes by its SHA-256 instead
 
 
@@ -57,11 +63,18 @@ def source_of(model: Path, files: Collection[Path], *, is_proved: bool = False) 
 
 
 def _read_note(model: Path) -> tuple[Source | None, dict[Path, tuple[str, Any]]]:
-    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-        note = json.loads((path := note_for(model)).read_bytes())
-        files = {path.parent / name: (f["sha256"], f["stamp"]) for name, f in note["files"].items()}
-        return Source(*(note["source"][name] for name in ("repo", "commit", "path"))), files
+    with suppress(OSError, LoadstoneError):
+        note = read_json(path := note_for(model), _NOTE)
+        if note and all(map(_is_inside, note["files"])):
+            noted = note["files"].items()
+            files = {path.parent / name: (f["sha256"], f["stamp"]) for name, f in noted}
+            return Source(*(note["source"][name] for name in _NOTE["source"])), files
     return None, {}
+
+
+def _is_inside(name: str) -> bool:
+    path = PureWindowsPath(name)  # which has the most ways out
+    return name.isprintable() and len(name) < 256 and not path.anchor and ".." not in path.parts
 
 
 def _in_hub_cache(model: Path, files: Collection[Path]) -> Source | None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.settings import Setting
-from modules.files import check_size, parse_document
+from modules.files import check_size, parse_document, read_at_most
 from modules.library.layouts import DESCRIPTIONS, WEIGHTS
 from modules.receipts.receipt import Making
 
@@ -38,17 +38,12 @@ class Lock:
 
 
 def read_lock(path: Path) -> Lock:
-    try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST + 1)
-    except OSError as error:
-        raise LoadstoneError(f"The lock {path} cannot be read: {error.strerror}.") from error
-    return parse_lock(data, path)
+    return parse_lock(read_at_most(path, LARGEST), path)
 
 
 def parse_lock(data: bytes, path: Path) -> Lock:
     try:
-        check_size(document := parse_document(data) if len(data) <= LARGEST else None)
+        check_size(document := parse_document(data))
         if not isinstance(document, dict) or "lock" not in document:
             raise LoadstoneError("It is not a file that `loadstone lock` wrote.")
         if (found := Setting(int, "", 1).parse("lock", document.pop("lock"))) > FORMAT:
@@ -63,8 +58,8 @@ def parse_lock(data: bytes, path: Path) -> Lock:
 
 def _wrong(name: str, expected: str, value: Any) -> LoadstoneError:
     if value is None:
-        return LoadstoneError(f"{name} is missing.")
-    return LoadstoneError(f"{name} must be {expected}, not {repr(value)[:80]}.")
+        return LoadstoneError(f"{name[:200]} is missing.")
+    return LoadstoneError(f"{name[:200]} must be {expected}, not {repr(value)[:80]}.")
 
 
 def _text(pattern: str, expected: str) -> Check:
@@ -129,6 +124,7 @@ _LABEL = _text(".*", "one line of text")
 _NAME = _text(r"\w[\w. -]*", "a plain name")
 _SHA256 = _text("[0-9a-f]{64}", "a SHA-256")
 _RELATIVE = _text(r"(?![/\\])[^:\\]*", "a relative path")
+_INSIDE = _text(r"(?!/|(.*/)?\.\.(/|$))[^:\\]*", "a path within the repository")
 _ENDINGS = "|".join(map(re.escape, (*WEIGHTS, *DESCRIPTIONS, ".gguf")))
 _FILE = _text(rf"(?i)[^/\\:]*({_ENDINGS})", "a file of weights or of settings")
 # Nothing that pip could read as a file, an address or an option.
@@ -142,7 +138,7 @@ _PINS = _table(
 _SOURCE = _section(
     repo=_text(r"(?a)\w[\w.-]*/\w[\w.-]*", "owner/name"),
     commit=_optional(_text("([0-9a-f]{40})?", "a commit")),
-    path=_optional(_RELATIVE),
+    path=_optional(_INSIDE),
     files=_list(_FILE),
 )
 _LOCK = _section(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from modules.planning.gpus import read_text
+from modules.planning.system_files import number_in, read_text
 
 FEWEST_FAST = 4  # with fewer performance cores, the slow ones are worth waiting for
 
@@ -61,19 +61,20 @@ def _quota(system: Path) -> int:
     least = sys.maxsize
     for group in control_groups(system, "cpu"):
         older = f"{read_text(group / 'cpu.cfs_quota_us')} {read_text(group / 'cpu.cfs_period_us')}"
-        if quota := re.match(r"(\d+)\s+(\d+)", read_text(group / "cpu.max") or older):
-            least = min(least, math.floor(int(quota[1]) / int(quota[2]) + 0.5))
+        match [*map(number_in, (read_text(group / "cpu.max") or older).split())]:
+            case [quota, period] if quota and period:
+                least = min(least, math.floor(quota / period + 0.5))
     return max(1, least)
 
 
 def _listed(text: str) -> set[int]:
     """Such as 0-3,8."""
-    spans = re.findall(r"(\d+)(?:-(\d+))?", text)
+    spans = re.findall(r"(\d{1,5})(?:-(\d{1,5}))?", text)
     return {cpu for first, last in spans for cpu in range(int(first), int(last or first) + 1)}
 
 
 def _little(folders: dict[int, Path]) -> set[int]:
     """ARM's, which have under half the capacity of the best."""
-    capacities = {cpu: int(read_text(each / "cpu_capacity") or 0) for cpu, each in folders.items()}
+    capacities = {cpu: number_in(read_text(each / "cpu_capacity")) for cpu, each in folders.items()}
     best = max(capacities.values())
     return {cpu for cpu, capacity in capacities.items() if capacity < best / 2}

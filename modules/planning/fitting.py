@@ -14,7 +14,7 @@ from loaders.hardware import Gpu, Hardware
 from loaders.memory import Setup
 from loaders.registry import Fit, LoaderSpec
 from modules.planning.caches import Caches, Chooser, Ladder
-from modules.planning.options import Options
+from modules.planning.options import CONTEXT_LIMIT, Options
 from modules.planning.placement import Placement, place
 from modules.planning.servers import place_evenly
 
@@ -58,7 +58,7 @@ class Fitter:
 
     def longest_context(self, fit: Fit) -> int:
         made_for = fit.stretched_context or self.model.trained_context or LONGEST_CONTEXT
-        return min(made_for, fit.context_limit or made_for)
+        return min(made_for, fit.context_limit or made_for, CONTEXT_LIMIT)
 
     def wanted_context(self, fit: Fit) -> int:
         longest = self.longest_context(fit)
@@ -75,15 +75,15 @@ class Fitter:
     def largest_context(self, attempt: Attempt) -> int:
         """With the same devices and cache type. 0 if none fits."""
         longest = self.longest_context(attempt.target.fit)
-        sizes = [*range(CONTEXT_STEP, longest, CONTEXT_STEP), longest]
+        sizes = range(CONTEXT_STEP, longest + CONTEXT_STEP, CONTEXT_STEP)  # the last may be past it
         layers, experts = attempt.placement.ram.layers, attempt.placement.cpu_experts
 
         def overflows(size: int) -> bool:
-            setup = replace(attempt.setup, ctx_size=size)
+            setup = replace(attempt.setup, ctx_size=min(size, longest))
             return not self._attempt(attempt.target, setup, layers, experts).placement.fits
 
         fitting = bisect.bisect_left(sizes, True, key=overflows)
-        return sizes[fitting - 1] if fitting else 0
+        return min(sizes[fitting - 1], longest) if fitting else 0
 
     def _attempts(self, targets: list[Target]) -> Iterator[Attempt]:
         count, asked = len(self.model.shape.layers), self.options.get("gpu_layers", -1)

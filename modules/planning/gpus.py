@@ -1,13 +1,13 @@
 """Asks the drivers which GPUs there are, and how much of their memory is free."""
 
 import os
-import re
 from pathlib import Path
 
 import pynvml
 
 from loaders.hardware import Gpu
 from loaders.memory import MIB
+from modules.planning.system_files import named_numbers, number_in, read_text
 
 AMD_VARIABLES = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 
@@ -46,16 +46,17 @@ def find_amd_gpus(system: Path) -> tuple[Gpu, ...]:
     """The ROCm driver lists CPUs and GPUs alike; a GPU has a version such as 90010 for gfx90a."""
     gpus: list[Gpu | None] = []
     nodes = system.glob("class/kfd/kfd/topology/nodes/*/properties")
-    for file in sorted(nodes, key=lambda file: int(file.parent.name)):
-        properties = dict(re.findall(r"(\w+) (\d+)", read_text(file)))
-        if version := int(properties.get("gfx_target_version", 0)):
+    for file in sorted(nodes, key=lambda file: number_in(file.parent.name)):
+        properties = named_numbers(read_text(file))
+        if version := properties.get("gfx_target_version"):
             arch = f"gfx{version // 10_000}{version // 100 % 100:x}{version % 100:x}"
             card = system / f"class/drm/renderD{properties.get('drm_render_minor')}/device"
             total, used = (
-                int(read_text(card / f"mem_info_vram_{n}") or 0) for n in ("total", "used")
+                number_in(read_text(card / f"mem_info_vram_{n}")) for n in ("total", "used")
             )
             name = read_text(card / "product_name").strip() or f"AMD {arch}"
-            gpus.append(Gpu("amd", name, arch, total // MIB, (total - used) // MIB, str(len(gpus))))
+            free = max(total - used, 0)
+            gpus.append(Gpu("amd", name, arch, total // MIB, free // MIB, str(len(gpus))))
     for variable in AMD_VARIABLES:  # the second counts among those that the first leaves
         gpus = list(_visible(gpus, variable))
     return tuple(filter(None, gpus))
@@ -100,10 +101,3 @@ def variables_showing(gpus: tuple[Gpu, ...]) -> dict[str, str]:
             "CUDA_VISIBLE_DEVICES": inner,
         }
     return {"CUDA_VISIBLE_DEVICES": ids, "HIP_VISIBLE_DEVICES": "-1"}
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8")
-    except OSError:
-        return ""

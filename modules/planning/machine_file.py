@@ -1,6 +1,5 @@
 """A machine as JSON: `doctor` writes it, and `plan --hardware` reads it."""
 
-import json
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -9,10 +8,13 @@ from typing import Any
 from loaders.errors import LoadstoneError
 from loaders.hardware import VENDORS, Gpu, Hardware
 from loaders.settings import Setting
+from modules.files import check_size, parse_document, read_at_most
 
-_SIZE = Setting(int, "", 0)
+FILE_LIMIT = 2**20  # bytes
+GPU_LIMIT = 64
+_SIZE = Setting(int, "", 0, 2**40)
 _SYSTEMS = {"darwin": "macos", "mac": "macos", "win32": "windows"}
-_ARCH_FORMS = {"nvidia": (r"1?\d(\.\d)?", "8.6"), "amd": (r"gfx\w+", "gfx906")}
+_ARCH_FORMS = {"nvidia": (r"1?[0-9](\.[0-9])?", "8.6"), "amd": (r"gfx\w+", "gfx906")}
 
 
 def describe_machine(hardware: Hardware) -> dict[str, Any]:
@@ -21,13 +23,10 @@ def describe_machine(hardware: Hardware) -> dict[str, Any]:
 
 
 def read_machine(path: Path) -> Hardware:
+    data = read_at_most(path, FILE_LIMIT)
     try:
-        values = json.loads(path.read_bytes())
+        check_size(values := parse_document(data))
         return _hardware(_object(_object(values, "It").get("hardware", values), "hardware"))
-    except OSError as error:
-        raise LoadstoneError(f"{path} cannot be read: {error.strerror}.") from error
-    except (ValueError, RecursionError) as error:
-        raise LoadstoneError(f"{path} is not valid JSON: {error}") from error
     except LoadstoneError as error:
         raise LoadstoneError(f"{path} does not describe a machine. {error}") from error
 
@@ -35,8 +34,8 @@ def read_machine(path: Path) -> Hardware:
 def _hardware(values: dict[str, Any]) -> Hardware:
     system = str(values.get("os", "linux")).strip().lower()
     ram = _SIZE.parse("ram_mib", values.get("ram_mib"))
-    if not isinstance(gpus := values.get("gpus", []), list):
-        raise LoadstoneError("gpus must be a list.")
+    if not isinstance(gpus := values.get("gpus", []), list) or len(gpus) > GPU_LIMIT:
+        raise LoadstoneError(f"gpus must be a list of at most {GPU_LIMIT}.")
     hardware = Hardware(
         os=_choice("os", _SYSTEMS.get(system, system), ("linux", "windows", "macos")),
         cpu_cores=Setting(int, "", 1).parse("cpu_cores", values.get("cpu_cores", 4)),
@@ -59,7 +58,7 @@ def _gpu(index: int, description: Any) -> Gpu:
     arch = str(values.get("arch", "")).strip().lower()
     form, example = _ARCH_FORMS.get(vendor, (".*", ""))
     if not re.fullmatch(form, arch):
-        raise LoadstoneError(f'{place}.arch must be like "{example}", not {arch!r}.')
+        raise LoadstoneError(f'{place}.arch must be like "{example}", not {arch!r:.60}.')
     total = _SIZE.parse(f"{place}.vram_mib", values.get("vram_mib"))
     free = _SIZE.parse(f"{place}.free_mib", values.get("free_mib", total))
     return Gpu(

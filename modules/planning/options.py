@@ -12,13 +12,14 @@ from loaders.settings import Setting, parsed
 
 Options = Mapping[str, Any]  # only what is set; the planner chooses the rest
 
+CONTEXT_LIMIT = 2**24  # tokens
 COMMON = {
     "loader": Setting(str, "Use this loader, even against the planner's advice."),
     "ctx_size": Setting(
         int,
         "Tokens that one request may use, prompt and reply. Concurrent requests share them.",
         16,
-        2**24,
+        CONTEXT_LIMIT,
         ("max_seq_len", "n_ctx"),
     ),
     "cache_type": Setting(

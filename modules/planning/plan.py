@@ -67,7 +67,7 @@ class Plan:
     @property
     def summary(self) -> str:
         if self.loader.at_address:
-            return f"{self.loader.id} on {self.where}"
+            return f"a {self.loader.id} server"
         cache = "an input" if self.embeds else f"in {self.cache_type}"
         return f"{self.loader.id} on {self.where}, {self.ctx_size:,} tokens {cache}"
 

@@ -11,12 +11,12 @@ from loaders.registry import Fit, LoaderSpec, Misfit
 from loaders.settings import listed
 from modules.planning.caches import Chooser, only_f16
 from modules.planning.fitting import Attempt, Fitter
+from modules.planning.gpu_groups import allowed_gpus, groups_of
 from modules.planning.options import COMMON, Options
 from modules.planning.plan import Plan, make_plan
 from modules.planning.servers import alike, wants_all_gpus
 from modules.progress import format_size
 
-SMALLEST_SECOND_GPU_MIB = 3072  # below it, one that only drives a screen
 ONLY_PLANNED = "This version can plan for it, but not run it."
 NO_EMBEDDINGS = "Loadstone does not run embedding models on it."
 NOT_RUN_ON_GPU = "This loader has not yet been run on a GPU by Loadstone's tests."
@@ -61,7 +61,7 @@ def rank_plans(
     choose: Chooser = only_f16,
 ) -> Ranking:
     """Without `installed`, it plans as if every loader were."""
-    gpus = _allowed_gpus(hardware, options)
+    gpus = allowed_gpus(hardware, options)
     scored, rejected = [], {}
     for spec in specs:
         if options.get("loader", spec.id) == spec.id:
@@ -158,7 +158,7 @@ def _best_attempt(fitter: Fitter, gpus: tuple[Gpu, ...], notes: list[str]) -> At
         if wants_gpu:
             notes.append("There is no GPU for it, so the GPU settings have no effect.")
         return best_on([()])
-    groups = _groups(gpus, "gpu_split" in options)
+    groups = groups_of(gpus, "gpu_split" in options)
     if fitter.spec.server and wants_all_gpus(options) and "gpu_split" not in options:
         groups = list(dict.fromkeys([alike(gpus), *groups]))
     on_gpus = best_on(groups)
@@ -205,30 +205,3 @@ def _assess(fitter: Fitter, gpus: tuple[Gpu, ...]) -> Fit | Misfit:
     if gpus and is_partial and not spec.offload_worth:
         return Misfit("It cannot keep some layers on the CPU.")
     return fit
-
-
-def _allowed_gpus(hardware: Hardware, options: Options) -> tuple[Gpu, ...]:
-    if options.get("gpu_layers") == 0:
-        return ()
-    if not (split := options.get("gpu_split")):
-        return hardware.gpus
-    if len(split) > len(hardware.gpus):
-        message = f"gpu_split names {len(split)} GPUs, and the machine has {len(hardware.gpus)}."
-        raise LoadstoneError(message, "invalid_request")
-    limits = zip(hardware.gpus, split, strict=False)
-    return tuple(
-        replace(g, free_mib=min(g.free_mib, round(gib * 1024))) for g, gib in limits if gib
-    )
-
-
-def _groups(gpus: tuple[Gpu, ...], as_given: bool) -> list[tuple[Gpu, ...]]:
-    """Each fast GPU alone, then ever more of them together; then the same with slow ones."""
-    if as_given:
-        return [gpus]
-    useful = [gpu for gpu in gpus if gpu.vram_mib >= SMALLEST_SECOND_GPU_MIB]
-    ordered = sorted(useful or gpus, key=lambda gpu: (gpu.has_slow_fp16, -gpu.free_mib))
-    together = (ordered[:count] for count in range(2, len(ordered) + 1))
-    groups = [(gpu,) for gpu in ordered] + [
-        tuple(g for g in gpus if g in each) for each in together
-    ]
-    return sorted(groups, key=lambda group: any(gpu.has_slow_fp16 for gpu in group))

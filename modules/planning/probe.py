@@ -11,7 +11,8 @@ import psutil
 from loaders.hardware import Gpu, Hardware
 from loaders.memory import MIB
 from modules.planning.cores import Cores, control_groups, linux_cores, other_cores
-from modules.planning.gpus import find_amd_gpus, find_nvidia_gpus, read_text
+from modules.planning.gpus import find_amd_gpus, find_nvidia_gpus
+from modules.planning.system_files import named_numbers, number_in, read_text
 
 SYSTEM = Path("/sys")
 APPLE_GPU_SHARE = 2 / 3  # of RAM, the least that macOS lets the GPU hold
@@ -39,17 +40,17 @@ def measure_ram(system: Path = SYSTEM) -> tuple[int, int]:
     memory = psutil.virtual_memory()
     total, free = memory.total, memory.available
     for group in control_groups(system, "memory"):
-        limit = read_text(group / "memory.max") or read_text(group / "memory.limit_in_bytes")
-        if limit.strip().isdecimal():
-            stats = dict(re.findall(r"(\w+) (\d+)", read_text(group / "memory.stat")))
-            held = sum(int(stats.get(name, 0)) for name in ("anon", "shmem", "total_rss"))
-            total, free = min(total, int(limit)), max(0, min(free, int(limit) - held))
+        stated = read_text(group / "memory.max") or read_text(group / "memory.limit_in_bytes")
+        if limit := number_in(stated):
+            stats = named_numbers(read_text(group / "memory.stat"))
+            held = sum(stats.get(name, 0) for name in ("anon", "shmem", "total_rss"))
+            total, free = min(total, limit), max(0, min(free, limit - held))
     return total // MIB, free // MIB
 
 
 def find_cores(system: Path = SYSTEM) -> Cores:
     if sys.platform == "darwin":
-        return other_cores(int(_output("sysctl", "-n", "hw.perflevel0.physicalcpu") or 0))
+        return other_cores(number_in(_output("sysctl", "-n", "hw.perflevel0.physicalcpu")))
     return linux_cores(system) if sys.platform == "linux" else other_cores()
 
 
@@ -88,6 +89,6 @@ def _cpu_features() -> tuple[str, ...]:
 
 def _output(*command: str) -> str:
     try:
-        return subprocess.run(command, capture_output=True, text=True, timeout=20).stdout
+        return subprocess.run(command, capture_output=True, errors="replace", timeout=20).stdout
     except (OSError, subprocess.TimeoutExpired):
         return ""

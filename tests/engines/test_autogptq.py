@@ -10,7 +10,8 @@ from packaging.version import Version
 
 from loaders.engines.autogptq.builds import builds, why_no_kernels
 from loaders.engines.autogptq.spec import ARCHITECTURES, assess
-from loaders.engines.mapped_checkpoint import SAFE_WITH_PICKLES, MappedCheckpoint
+from loaders.engines.mapped_checkpoint import MappedCheckpoint
+from loaders.engines.torch_pickles import SAFE_WITH_PICKLES
 from loaders.errors import LoadstoneError
 from loaders.model_folder import read_json
 from loaders.registry import Misfit

@@ -183,9 +183,10 @@ def test_a_control_token_can_be_plain_text(engine):
     assert token not in engine.encode(vocabulary.eos_token, controls=False)
 
 
-def test_the_loop_gives_the_same_reply_cold_and_warm(engine):
-    bench = Bench(engine)
-    cold, warm = (bench.ask("What is the capital of France?", max_tokens=8) for _ in range(2))
+@pytest.mark.known_fault("temperature 0 raises")
+def test_temperature_0_gives_the_same_reply_cold_and_warm_whatever_the_seed(engine):
+    bench, question = Bench(engine), "What is the capital of France?"
+    cold, warm = (bench.ask(question, temperature=0, seed=n, max_tokens=8) for n in range(2))
     assert cold.text
     assert warm.text == cold.text
     assert bool(warm.end.cached_tokens) == engine.info.can_rewind

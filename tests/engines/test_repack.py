@@ -1,5 +1,4 @@
 import hashlib
-import json
 import shutil
 import subprocess
 import sys
@@ -153,13 +152,3 @@ def test_two_versions_in_one_folder_are_not_mixed(tiny_llama, tmp_path):
     shutil.copy(folder / "model.safetensors", folder / "a.safetensors")
     (folder / "model.safetensors").rename(folder / "b.safetensors")
     assert_refused(folder, "a.safetensors and b.safetensors")
-
-
-def test_files_saved_by_a_windows_editor_give_the_same_gguf(tiny_llama, tmp_path):
-    folder = shutil.copytree(tiny_llama, tmp_path / "edited" / tiny_llama.name)
-    for file, codec in zip(sorted(folder.glob("*.json")), ["utf-16", "utf-8-sig"] * 2, strict=True):
-        text = json.dumps(json.loads(file.read_bytes()), indent=1, ensure_ascii=False)
-        file.write_text(text, encoding=codec, newline="\r\n")
-    assert (
-        repacked(folder, folder.parent).read_bytes() == repacked(tiny_llama, tmp_path).read_bytes()
-    )

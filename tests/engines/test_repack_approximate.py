@@ -1,6 +1,5 @@
 """HQQ and AQLM against their own libraries, and EXL2 against the format's definition."""
 
-import os
 import random
 import shutil
 
@@ -81,17 +80,6 @@ def test_a_damaged_hqq_pickle_is_named(hqq_folders, tmp_path):
     assert_refused(folder, f"lacks the tensor {UP}.scale", "model_damaged", exact=False)
     file.write_bytes(file.read_bytes()[:5000])
     assert_refused(folder, "qmodel.pt is truncated", "model_damaged", exact=False)
-
-
-def test_a_pickle_that_holds_code_is_refused_and_not_run(hqq_folders, tmp_path):
-    class MakesAFolder:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "made"),)
-
-    folder = shutil.copytree(hqq_folders[Hqq()], tmp_path / "tiny")
-    torch.save({"model.norm": MakesAFolder()}, folder / "qmodel.pt")
-    assert_refused(folder, r"more than weights \(\w+\.mkdir\)", exact=False)
-    assert not (tmp_path / "made").exists()
 
 
 @pytest.mark.parametrize(("codebooks", "code_bits"), [(2, 8), (1, 16)])

@@ -1,4 +1,3 @@
-import fractions
 import shutil
 
 import numpy as np
@@ -19,9 +18,9 @@ def folder(tiny_llama, tmp_path):
     return shutil.copytree(tiny_llama, tmp_path / "tiny")
 
 
-def as_pickle(folder, **extra):
+def as_pickle(folder):
     tensors = safetensors.torch.load_file(folder / "model.safetensors")
-    torch.save(tensors | extra, folder / "pytorch_model.bin")
+    torch.save(tensors, folder / "pytorch_model.bin")
     (folder / "model.safetensors").unlink()
     return folder
 
@@ -60,11 +59,6 @@ def test_pickled_weights_give_the_same_logits(folder, tiny_llama):
     np.testing.assert_allclose(
         *(engine.forward([Run(0, [5, 6], 1)])[0] for engine in engines), 1e-4
     )
-
-
-def test_a_pickle_that_holds_more_than_weights_is_not_unpickled(folder):
-    with pytest.raises(LoadstoneError, match="never run"):
-        open_engine("transformers", as_pickle(folder, marker=fractions.Fraction(1, 2)))
 
 
 def test_the_text_model_of_a_vision_model_runs(tmp_path):

@@ -1,8 +1,11 @@
 """Models and machines that exist only as descriptions and headers."""
 
+import io
 import json
 import math
+import shutil
 import struct
+import zipfile
 
 import gguf
 import numpy as np
@@ -85,8 +88,30 @@ def safetensors_bytes(tensors):
     for name, (dtype, *shape) in tensors.items():
         size = math.prod(shape) * int(dtype.lstrip("BFIU").partition("_")[0]) // 8
         table[name] = {"dtype": dtype, "shape": shape, "data_offsets": [end, end := end + size]}
+    return with_header(table) + bytes(end)
+
+
+def with_header(table):
     header = json.dumps(table).encode()
-    return struct.pack("<Q", len(header)) + header + bytes(end)
+    return struct.pack("<Q", len(header)) + header
+
+
+def torch_zip(pickled, compression=zipfile.ZIP_STORED, storages=("0",)):
+    """As `torch.save` packs a pickle, with 1 KiB in each storage."""
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo("m/data.pkl"), pickled, compression)
+        for name in storages:
+            archive.writestr(zipfile.ZipInfo(f"m/data/{name}"), bytes(1024))
+    return packed.getvalue()
+
+
+def write_folder(folder, files):
+    """Each file is bytes or a JSON value. What was there before goes."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for name, content in files.items():
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
+    return folder
 
 
 def write_gguf(path, architecture="llama", keys=None, tensors="abc", tokens=("a", "b"), **options):

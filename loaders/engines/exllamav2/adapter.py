@@ -5,7 +5,6 @@ know, and overlook that it has reordered an EXL2 model's MLP.
 """
 
 import json
-import pickle
 import re
 import tempfile
 from pathlib import Path
@@ -17,6 +16,7 @@ from exllamav2.lora import ExLlamaV2Lora
 from exllamav2.model import ExLlamaV2
 
 from loaders.engines.exl_checkpoint import Checkpoint
+from loaders.engines.torch_pickles import read_pickled_weights
 from loaders.errors import LoadstoneError
 from loaders.model_folder import read_json
 
@@ -73,13 +73,13 @@ def _as_loaded(
 
 
 def _read_tensors(folder: Path) -> dict[str, torch.Tensor]:
-    try:
-        if (file := folder / "adapter_model.safetensors").is_file():
+    if (file := folder / "adapter_model.safetensors").is_file():
+        try:
             return safetensors.torch.load_file(file)
-        if (file := folder / "adapter_model.bin").is_file():
-            return dict(torch.load(file, map_location="cpu", weights_only=True))
-    except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError) as error:
-        raise _refusal(folder, "is damaged, or holds code, which is never run") from error
+        except safetensors.SafetensorError as error:
+            raise _refusal(folder, "is damaged") from error
+    if (file := folder / "adapter_model.bin").is_file():
+        return {k: v for k, v in read_pickled_weights(file).items() if isinstance(v, torch.Tensor)}
     raise _refusal(folder, "has no adapter_model.safetensors")
 
 

@@ -10,10 +10,11 @@ from exllamav2.device import ExLlamaV2DeviceContext
 from exllamav2.model import ExLlamaV2
 from exllamav2.rope import get_rope_params
 
-from loaders.engines.exl_checkpoint import gptq_settings, is_gptq_v2
+from loaders.engines.exl_checkpoint import is_gptq_v2
 from loaders.engines.exl_config import ModelConfig, refuse_any
 from loaders.engines.exllamav2.attention import attention_layers
 from loaders.memory import BATCH_LIMIT
+from loaders.model_folder import quantisation_settings
 from loaders.protocol import Load
 
 ROPE_TYPES = ("default", "linear", "llama3", "yarn", "longrope", "su", "mrope")
@@ -57,7 +58,7 @@ def read_config(stated: ModelConfig, request: Load) -> ExLlamaV2Config:
     )
     config.max_seq_len, config.max_input_len = request.ctx_size, BATCH_LIMIT
     config.no_flash_attn = config.no_xformers = True  # see attention.py
-    config.checkpoint_offset_qzeros = is_gptq_v2(gptq_settings(stated.folder))
+    config.checkpoint_offset_qzeros = is_gptq_v2(quantisation_settings(stated.folder))
     if stated.kind.startswith("qwen3"):
         config.arch.lm.headnorm = "rmsnorm"  # it would subtract each head's mean
     return config
@@ -81,7 +82,7 @@ def _restate(stated: ModelConfig) -> None:
 
 
 def _refuse_unread_keys(stated: ModelConfig) -> None:
-    rope, gptq = stated.rope, gptq_settings(stated.folder)
+    rope, gptq = stated.rope, quantisation_settings(stated.folder)
     bits = gptq.get("bits", 4) if gptq.get("quant_method", "gptq") == "gptq" else 4
     refuse_any(
         {

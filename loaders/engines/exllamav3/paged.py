@@ -14,10 +14,10 @@ from exllamav3.cache.cache import Cache
 from exllamav3.model.model import Model
 
 from loaders.engines.exllamav3.memory import PAGE, SLOTS
+from loaders.engines.info import info_for
 from loaders.engines.transformers.tokenizer import Tokenizer
-from loaders.memory import BATCH_LIMIT
 from loaders.protocol import Load
-from loaders.runtime.engine import EngineInfo, Logits, Run
+from loaders.runtime.engine import Logits, Run
 
 TABLE_STEP = 16  # pages. Its generator pads a table's width so, and few kernels are compiled.
 
@@ -37,14 +37,8 @@ class PagedEngine:
         self._is_recurrent = bool(model.get_recurrent_layers())
         tokenizer = Tokenizer(Path(request.path))
         self.encode, self.token_bytes = tokenizer.encode, tokenizer.token_bytes
-        self.info = EngineInfo(
-            context=request.ctx_size,
-            slots=SLOTS,
-            batch_limit=BATCH_LIMIT,
-            can_batch=True,
-            can_rewind=not self._is_recurrent,
-            vocabulary=tokenizer.vocabulary,
-            cache_type=request.cache_type,
+        self.info = info_for(
+            request, tokenizer.vocabulary, can_batch=True, can_rewind=not self._is_recurrent
         )
 
     @torch.inference_mode()

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 
 from loaders.repack.notes import TokenizerNotes
 
+_NOTHING = "(?!)"
+
 
 class AddedTokens:
     def __init__(self, notes: TokenizerNotes) -> None:
         self._notes = notes
         self._by_text = {token.text: token for token in notes.added}
-        longest_first = sorted(self._by_text, key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(re.escape, longest_first)))
+        longest_first = sorted(filter(None, self._by_text), key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(re.escape, longest_first)) or _NOTHING)
 
     def split(self, text: str, *, controls: bool) -> Iterator[str | int]:
         """The ids of added tokens, and the stretches between them, ready for merging."""

@@ -35,7 +35,7 @@ class LlamaEngine:
         if request.gpu_layers and not llama.llama_supports_gpu_offload():
             raise LoadstoneError("This build of llama.cpp finds no GPU.", "engine_error")
         model = opening.load_model(request, report, log)
-        if limit := read_key(model, CONTEXT_LIMIT_KEY):
+        if (limit := read_key(model, CONTEXT_LIMIT_KEY) or "").isdecimal():
             request = replace(request, ctx_size=min(request.ctx_size, int(limit)))
         # A context makes room in its graph for the adapters that the model has by then.
         lora = request.settings.get("lora")

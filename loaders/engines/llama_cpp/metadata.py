@@ -13,4 +13,4 @@ def read_key(model: Any, key: str) -> str | None:
         return None
     buffer: Any = ctypes.create_string_buffer(length + 1)
     llama.llama_model_meta_val_str(model, key.encode(), buffer, len(buffer))
-    return str(buffer.value.decode())
+    return str(buffer.value.decode(errors="replace"))

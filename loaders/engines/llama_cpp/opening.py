@@ -28,7 +28,7 @@ def load_model(request: Load, report: Report, log: Log) -> Any:
     if not should_map(request):
         params.load_mode = llama.LLAMA_LOAD_MODE_NONE
     params.progress_callback = llama.llama_progress_callback(progress)
-    model = llama.llama_model_load_from_file(request.path.encode(), params)
+    model = llama.llama_model_load_from_file(os.fsencode(request.path), params)
     if not model:
         raise log.failure("load the model")
     if llama.llama_model_has_encoder(model):
@@ -37,7 +37,7 @@ def load_model(request: Load, report: Report, log: Log) -> Any:
 
 
 def load_adapter(model: Any, path: str, log: Log) -> Any:
-    adapter = llama.llama_adapter_lora_init(model, path.encode())
+    adapter = llama.llama_adapter_lora_init(model, os.fsencode(path))
     if not adapter:
         failure = log.failure(f"apply the LoRA adapter {path}")
         cause = re.sub(r"llama_adapter\w+: failed to apply lora adapter: ", "", str(failure))

@@ -37,7 +37,7 @@ def _arguments(job: Assignment) -> tuple[str, ...]:
     settings = job.settings
     # Its share is of what is free once CUDA has its context, and is for weights and cache alone.
     free = min(gpu.free_mib for gpu in job.gpus) - TORCH_ON_GPU / MIB
-    adapter = {"lora_name": ADAPTER, "lora_path": settings.get("lora"), "pinned": False}
+    adapter = {"lora_name": ADAPTER, "lora_path": commands.adapter_of(settings), "pinned": False}
     arguments = {
         "model-path": job.path,
         "host": LOOPBACK,

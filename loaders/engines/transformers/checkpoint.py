@@ -1,8 +1,6 @@
 """A folder's tensors, each read when it is wanted, and refused by name if it is wrong."""
 
-import pickle
 import re
-import zipfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -14,8 +12,10 @@ import safetensors
 import torch
 from torch import Tensor
 
+from loaders.engines.torch_pickles import read_pickled_weights
 from loaders.errors import LoadstoneError
-from loaders.model_folder import check_group_indices, damaged, read_json, weight_files
+from loaders.model_folder import check_group_indices, damaged, quantisation_settings, weight_files
+from loaders.weight_headers import read_tensor_table
 
 _LAYER = re.compile(r"(.*?)\.\d+(?=\.)")
 
@@ -29,14 +29,7 @@ class Checkpoint:
         for path in weight_files(folder):
             self.tensors |= unread_tensors(path, open_files)
         check_group_indices(folder, self.tensors)
-        config = read_json(folder / "config.json")
-        self.settings: dict[str, Any] = (
-            config.get("quantization_config")
-            or (config.get("text_config") or {}).get("quantization_config")
-            or read_json(folder / "quantize_config.json")
-            or read_json(folder / "quant_config.json")
-            or read_json(folder / "quantization_config.json")
-        )
+        self.settings = quantisation_settings(folder)
 
     def matrices(self) -> list["Matrix"]:
         """The tensors, grouped by the module that they belong to."""
@@ -93,19 +86,12 @@ class Matrix:
 
 def unread_tensors(path: Path, open_files: ExitStack) -> dict[str, Any]:
     if path.suffix == ".safetensors":
+        read_tensor_table(path)  # says so if it is damaged
         # Mapped, all of a file would be held beside the converted weights.
         file: Any = safetensors.safe_open(path, "pt", backend="pread")
         open_files.enter_context(file)
         return {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
-    try:
-        held = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except pickle.UnpicklingError as error:
-        raise unsupported(
-            f"The pickled weights in {path} are damaged or hold code, which is never run. "
-            "Get a safetensors or GGUF version."
-        ) from error
-    if not isinstance(held, dict):
-        raise damaged(path, "holds no named tensors")
+    held = read_pickled_weights(path)
     return {name: values for name, values in held.items() if isinstance(values, Tensor)}
 
 

@@ -1,8 +1,6 @@
 """Runs a sentence-transformers folder as that library would, with Transformers alone."""
 
-import json
 import os
-import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,14 +11,13 @@ import torch
 import transformers
 from torch import Tensor
 
-from loaders.engines.transformers.checkpoint import Checkpoint, check_leftovers, unsupported
+from loaders.engines.transformers.auto_tokenizer import auto_tokenizer
+from loaders.engines.transformers.checkpoint import Checkpoint, check_leftovers
 from loaders.engines.transformers.weights import check_complete, parse_config
-from loaders.model_folder import damaged, read_json
+from loaders.model_folder import damaged
 from loaders.pipeline import INDEX, Dense, Normalise, Pipeline, pipeline_in
 from loaders.protocol import Load
 from loaders.runtime.embedding import Vectors
-
-TOKENIZER_FILES = ("*token*.json", "vocab.*", "merges.txt", "*.model", "*.codes")
 
 
 class TransformersEmbedder:
@@ -29,7 +26,7 @@ class TransformersEmbedder:
     def __init__(self, folder: Path, pipeline: Pipeline, request: Load) -> None:
         config = parse_config(folder)
         self._pipeline = pipeline
-        self._tokenizer = _tokenizer(folder, config)
+        self._tokenizer = auto_tokenizer(folder, config)
         self._model = _model(folder, config, request)
         self._steps = [_step(folder, step) for step in pipeline.steps]
         marked = self._tokenizer("a", return_special_tokens_mask=True)
@@ -90,29 +87,6 @@ def _pool(states: Tensor, mode: str) -> Tensor:
             weights = torch.arange(1.0, len(states) + 1, device=states.device)
             return weights @ states / weights.sum()
     return states.mean(0)
-
-
-def _tokenizer(folder: Path, config: Any) -> Any:
-    problem = f"{folder} has no tokenizer that this loader can read."
-    try:
-        with tempfile.TemporaryDirectory() as copy:
-            _copy_tokenizer(folder, Path(copy))
-            tokenizer = transformers.AutoTokenizer.from_pretrained(
-                copy, config=config, trust_remote_code=False
-            )
-    except Exception as error:
-        raise unsupported(f"{problem} ({error})") from error
-    if len(tokenizer) <= len(tokenizer.all_special_ids):  # which is what it makes of no files
-        raise unsupported(problem)
-    return tokenizer
-
-
-def _copy_tokenizer(folder: Path, target: Path) -> None:
-    """Transformers reads JSON only as plain UTF-8, which an editor may not have kept."""
-    for path in (path for pattern in TOKENIZER_FILES for path in folder.glob(pattern)):
-        is_json = path.suffix == ".json"
-        data = json.dumps(read_json(path)).encode() if is_json else path.read_bytes()
-        (target / path.name).write_bytes(data)
 
 
 def _model(folder: Path, config: Any, request: Load) -> Any:

@@ -12,9 +12,15 @@ from loaders.engines.transformers.checkpoint import unread_tensors
 from loaders.engines.transformers.layers import PackedLinear, SeparateExperts
 from loaders.engines.transformers.survey import renamer
 from loaders.errors import LoadstoneError
-from loaders.model_folder import read_json, read_tensor_table
+from loaders.model_folder import read_json
 
 _FILES = ("adapter_model.safetensors", "adapter_model.bin")
+_AS_WE_RUN_IT = {
+    "inference_mode": True,
+    "init_lora_weights": True,
+    "lora_dropout": 0.0,
+    "megatron_config": None,  # with it, peft imports a module that the file names
+}
 _NAME = re.compile(r"(?:base_model\.model\.)?(.*?)(\.lora_.*|\.base_layer\..*|\.\w+)")
 
 
@@ -33,9 +39,7 @@ def apply_adapter(model: Any, folder: Path) -> None:
     if any(isinstance(module, SeparateExperts) for module in model.modules()):
         model = _without_config(model)
     try:
-        config = peft.LoraConfig.from_peft_type(
-            **values | {"inference_mode": True, "init_lora_weights": True, "lora_dropout": 0.0}
-        )
+        config = peft.LoraConfig.from_peft_type(**values | _AS_WE_RUN_IT)
         peft.inject_adapter_in_model(config, model)
         found: Any = peft.set_peft_model_state_dict(model, tensors)
     except KeyError as error:
@@ -60,8 +64,6 @@ def _read_tensors(folder: Path, model: Any) -> Mapping[str, torch.Tensor]:
     path = next((folder / name for name in _FILES if (folder / name).is_file()), None)
     if not path:
         raise _refusal(folder, f"has no {_FILES[0]}")
-    if path.suffix == ".safetensors":
-        read_tensor_table(path)  # says so if it is cut short
     rename, tensors = renamer(model), {}
     with ExitStack() as open_files:
         for name, tensor in unread_tensors(path, open_files).items():

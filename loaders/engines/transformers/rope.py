@@ -4,10 +4,12 @@ Standard library only.
 """
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.facts import ModelFacts
+from loaders.model_folder import miswritten
 from loaders.registry import Misfit
 from loaders.settings import Setting
 
@@ -54,6 +56,14 @@ def reach(model: ModelFacts, chosen: Mapping[str, Any]) -> int | None:
 
 def scale(config: Any, ctx_size: int, settings: Mapping[str, Any]) -> None:
     """Changes a Transformers config in place."""
+    try:
+        _scale(config, ctx_size, settings)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        cause = f"has RoPE settings or sizes that cannot be used ({error!r})"
+        raise miswritten(Path("config.json"), cause) from error
+
+
+def _scale(config: Any, ctx_size: int, settings: Mapping[str, Any]) -> None:
     asked, stated = asked_for(settings), getattr(config, "rope_parameters", None) or {}
     rope = stated.get("full_attention", stated)  # windows are too short to need it
     if not rope or "rope_theta" not in rope or getattr(config, "alibi", False):

@@ -11,8 +11,9 @@ from typing import Any
 
 import tokenizers
 
+from loaders.engines.transformers.auto_tokenizer import auto_tokenizer
 from loaders.errors import LoadstoneError
-from loaders.model_folder import read_json
+from loaders.model_folder import damaged, read_json
 from loaders.runtime.vocabulary import read_vocabulary
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
@@ -23,10 +24,14 @@ class Tokenizer:
         # tokenizer.json is what the model was trained with. AutoTokenizer rebuilds it from a
         # class and can lose steps: SmolLM2's splitting of digits, for one.
         description = read_json(folder / "tokenizer.json") or json.loads(_convert(folder))
-        self._backend = tokenizers.Tokenizer.from_str(json.dumps(_readable(description)))
+        text = json.dumps(_readable(description))
+        try:
+            self._backend = tokenizers.Tokenizer.from_str(text)
+        except Exception as error:  # the library has no class of its own
+            raise damaged(folder / "tokenizer.json", f"cannot be read ({error})") from error
         self._backend.no_truncation()
         self._backend.no_padding()
-        size = max(self._backend.get_vocab().values()) + 1
+        size = max(self._backend.get_vocab().values(), default=0) + 1
         self.vocabulary = replace(read_vocabulary(folder, description), size=size)
         self._backend.add_special_tokens(
             [
@@ -64,7 +69,7 @@ class Tokenizer:
 def _readable(description: dict[str, Any]) -> dict[str, Any]:
     """Before version 0.20, the library takes each merge as one text, not as a pair."""
     model = description["model"]
-    if "merges" not in model or tuple(map(int, tokenizers.__version__.split(".")[:2])) >= (0, 20):
+    if not model.get("merges") or tuple(map(int, tokenizers.__version__.split(".")[:2])) >= (0, 20):
         return description
     merges = [merge if isinstance(merge, str) else " ".join(merge) for merge in model["merges"]]
     return description | {"model": model | {"merges": merges}}
@@ -79,15 +84,7 @@ def _byte_alphabet() -> dict[str, int]:
 
 def _convert(folder: Path) -> str:
     """Builds a tokenizer.json from older files, such as vocab.json or tokenizer.model."""
-    problem = f"{folder} has no tokenizer.json, and no other tokenizer that this loader can read."
-    try:
-        import transformers
-
-        converted = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        backend = converted.backend_tokenizer
-    except Exception as error:
-        raise LoadstoneError(problem, "model_unsupported") from error
-    # With no files at all, it makes a tokenizer that knows only the special tokens.
-    if backend.get_vocab_size() <= len(backend.get_added_tokens_decoder()):
-        raise LoadstoneError(problem, "model_unsupported")
+    if not (backend := getattr(auto_tokenizer(folder), "backend_tokenizer", None)):
+        message = f"{folder} has no tokenizer.json, and Transformers cannot make one for it."
+        raise LoadstoneError(message, "model_unsupported")
     return str(backend.to_str())

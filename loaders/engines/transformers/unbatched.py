@@ -9,12 +9,13 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
+from loaders.engines.info import info_for
 from loaders.engines.transformers.cache import CodedCache, open_codec
 from loaders.engines.transformers.tokenizer import Tokenizer
 from loaders.errors import LoadstoneError
-from loaders.memory import BATCH_LIMIT, SLOTS
+from loaders.memory import SLOTS
 from loaders.protocol import Load
-from loaders.runtime.engine import EngineInfo, Logits, Run
+from loaders.runtime.engine import Logits, Run
 
 
 class UnbatchedEngine:
@@ -37,15 +38,7 @@ class UnbatchedEngine:
             raise LoadstoneError(message, "cache_unsupported")
         self._takes_chunks = can_rewind or self._continues_in_chunks()
         self.rewind(0, 0)
-        self.info = EngineInfo(
-            context=request.ctx_size,
-            slots=SLOTS,
-            batch_limit=BATCH_LIMIT,
-            can_batch=False,
-            can_rewind=can_rewind,
-            vocabulary=tokenizer.vocabulary,
-            cache_type=request.cache_type,
-        )
+        self.info = info_for(request, tokenizer.vocabulary, can_rewind=can_rewind)
 
     def forward(self, runs: Sequence[Run]) -> list[Logits]:
         return [self._run(run) if self._takes_chunks else self._run_singly(run) for run in runs]

@@ -18,7 +18,7 @@ from loaders.engines.transformers.lora import apply_adapter
 from loaders.engines.transformers.packing import Packing
 from loaders.engines.transformers.survey import survey
 from loaders.errors import LoadstoneError
-from loaders.model_folder import damaged, read_model_config
+from loaders.model_folder import damaged, miswritten, read_model_config
 from loaders.protocol import Load
 from loaders.runtime.engine import Report
 
@@ -80,7 +80,11 @@ def parse_config(folder: Path) -> Any:
         own_code = " It needs code of its own, which is never run." if "auto_map" in values else ""
         message = f"Transformers {transformers.__version__} has no {kind} architecture.{own_code}"
         raise LoadstoneError(message, "model_unsupported")
-    return transformers.CONFIG_MAPPING[kind].from_dict(values)
+    try:
+        return transformers.CONFIG_MAPPING[kind].from_dict(values)
+    except Exception as error:  # each architecture checks its values in its own way
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise miswritten(folder / "config.json", f"is refused by Transformers: {cause}") from error
 
 
 def read_config(folder: Path) -> Any:

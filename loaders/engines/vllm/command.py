@@ -85,7 +85,7 @@ def _adapter(job: Assignment) -> dict[str, object]:
         raise LoadstoneError(
             f"Its adapters' rank is at most {LORA_RANKS[-1]}, not {job.lora_rank}."
         )
-    module = json.dumps({"name": ADAPTER, "path": job.settings["lora"]})
+    module = json.dumps({"name": ADAPTER, "path": commands.adapter_of(job.settings)})
     return {"enable-lora": True, "lora-modules": module, "max-lora-rank": rank}
 
 

@@ -11,8 +11,8 @@ import psutil
 
 from loaders.hardware import Hardware
 from loaders.memory import MIB
-from modules.planning.gpus import read_text
 from modules.planning.plan import Plan
+from modules.planning.system_files import read_text
 
 SAMPLE_SECONDS = 0.2
 # What a desktop at rest may take without counting as a rival.

@@ -3,13 +3,13 @@
 import io
 import pickletools
 import re
-import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from loaders.model_folder import damaged
+from loaders.model_forms import is_count
+from loaders.weight_headers import is_torch_zip, read_torch_zip
 from modules.library.formats import MARKERS, Tensors
 
 INDEX_LIMIT = 4 * 2**20
@@ -20,15 +20,10 @@ _TEXT, _NUMBER = ("BINUNICODE", "SHORT_BINUNICODE"), ("BININT", "BININT1", "BINI
 
 def read_index(path: Path) -> bytes:
     """The part of the file that names the tensors."""
+    if is_torch_zip(path):
+        return read_torch_zip(path, INDEX_LIMIT)[0]
     with path.open("rb") as file:
-        if file.read(2) not in (b"PK", b""):  # torch's format before 1.6
-            file.seek(0)
-            return file.read(INDEX_LIMIT // 16)
-        if not zipfile.is_zipfile(file):
-            raise damaged(path, "is truncated")
-        with zipfile.ZipFile(file) as archive:
-            inner = [name for name in archive.namelist() if name.endswith("data.pkl")]
-            return archive.open(inner[0]).read(INDEX_LIMIT)
+        return file.read(INDEX_LIMIT // 16)
 
 
 def tensors_in(index: bytes) -> Tensors:
@@ -57,11 +52,11 @@ def _shapes(index: bytes) -> Iterator[tuple[str, list[int]]]:
     name = ""
     numbers: list[int] | None = None
     for opcode, value in _opcodes(index):
-        if opcode in _TEXT and "." in value:
+        if opcode in _TEXT and "." in value and value.isprintable():
             name = value
         elif opcode == "BINPERSID":
             numbers = []
-        elif numbers is not None and opcode in _NUMBER:
+        elif numbers is not None and opcode in _NUMBER and is_count(value):
             numbers.append(value)
         elif numbers is not None and "TUPLE" in opcode:
             yield name, numbers[1:]
