@@ -48,5 +48,5 @@ class TokenizerNotes:
     def loads(cls, text: str) -> "TokenizerNotes":
         """The file may be a stranger's."""
         fields = json_object(text.encode(), Path(TOKENIZER_KEY), _FORM)
-        known = {name: fields[name] for name in _FORM}
-        return cls(**known | {"added": [AddedToken(*token) for token in fields["added"]]})
+        fields["added"] = [AddedToken(*token) for token in fields["added"]]
+        return cls(**{name: fields[name] for name in _FORM})

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from loaders.errors import LoadstoneError
 from loaders.pipeline import INDEX, STEP_FOLDER
+from modules.files import decode_text, write_whole
 from modules.library.address import Address
 from modules.library.inspection import Model, gguf_shards
 from modules.library.layouts import DESCRIPTIONS, WEIGHTS, is_gguf
@@ -33,7 +34,7 @@ class OwnModels:
     def hub(self) -> "Hub":
         from modules.library.hub import Hub  # the hub's client is slow to import
 
-        token = self._token_file.read_text("utf-8").strip() if self.has_token else None
+        token = decode_text(self._token_file.read_bytes()).strip() if self.has_token else None
         return Hub(os.environ.get("HF_ENDPOINT", "").rstrip("/") or None, token)
 
     @property
@@ -45,11 +46,10 @@ class OwnModels:
         if not re.fullmatch(r"[!-~]*", token := token.strip()):
             message = "That is not a token. Copy one from your Hugging Face account's settings."
             raise LoadstoneError(message, "invalid_request")
-        self._token_file.unlink(missing_ok=True)
         if token:
-            self._token_file.parent.mkdir(parents=True, exist_ok=True)
-            self._token_file.touch(0o600)
-            self._token_file.write_text(token, "utf-8")
+            write_whole(self._token_file, token.encode())
+        else:
+            self._token_file.unlink(missing_ok=True)
 
     def download(self, address: Address, report: Report, only: Sequence[str] = ()) -> Path:
         from modules.library.download import download_model

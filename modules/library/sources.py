@@ -17,10 +17,8 @@ from loaders.model_folder import read_json
 from modules.files import write_whole
 
 _SNAPSHOT = re.compile(r".*/models--([^/]+?)--([^/]+)/snapshots/([0-9a-f]{40})(?:/(.+))?")
-_NOTE = {
-    "source": {"repo": str, "commit": str, "path": str},
-    "files": {"*": {"sha256": str, "stamp": list}},
-}
+_SOURCE = {"repo": str, "commit": str, "path": str}
+_NOTE = {"source": _SOURCE, "files": {"*": {"sha256": str, "stamp": list}}}
 _BLOB_ID_LENGTH = 40  # a large file's blob goes by its SHA-256 instead
 
 
@@ -68,7 +66,7 @@ def _read_note(model: Path) -> tuple[Source | None, dict[Path, tuple[str, Any]]]
         if note and all(map(_is_inside, note["files"])):
             noted = note["files"].items()
             files = {path.parent / name: (f["sha256"], f["stamp"]) for name, f in noted}
-            return Source(*(note["source"][name] for name in _NOTE["source"])), files
+            return Source(*(note["source"][name] for name in _SOURCE)), files
     return None, {}
 
 
