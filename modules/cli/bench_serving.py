@@ -86,8 +86,7 @@ def _table(figures: dict[str, Any]) -> str:
     def row(label: str, *values: object) -> str:
         return f"{label:<24}" + "".join(f"{_cell(value):>12}" for value in values)
 
-    model = figures["model"]
-    lines = [model, "", *(row(label, figures[name]) for label, name in TOTALS.items())]
+    lines = [figures["model"], "", *(row(label, figures[name]) for label, name in TOTALS.items())]
     lines += ["", row("In ms", "mean", "median", "P99")]
     for label, name in TIMES.items():
         lines.append(row(label, *(figures[f"{of}_{name}_ms"] for of in ("mean", "median", "p99"))))
