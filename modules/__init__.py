@@ -1,3 +1,3 @@
 """The app process. It never imports a model library."""
 
-VERSION = "0.1.0"
+VERSION = "1.0.0"
