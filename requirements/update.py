@@ -40,7 +40,7 @@ def main() -> None:
             """uv prefers the pins that it finds in its output file."""
             output = Path(scratch, f"{len(names)}-{names[0]}.txt")
             known = (FOLDER / f"{name}.txt" for name in names)
-            output.write_text("".join(path.read_text() for path in known if path.exists()))
+            output.write_bytes(b"".join(path.read_bytes() for path in known if path.exists()))
             resolve([sources[name] for name in names], output, *options)
             return output
 
@@ -49,11 +49,11 @@ def main() -> None:
             if together and name in TOGETHER:
                 pins = resolve([sources[name]], Path(scratch, name), f"--constraint={together}")
             elif name in named or not named:
-                pins = moved([name]).read_text().splitlines(keepends=True)
+                pins = moved([name]).read_text(encoding="utf-8").splitlines(keepends=True)
             else:
                 continue
             kept = [pin for pin in pins if name in CUDA_ONLY or not GPU_RUNTIME.match(pin)]
-            (FOLDER / f"{name}.txt").write_text(HEADER + "".join(kept), encoding="utf-8")
+            (FOLDER / f"{name}.txt").write_text(HEADER + "".join(kept), "utf-8", newline="\n")
 
 
 if __name__ == "__main__":

@@ -84,8 +84,8 @@ class ModelConfig:
         """A folder of plain UTF-8 configs. The libraries read no other, nor take a dictionary."""
         with tempfile.TemporaryDirectory() as scratch:
             for path in self.folder.glob("*processor_config.json"):
-                Path(scratch, path.name).write_text(json.dumps(read_json(path)))
-            Path(scratch, "config.json").write_text(json.dumps(self.values))
+                Path(scratch, path.name).write_text(json.dumps(read_json(path)), encoding="utf-8")
+            Path(scratch, "config.json").write_text(json.dumps(self.values), encoding="utf-8")
             yield Path(scratch)
 
 

@@ -41,7 +41,9 @@ def command(tmp_path, capsys, monkeypatch):
     """Gives the exit status, and all that was printed."""
 
     def command(*arguments, stdin=""):
-        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        monkeypatch.setattr(
+            "sys.stdin", io.TextIOWrapper(io.BytesIO(stdin.encode()), encoding="utf-8")
+        )
         status = main([*arguments, "--data-dir", str(tmp_path)])
         return status, "".join(capsys.readouterr())
 

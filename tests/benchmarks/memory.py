@@ -28,7 +28,9 @@ def estimate_and_peak(folder, options):
             *_, done = loaded.backend.generate(Generate((Message("user", text),), endless))
             assert done.prompt_tokens + done.completion_tokens >= loaded.plan.ctx_size - REPLY
             (worker,) = (p for p in psutil.Process().children() if "worker" in str(p.cmdline()))
-            peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text())
+            peak = re.search(
+                r"VmHWM:\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text(encoding="utf-8")
+            )
             return loaded.plan.placement.ram.total, int(peak[1]) // 1024
         finally:
             services.manager.unload()

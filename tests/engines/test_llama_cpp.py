@@ -155,4 +155,4 @@ def test_weights_that_are_rearranged_do_not_stay_mapped_too(
 ):
     path = repacked(tiny_llama, tmp_path, exact=False, quantise=quantise)
     assert np.isfinite(read(open_engine("llama.cpp", path), 0, TOKENS[:9])).all()
-    assert (str(path) in Path("/proc/self/maps").read_text()) == is_mapped
+    assert (str(path) in Path("/proc/self/maps").read_text(encoding="utf-8")) == is_mapped

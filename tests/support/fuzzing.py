@@ -29,7 +29,7 @@ MOST = {"ctx_size": 512, "threads": 1}
 
 def fuzz(server, examples, phases):
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "schemathesis.toml").write_text(CONFIG)
+        Path(folder, "schemathesis.toml").write_text(CONFIG, encoding="utf-8")
         flags = f"--seed 1 --max-examples {examples} --phases {phases} --request-timeout 300"
         flags += " --generation-database none --suppress-health-check all --no-color"
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]

@@ -41,7 +41,7 @@ class MockServer(LoopbackServer):
 
     request_queue_size = 1024
 
-    def __init__(self, answer=None, models=({"id": "mock"},)):
+    def __init__(self, answer=None, models=({"id": "mock"},)):  # noqa: B006
         super().__init__(_Handler)
         self.answer = saying("Hello", " there") if answer is None else answer  # or a function
         self.routes = {"/v1/models": (200, {"data": list(models)})}

@@ -51,7 +51,7 @@ def load_adapter(model: ExLlamaV2, folder: Path, checkpoint: Checkpoint) -> ExLl
             raise _refusal(folder, f"was made for another model: {name} is {sizes}")
         tensors[name] = _as_loaded(values.float(), linear, checkpoint, is_first).contiguous()
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "adapter_config.json").write_text(json.dumps(settings))
+        Path(scratch, "adapter_config.json").write_text(json.dumps(settings), encoding="utf-8")
         safetensors.torch.save_file(tensors, Path(scratch, "adapter_model.safetensors"))
         return ExLlamaV2Lora.from_directory(model, scratch)
 

@@ -58,7 +58,7 @@ def _least_seconds(work):
 
 def describe(hardware):
     about = Path("/proc/cpuinfo")
-    found = about.exists() and re.search(r"model name\s*: (.*)", about.read_text())
+    found = about.exists() and re.search(r"model name\s*: (.*)", about.read_text(encoding="utf-8"))
     name = found[1] if found else platform.processor() or hardware.cpu_arch
     cpu = f"{name}, {hardware.cpu_cores} cores ({' '.join(hardware.cpu_features)})"
     gpus = ", ".join(gpu.name for gpu in hardware.gpus) or "no GPU"

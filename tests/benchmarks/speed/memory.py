@@ -27,7 +27,7 @@ def memory(rig):
 def _peak_mib(process):
     """macOS keeps no peak, so there it is what is held now."""
     if psutil.LINUX:
-        status = Path(f"/proc/{process.pid}/status").read_text()
+        status = Path(f"/proc/{process.pid}/status").read_text(encoding="utf-8")
         return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
     held = process.memory_info()
     return getattr(held, "peak_wset", held.rss) / 2**20
