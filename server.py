@@ -3,10 +3,12 @@
 import sys
 from pathlib import Path
 
+OLDEST_PYTHON, NEWEST_PYTHON = (3, 11), (3, 15)  # that the app's pins have wheels for
+
 
 def main() -> int:
     """The installed `loadstone` command, which runs in the environment that it was put in."""
-    _prepare()
+    prepare()
     try:
         from modules.cli.main import main as run_command
 
@@ -15,14 +17,18 @@ def main() -> int:
         return 130
 
 
-def _prepare() -> None:
-    if sys.version_info < (3, 11):
-        sys.exit("Loadstone needs Python 3.11 or later. This is " + sys.version.split()[0] + ".")
+def prepare() -> None:
+    if not OLDEST_PYTHON <= sys.version_info[:2] <= NEWEST_PYTHON:
+        versions = OLDEST_PYTHON + NEWEST_PYTHON + sys.version_info[:2]
+        sys.exit(
+            "Loadstone needs Python {}.{} to {}.{}, and this is {}.{}. ".format(*versions)
+            + "Start it with one of those, such as `python3.13` or on Windows `py -3.13`."
+        )
     sys.path.insert(0, str(Path(__file__).resolve().parent))
 
 
 if __name__ == "__main__":
-    _prepare()
+    prepare()
     try:
         from modules.environments.entrance import enter
 

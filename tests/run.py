@@ -5,6 +5,7 @@ python tests/run.py --long      also the real installs from nothing
 python tests/run.py --gpu       only the tests that need a GPU; it also installs vLLM and SGLang
 python tests/run.py --fuzz N    the parsers' property tests, on N new inputs each
 python tests/run.py --lint      ruff, mypy and the import rules
+python tests/run.py --docs      rewrites docs/reference/settings.md
 python tests/run.py --bench X   the benchmark in tests/benchmarks/X.py
 """
 
@@ -16,6 +17,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
+
+import server  # noqa: E402
+
+server.prepare()  # which refuses a Python that cannot read the rest
 
 from loaders.errors import LoadstoneError  # noqa: E402
 from loaders.registry import find_loaders  # noqa: E402
@@ -29,9 +34,18 @@ from modules.progress import TerminalProgress  # noqa: E402
 LINTERS = (
     ["ruff", "check"],
     ["ruff", "format", "--check"],
-    ["mypy"],
+    # Most of its time goes to the libraries, so every checkout shares what it has learnt of them.
+    ["mypy", "--cache-dir", Path(sys.prefix, "mypy-cache")],
     ["lint-imports", "--no-logo"],
 )
+
+
+def provide(shelf, report):
+    """An environment from this checkout's pins, whichever the developer has chosen to use."""
+    ready = next((each for each in shelf.builder.pinned if each.record), None)
+    if not ready:
+        shelf.offer_upgrade(report)
+    return ready or shelf.offered or shelf.current
 
 
 def set_up_product_environments(every_loader, servers):
@@ -43,10 +57,10 @@ def set_up_product_environments(every_loader, servers):
         borrowed = [own_recipe("app").install(progress)]
         for shelf in (Shelf(spec, hardware, cache_folder()) for spec in specs):
             if shelf.engine.installs_itself:
-                borrowed.append(shelf.provide(progress))
+                borrowed.append(provide(shelf, progress))
             elif shelf.recipes and every_loader and (servers or not shelf.spec.server):
                 try:
-                    shelf.provide(progress)
+                    provide(shelf, progress)
                 except LoadstoneError as error:
                     if os.environ.get("CI"):
                         raise
@@ -54,18 +68,19 @@ def set_up_product_environments(every_loader, servers):
     torches = {environment.record.torch for environment in borrowed} - {""}
     borrowed += [Environment(cache_folder() / "environments" / name) for name in torches]
     links = Path(sysconfig.get_path("purelib"), "loadstone.pth")
-    links.write_text("".join(f"{environment.packages}\n" for environment in borrowed))
+    links.write_text("".join(f"{each.packages}\n" for each in borrowed), encoding="locale")
 
 
 def main(arguments):
     enter("dev", __file__)
-    set_up_product_environments(
-        every_loader="--lint" not in arguments, servers="--gpu" in arguments
-    )
+    runs_models = not {"--lint", "--docs"} & {*arguments}
+    set_up_product_environments(every_loader=runs_models, servers="--gpu" in arguments)
     os.chdir(ROOT)
     if "--lint" in arguments:
         tools = Path(sys.executable).parent
         return max(subprocess.call([tools / name, *rest]) for name, *rest in LINTERS)
+    if "--docs" in arguments:
+        return subprocess.call([sys.executable, "-m", "tests.support.settings_reference"])
     if "--bench" in arguments:
         arguments.remove("--bench")
         name, *rest = arguments or ["speed"]

@@ -46,12 +46,15 @@ class Builder:
         """What is known, without the network, to stand in the way of installing it."""
         if isinstance(self._builds, Misfit):
             return self._builds.reason
-        try:
-            if all(recipe.build.compile for recipe in self.recipes):
-                self.recipes[-1].check_possible()
-        except LoadstoneError as error:
-            return str(error)
-        return None
+        problems = []
+        for recipe in reversed(self.recipes):  # the last asks the least
+            try:
+                recipe.check_possible()
+            except LoadstoneError as error:
+                problems.append(str(error))
+            else:
+                return None
+        return problems[0]
 
     def preferred(self) -> list[Recipe]:
         """Any torch fits a CPU, so there one that another loader has brought comes first."""

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from modules.environments.entrance import python_in
+from modules.files import write_whole
 from modules.paths import ROOT
 
 PLATFORM = f"{sys.platform} {platform.machine()}"
@@ -117,11 +118,7 @@ class Environment:
 
 
 def write_json(path: Path, value: Any) -> None:
-    """Whole or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = Path(f"{path}.partial")
-    partial.write_text(json.dumps(value, indent=1), encoding="utf-8")
-    partial.replace(path)
+    write_whole(path, json.dumps(value, indent=1).encode())
 
 
 def digest(*parts: object) -> str:

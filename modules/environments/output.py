@@ -13,8 +13,14 @@ _STOPPED = (*(-n for n in _SIGNALS), *(128 + n for n in _SIGNALS), 0xC000013A)  
 _COMPILED = re.compile(r"\s*\[(\d{1,9})/([1-9]\d{0,8})\]")
 _FETCHED = re.compile(r"(?:Collecting|Processing|Ignoring|Requirement already satisfied:) ")
 _DOWNLOAD = re.compile(r"\s*Downloading (?:\S*/)?([\w.]{1,80})\S* \((.{1,20})\)")
-_CAUSE = re.compile(r"(?i:\berror\b:)|Error: |ensurepip is not")
+_CAUSE = re.compile(r"(?i:\berror\b:)|Error: ")
 _FULL = re.compile(r"No space left on|not enough space on|quota exceeded|\[Errno 28\]")
+_KNOWN_CAUSES = {
+    r"ensurepip is not": "this Python cannot make environments, so install its venv package, as "
+    "with `sudo apt install python3-venv`",
+    r"Windows Long Path|No such file or directory: '[A-Za-z]:\\[^']{250}": "a path is longer than "
+    "Windows allows, so turn on its LongPathsEnabled setting",
+}
 
 
 def is_fetch(line: str) -> bool:
@@ -46,7 +52,9 @@ def failure(stage: str, status: int, lines: Sequence[str], log: Path) -> Loadsto
     cause = next(filter(_CAUSE.search, lines), f"exit status {status}").strip()[:300].rstrip(".")
     if "from versions: none" in cause and any("Retrying (" in line for line in lines):
         cause = "the package index cannot be reached, so check the network"
-    if status in _STOPPED or "Operation cancelled by user" in "".join(lines[-30:]):
+    ending = "".join(lines[-30:])
+    cause = next((said for sign, said in _KNOWN_CAUSES.items() if re.search(sign, ending)), cause)
+    if status in _STOPPED or "Operation cancelled by user" in ending:
         message = f"{stage} was stopped from outside, perhaps for lack of memory. Try again."
         return LoadstoneError(message, "install_interrupted")
     return LoadstoneError(f"{stage} failed: {cause} (the log is {log}).", "install_failed")

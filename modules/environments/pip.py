@@ -38,7 +38,7 @@ class Runner:
             return
         self.run(stage, *venv, "--without-pip")
         for part in parts:
-            shutil.copytree(part, self.environment.packages / part.name)
+            shutil.copytree(part, self.environment.packages / part.name, dirs_exist_ok=True)
 
     def install(
         self,
@@ -57,8 +57,8 @@ class Runner:
             self.pip(stage, "install", "-r", wanted, "-c", held, *options)
 
     def pip(self, stage: str, *arguments: str | Path, steps: int = 0) -> None:
-        options = ("-I", "-u", "-m", "pip", "--disable-pip-version-check", "--no-input")
-        self.run(stage, self.environment.python, *options, *arguments, steps=steps)
+        pip = (self.environment.python, "-I", "-X", "utf8", "-u", "-m", "pip")
+        self.run(stage, *pip, "--disable-pip-version-check", "--no-input", *arguments, steps=steps)
 
     def run(self, stage: str, *command: str | Path, steps: int = 0) -> str:
         """Returns the output."""

@@ -27,6 +27,7 @@ from modules.locks import locked
 from modules.progress import Report, format_size
 
 INTERPRETER = f"{sys.version_info[0]}.{sys.version_info[1]} {os.path.realpath(sys.base_prefix)}"
+NEWEST_PYTHON_FOR_TORCH = (3, 14)  # that the pinned release has wheels for
 _VERSIONS = """
 import importlib.metadata, json
 found = {}
@@ -80,6 +81,13 @@ class Recipe:
 
     def check_possible(self) -> None:
         """Raises what is known, without the network, to stand in the way."""
+        if sys.version_info[:2] > NEWEST_PYTHON_FOR_TORCH and "torch" in map(package_of, self.pins):
+            this, last = (f"{v[0]}.{v[1]}" for v in (sys.version_info, NEWEST_PYTHON_FOR_TORCH))
+            raise LoadstoneError(
+                f"Its torch has no build for Python {this}. Start Loadstone with Python "
+                f"{last} or earlier to use it.",
+                "install_failed",
+            )
         if self.build.compile:
             check_can_compile(self.build.compile, self._wheel_folder(self.build.compile))
 

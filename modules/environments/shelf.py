@@ -153,12 +153,6 @@ class Shelf:
             if current := self.current:
                 self._choose(current)
 
-    def provide(self, report: Report) -> Environment:
-        """One from this version's pins. What the user has chosen stands."""
-        with self._turn(report):
-            ready = next((each for each in self.builder.pinned if each.record), None)
-            return ready or self.builder.build_first(self.builder.preferred(), report)[0]
-
     def install_beside(self, recipe: Recipe, report: Report) -> Environment:
         """Whichever is current stays so. One of other pins never becomes so unasked."""
         with self._turn(report):

@@ -40,7 +40,7 @@ LINES = (
     b"  [12/240] Building CXX object ggml.cpp.o",
     b"ERROR: Could not find a version that satisfies the requirement a==1 (from versions: none)",
 )
-LOG = Path("cache/sample.log")
+LOG, DEEP = Path("cache/sample.log"), "C:" + "\\folder" * 40
 
 
 def is_running(process):
@@ -83,6 +83,8 @@ def test_a_full_disk_is_named_and_the_install_resumes(pinned, monkeypatch):
         (137, [], "stopped from outside", "install_interrupted"),
         (1, ["WARNING: Retrying (", LINES[3].decode()], "check the network", "install_failed"),
         (1, ["a", "ggml.c:1: error: no such type", "Error: b"], "no such type", "install_failed"),
+        (1, ["not created because ensurepip is not\n"], "python3-venv", "install_failed"),
+        (1, [f"OSError: No such file or directory: {DEEP!r}"], "LongPaths", "install_failed"),
         (3, ["a"], "exit status 3", "install_failed"),
     ],
 )

@@ -26,7 +26,8 @@ def test_locked_pins_are_installed_beside_and_never_become_current(pinned):
 
 @pytest.mark.long
 def test_a_user_who_has_not_upgraded_stays_though_the_lock_has_the_new_pins(pinned):
-    old = pinned("sample==1").provide(quietly)
+    (shelf := pinned("sample==1")).install(quietly)
+    old = shelf.current
     newer = {"build": "plain", "packages": {"sample": "2"}}
     upgraded = pinned("sample==2", "colours==1 ; python_version < '3'")
     new = packages.install(newer, upgraded, quietly)

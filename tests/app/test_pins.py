@@ -7,8 +7,10 @@ import tomllib
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+import server
 from loaders.registry import find_loaders
 from modules.environments.bootstrap import own_recipe
 from modules.environments.environment import Environment
@@ -61,6 +63,25 @@ def test_the_packages_dependencies_agree_with_the_pins():
     pins = pins_of("app")
     for wanted in map(Requirement, project["dependencies"]):
         assert pins[canonicalize_name(wanted.name)] in wanted.specifier
+
+
+@pytest.mark.parametrize("minor", [10, 11, 15, 16])
+def test_a_clone_and_the_package_take_the_same_pythons(minor, monkeypatch):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "path", [*sys.path])
+        patch.setattr(sys, "version_info", (3, minor, 1))
+        if f"3.{minor}.1" in SpecifierSet(project["requires-python"]):
+            server.prepare()
+        else:
+            with pytest.raises(SystemExit, match=f"Python 3.11 to 3.15, and this is 3.{minor}"):
+                server.prepare()
+
+
+def test_a_python_too_new_for_torch_loses_only_the_loaders_on_torch(monkeypatch):
+    monkeypatch.setattr("modules.environments.recipe.NEWEST_PYTHON_FOR_TORCH", (3, 10))
+    assert "Start Loadstone with Python 3.10 or earlier" in shelf_of("hqq").obstacle
+    assert shelf_of("llama.cpp").obstacle is None
 
 
 def test_set_up_needs_nothing_but_the_standard_library():
