@@ -1,13 +1,18 @@
 """Reads files as people save them, and writes them whole."""
 
 import codecs
+import errno
 import hashlib
 import json
 import os
 import re
+import shutil
+import sys
 import tempfile
+import time
 import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +22,9 @@ MAX_VALUES = 2_000_000
 MAX_CHARACTERS = 256 * 2**20
 MAX_DEPTH = 64
 MAX_BITS = 14_000  # Python will not print a number of much more
+ABANDONED_SECONDS = 600
 
+_PARTIAL_START, _PARTIAL_END = ".loadstone-", ".partial"
 _COMMA_LEFT = re.compile(r",?\s*[]}]")
 _NEEDS_QUOTES = re.compile(r"\w+: +(\{\{|\*|[^\"'].*: )")
 
@@ -110,15 +117,63 @@ def unzipped(archive: zipfile.ZipFile, member: zipfile.ZipInfo, largest: int) ->
 
 
 def write_whole(path: Path, data: bytes) -> None:
-    """Whole or not at all."""
+    """Whole or not at all, even if the power fails. Only this user may read it."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, partial = tempfile.mkstemp(".partial", ".", path.parent)
+    with written_whole(path) as partial:
+        partial.write_bytes(data)
+
+
+@contextmanager
+def written_whole(path: Path, *, overwrite: bool = True) -> Iterator[Path]:
+    """An empty file to fill and close, which then becomes `path`. May raise FileExistsError."""
+    descriptor, name = tempfile.mkstemp(_PARTIAL_END, _PARTIAL_START, path.parent)
+    os.close(descriptor)
     try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
-        os.replace(partial, path)
+        yield (partial := Path(name))
+        _sync(partial, os.O_RDWR)
+        (_replace if overwrite else _add)(partial, path)
+        with suppress(OSError):  # Windows cannot open a folder, and some drives cannot sync one
+            _sync(path.parent, os.O_RDONLY)
     finally:
-        Path(partial).unlink(missing_ok=True)
+        Path(name).unlink(missing_ok=True)
+
+
+def sweep_partials(folder: Path) -> None:
+    """Deletes what a killed `written_whole` left. A recent one may be another process's."""
+    for partial in folder.glob(f"{_PARTIAL_START}*{_PARTIAL_END}*"):
+        with suppress(OSError):
+            if time.time() - partial.stat().st_mtime > ABANDONED_SECONDS:
+                shutil.rmtree(partial) if partial.is_dir() else partial.unlink()
+
+
+def scratch_folder(parent: Path) -> tempfile.TemporaryDirectory[str]:
+    """One that `sweep_partials` deletes, should this process be killed."""
+    return tempfile.TemporaryDirectory(_PARTIAL_END, _PARTIAL_START, parent)
+
+
+def _sync(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _replace(partial: Path, path: Path) -> None:
+    for _ in range(20 if sys.platform == "win32" else 0):  # it refuses while anyone reads either
+        with suppress(PermissionError):
+            return os.replace(partial, path)
+        time.sleep(0.05)
+    return os.replace(partial, path)
+
+
+def _add(partial: Path, path: Path) -> None:
+    try:
+        os.link(partial, path)
+    except OSError:  # it is there already, or the drive has no links, as with FAT
+        if os.path.lexists(path):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(path)) from None
+        os.rename(partial, path)
 
 
 def _yaml_problem(error: Exception, text: str) -> str:

@@ -18,7 +18,9 @@ from modules.library.wanted import hub_address, local_model
 from modules.paths import ROOT
 from modules.progress import Report
 from modules.storage.database import Database
+from modules.storage.migrations import RECEIPT_STEPS
 from modules.storage.records import Records
+from modules.storage.upkeep import back_up_if_quick
 
 if TYPE_CHECKING:
     from loaders.registry import LoaderSpec
@@ -32,6 +34,8 @@ class Home:
     ) -> None:
         self.data = data
         self.database = Database(data / "loadstone.db")
+        self._receipts = Database(data / "receipts.db", RECEIPT_STEPS, is_precious=False)
+        self.databases = self.database, self._receipts
         self.own_models = OwnModels(data)
         self._remote_models = RemoteModels(data)
         self._preferences = Records(self.database, "preference")
@@ -40,6 +44,13 @@ class Home:
         self._given_extensions = extensions
         if extensions:
             _ = self.extensions  # which refuses a wrong name, even to a command that uses none
+
+    def close(self) -> None:
+        was_used = self.database.is_open
+        for database in self.databases:
+            database.close()
+        if was_used:
+            back_up_if_quick(self.database)
 
     @cached_property
     def extensions(self) -> "Extensions":

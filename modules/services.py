@@ -1,6 +1,7 @@
 """Builds the app's long-lived parts, each when first needed. The UI, API and CLI share them."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -48,8 +49,6 @@ from modules.serving.prefix_cache import PrefixCache
 from modules.serving.remotes import Remotes
 from modules.serving.repack_cache import RepackCache
 from modules.serving.verdicts import Verdicts
-from modules.storage.database import Database
-from modules.storage.migrations import RECEIPT_STEPS
 from modules.storage.records import Records
 
 
@@ -71,7 +70,22 @@ class Services(Home):
         self.archive = Archive(self.store, self._preferences, self.prefixes)
         self.repacks = RepackCache(data / "repacked", self._preferences)
         self.runner = Runner()
+        self._is_closed = False
         self.tables = History(Records(self.database, "loader_table"))
+
+    def close(self) -> None:
+        """Stops whatever was started, each part even if an earlier one fails."""
+        if self._is_closed:
+            return
+        self._is_closed = True
+        with ExitStack() as last_first:
+            last_first.callback(super().close)
+            if "manager" in vars(self):
+                last_first.callback(self.manager.unload)
+            if "conversations" in vars(self):
+                last_first.callback(self.conversations.close)
+            if "installations" in vars(self):
+                last_first.callback(self.installations.installs.close)
 
     @cached_property
     def downloads(self) -> Downloads:
@@ -119,7 +133,7 @@ class Services(Home):
 
     @cached_property
     def ledger(self) -> Ledger:
-        own = ReceiptStore(Database(self.data / "receipts.db", RECEIPT_STEPS, syncs=False))
+        own = ReceiptStore(self._receipts)
         chats = self.archive.saved.receipts, self.archive.temporary.receipts
         hashes = Hashes(Records(self.database, RECORD_KIND), lambda: self.manager.busy)
         return Ledger(own, chats, hashes, self._preferences, probe_hardware)

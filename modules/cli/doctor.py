@@ -8,7 +8,7 @@ import platform
 import shutil
 import subprocess
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 from loaders.hardware import Hardware
@@ -21,6 +21,7 @@ from modules.planning.planner import Installation
 from modules.planning.probe import SYSTEM, probe_hardware
 from modules.progress import format_size
 from modules.services import Services
+from modules.storage.failures import StoreError, is_read_only, nearest
 
 LOW_DISK = 5 * 2**30
 
@@ -37,13 +38,19 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
     loaders = [_loader(spec, installed[spec.id], hardware, services) for spec in services.specs]
     versions = {"python": platform.python_version(), "gradio": importlib.metadata.version("gradio")}
     advice = list(_advice(hardware, installed, services))
+    backup = services.database.backups and services.database.backups.newest
     if arguments.json:
         report = {"hardware": describe_machine(hardware), "versions": versions, "loaders": loaders}
-        print(json.dumps(report | {"data_folder": str(services.data), "advice": advice}))
+        data = {"data_folder": str(services.data), "last_backup": backup and str(backup.path)}
+        print(json.dumps(report | data | {"advice": advice}))
         return
     sections = {
         "Machine": list(_machine(hardware)),
-        "App": [_spelled(versions), f"Data in {services.data}"],
+        "App": [
+            _spelled(versions),
+            f"Data in {services.data}",
+            f"Last automatic backup: {backup.when if backup else 'none yet'}",
+        ],
         "Loaders": list(map(line, loaders)),
         "To fix": advice or ["Nothing."],
     }
@@ -109,15 +116,22 @@ def _advice(
             if cause := installed[loader].unusable_gpus.get(gpu.id):
                 mend = "Mend the driver or the network;"
                 yield f"{loader} cannot use the {gpu.name}: {cause} {mend} {again}"
-    if (free := shutil.disk_usage(_existing(services.data)).free) < LOW_DISK:
+    yield from _about_data(services)
+
+
+def _about_data(services: Services) -> Iterator[str]:
+    if is_read_only(services.data / "any"):
+        yield "The data folder is read-only. Allow writing, or choose another with --data-dir."
+    if (free := shutil.disk_usage(nearest(services.data)).free) < LOW_DISK:
         yield f"The data folder's disk has only {format_size(free)} free."
-    for entry in services.library.scan():
-        if isinstance(entry, Broken):
-            yield entry.problem
-
-
-def _existing(path: Path) -> Path:
-    return next(each for each in (path, *path.parents) if each.exists())
+    for database in services.databases:
+        try:
+            database.check()
+        except StoreError as error:
+            yield str(error)
+    yield from services.gallery.problems()
+    with suppress(StoreError):  # which was reported above
+        yield from (each.problem for each in services.library.scan() if isinstance(each, Broken))
 
 
 def _spelled(versions: dict[str, str]) -> str:

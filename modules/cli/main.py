@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import traceback
+from contextlib import closing
 
 from loaders.errors import LoadstoneError
 from modules.cli.parsing import (
@@ -37,14 +38,13 @@ def main(argv: list[str]) -> int:
     name = rest.pop(0) if rest and rest[0] in COMMANDS else ""
     home = None
     try:
-        kind = _parts_needed(name, rest)
-        home = kind(data_folder(arguments.data_dir), arguments.model_dir, arguments.extensions)
-        parser = parser_for(name, shared, home)
-        arguments = parser.parse_args(settle_switches(parser, rest), arguments)
-        if "place_positionals" in arguments:
-            arguments.place_positionals(arguments)
-        escape_control_codes()  # not earlier, since Python's own help has colours
-        command(name).execute(arguments, home)
+        with closing(home := _open_home(name, rest, arguments)):
+            parser = parser_for(name, shared, home)
+            arguments = parser.parse_args(settle_switches(parser, rest), arguments)
+            if "place_positionals" in arguments:
+                arguments.place_positionals(arguments)
+            escape_control_codes()  # not earlier, since Python's own help has colours
+            command(name).execute(arguments, home)
         return 0
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -60,12 +60,18 @@ def main(argv: list[str]) -> int:
         return 2 if getattr(error, "code", None) == "invalid_request" else 1
 
 
-def _parts_needed(name: str, words: list[str]) -> type[Home]:
-    if name == "list" or (not name and {"-h", "--help"} & {*words}):
-        return Home
+def _open_home(name: str, words: list[str], arguments: argparse.Namespace) -> Home:
+    """Looks at the data folder before anything can write to it."""
+    data, wants_help = data_folder(arguments.data_dir), {"-h", "--help"} & {*words}
+    if not wants_help and name != "doctor":
+        (bare := Home(data)).database.refuse_newer()
+        if not name:
+            command("recover").offer(bare)
+    if name in ("list", "recover") or (wants_help and not name):
+        return Home(data, arguments.model_dir, arguments.extensions)
     from modules.services import Services  # and with it most of the app
 
-    return Services
+    return Services(data, arguments.model_dir, arguments.extensions)
 
 
 def _log_handler(verbose: bool) -> logging.Handler:

@@ -30,6 +30,7 @@ COMMANDS = {
     "extensions": "extensions",
     "import": "importing",
     "export": "exporting",
+    "recover": "recover",
     "doctor": "doctor",
 }
 

@@ -22,14 +22,15 @@ from modules.cli.prepare import describe, prepare_wanted
 from modules.planning.options import Options, load_settings
 from modules.progress import Cancelled, TerminalProgress
 from modules.services import Services
+from modules.storage.upkeep import back_up_if_quick, backed_up, served_alone
 
 
 def execute(arguments: argparse.Namespace, services: Services) -> None:
     options = load_options(arguments, services.specs)
     access = read_access(arguments, services.data)
-    with claim_port(arguments) as listener:
+    with claim_port(arguments) as listener, served_alone(services.data):
         services.archive.purge(UNDO_SECONDS)  # a database that cannot be used stops us here
-        conversations, manager = services.conversations, services.manager
+        _, manager = services.conversations, services.manager  # before two threads could make them
         manager.on_loaded = services.remember_model
         services.ledger.keeps_every_prompt = bool(arguments.keep_prompts)
         manager.idle_seconds = 60 * (arguments.idle_timeout or 0) or None
@@ -39,10 +40,8 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
         try:
             _serve(listener, access, arguments, options, services)
         finally:
-            services.installations.installs.close()
-            conversations.close()
-            manager.unload()
-            services.database.close()
+            services.close()  # while no other server can start
+            back_up_if_quick(services.database, interval=0)
 
 
 def _serve(
@@ -55,6 +54,7 @@ def _serve(
     with (
         TerminalProgress() as progress,
         tempfile.TemporaryDirectory(prefix="loadstone-") as scratch,
+        backed_up(services.database, progress.say),
     ):
         loading, interrupted = None, _note_interrupts()
         services.extensions.on_fault = progress.say

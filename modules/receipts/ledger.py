@@ -20,6 +20,7 @@ from modules.receipts.receipt import Making, Receipt
 from modules.receipts.store import ReceiptStore
 from modules.serving.backend import Backend
 from modules.serving.loaded import Loaded
+from modules.storage.budget import Budget
 from modules.storage.records import Records
 
 KEEP_TEXTS = ("chat", "run", "batch")  # the sources whose users expect it
@@ -39,7 +40,8 @@ class Ledger:
     ) -> None:
         self.own, self._chats, self.hashes = own, chats, hashes
         self.keeps_every_prompt = False
-        self._preferences, self._probe = preferences, probe
+        self._budget = Budget(preferences, "receipt_budget", DEFAULT_BUDGET, BUDGET)
+        self._probe = probe
         self._loads: WeakKeyDictionary[Backend, tuple[Making, list[Content]]] = WeakKeyDictionary()
         self._latest: tuple[list[object], Making] = [], {}  # a job's rows all have one making
         self._saves = itertools.count()
@@ -47,11 +49,10 @@ class Ledger:
     @property
     def budget(self) -> int:
         """In bytes, for the receipts that are not a chat's."""
-        chosen = self._preferences.get("receipt_budget")
-        return DEFAULT_BUDGET if chosen is None else int(chosen)
+        return self._budget.bytes
 
     def set_budget(self, gib: object) -> None:
-        self._preferences.set("receipt_budget", round(BUDGET.parse("The budget", gib) * 2**30))
+        self._budget.set(gib)
         self.own.shrink(self.budget)
 
     def describe(self, loaded: Loaded) -> Making:

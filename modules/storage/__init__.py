@@ -1,1 +1,1 @@
-"""The one SQLite file in the data folder."""
+"""The SQLite files in the data folder: their schema, automatic backups and recovery."""

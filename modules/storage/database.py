@@ -3,28 +3,55 @@
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from loaders.errors import LoadstoneError
+from modules.files import written_whole
+from modules.locks import share
+from modules.storage.auto_backups import AutoBackups
+from modules.storage.connections import (
+    beside,
+    check_sound,
+    connect,
+    connect_untouched,
+    size_of,
+    version_of,
+)
+from modules.storage.failures import FAILED, StoreError, damaged, explained, is_read_only, too_new
 from modules.storage.migrations import STEPS, Steps, migrate
+
+SMALLEST_PAGE = 512
 
 
 class Database:
-    def __init__(self, path: Path | None, steps: Steps = STEPS, *, syncs: bool = True) -> None:
+    def __init__(
+        self, path: Path | None, steps: Steps = STEPS, *, is_precious: bool = True
+    ) -> None:
         """With no path, it is only ever in memory.
 
-        Unless it `syncs`, writing is much faster, and a power cut may lose the latest writes.
+        Unless it `is_precious` it has no backups, writing is much faster, and a power cut may lose
+        the latest writes.
         """
-        self.path, self._steps, self._syncs = path, steps, syncs
+        self.path, self.steps, self._is_precious = path, steps, is_precious
+        self.backups = AutoBackups(path) if path and is_precious else None
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
+        self._opened = ExitStack()
+        self._is_stopgap = False
 
     @property
     def exists(self) -> bool:
-        """Ask before reading, so that a command that only looks leaves no data folder behind."""
-        return not self.path or self.path.exists()
+        """Or did once. Ask before reading, so that a mere look leaves no data folder behind."""
+        if not self.path or self._connection:
+            return True
+        with explained(self.path):
+            has_trace = self.path.exists() or size_of(beside(self.path, "-wal"))
+            return bool(has_trace or (self.backups and self.backups.newest))
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._connection)
 
     def run(self, query: str, values: Any = ()) -> list[Any]:
         with self._connected() as connection:
@@ -45,34 +72,96 @@ class Database:
         """No other thread of ours reads or writes during the block."""
         return self._lock
 
+    def refuse_newer(self) -> None:
+        """Any other trouble is left for whoever needs the database."""
+        if not self.path or size_of(self.path) < SMALLEST_PAGE:  # SQLite would delete its log
+            return
+        with suppress(sqlite3.Error), closing(connect_untouched(self.path)) as connection:
+            if version_of(connection) > len(self.steps):
+                raise too_new(self.path)
+
+    def check(self, *, with_search: bool = False) -> None:
+        """Reads all of it, on a connection of its own, and raises what is wrong."""
+        if self.exists:
+            own = Database(self.path, self.steps, is_precious=self._is_precious)
+            with closing(own), own._connected() as connection:
+                check_sound(connection, with_search=with_search)
+
     def close(self) -> None:
+        """For good: a thread that is still at work gets an error."""
         with self._lock:
-            if self._connection:
-                self._connection.close()
+            self._opened.close()
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
-        with self._lock:
+        with self._lock, explained(self.path):
+            connection = self._connection = self._connection or self._open()
             try:
-                self._connection = self._connection or self._open()
-                yield self._connection
-            except (sqlite3.Error, OSError) as error:
-                message = f"{self.path} cannot be read or saved: {error}."
-                raise LoadstoneError(message, "store_failed") from error
+                yield connection
+            finally:
+                if self._is_stopgap and not connection.in_transaction:
+                    self._opened.close()
+                    self._connection, self._is_stopgap = None, False
 
     def _open(self) -> sqlite3.Connection:
-        if self.path:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-        place = self.path or ":memory:"
-        connection = sqlite3.connect(place, 30, isolation_level=None, check_same_thread=False)
         try:
-            migrate(connection, self._steps)
+            return self._open_to_write()
+        except StoreError as error:
+            if error.code != FAILED or not self.path:
+                raise
+            # On a full or read-only disk it can still be read. The next call tries again.
+            with suppress(sqlite3.Error), ExitStack() as opened:
+                connection = opened.enter_context(closing(connect_untouched(self.path)))
+                if version_of(connection) == len(self.steps):
+                    self._opened, self._is_stopgap = opened.pop_all(), True
+                    return connection
+            raise
+
+    def _open_to_write(self) -> sqlite3.Connection:
+        with explained(self.path), ExitStack() as opened:
+            if self.path:
+                self._prepare(self.path)
+                opened.callback(share(in_use_lock(self.path)))
+            connection = opened.enter_context(closing(connect(self.path)))
+            if (version := version_of(connection)) < len(self.steps):
+                if version and self.backups:
+                    self.backups.take()
+                migrate(connection, self.steps)
+                connection.execute("PRAGMA wal_checkpoint")  # an older version looks in the file
+            if self.path and version_of(connection) > len(self.steps):
+                raise too_new(self.path)
             connection.execute("PRAGMA journal_mode = WAL")
-            connection.execute(f"PRAGMA synchronous = {'FULL' if self._syncs else 'NORMAL'}")
+            connection.execute(f"PRAGMA synchronous = {'FULL' if self._is_precious else 'NORMAL'}")
             connection.execute("PRAGMA foreign_keys = ON")
             connection.execute("PRAGMA temp_store = MEMORY")  # a large sort leaves no text on disk
             connection.execute("PRAGMA secure_delete = ON")
-        except BaseException:
-            connection.close()
-            raise
+            self._opened = opened.pop_all()
         return connection
+
+    def _prepare(self, path: Path) -> None:
+        """A new file arrives whole, so an empty one is damage. SQLite would start it afresh."""
+        if not self.exists:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError), written_whole(path, overwrite=False) as partial:
+                make_current(partial, self.steps)
+        if not path.exists():
+            raise damaged(path, "is missing")
+        if path.stat().st_size < SMALLEST_PAGE:
+            raise damaged(path, "is damaged (it is empty, or nearly so)")
+        self.refuse_newer()
+        if is_read_only(path):  # SQLite would open it so, and keep it so
+            raise PermissionError
+
+
+def make_current(partial: Path, steps: Steps) -> None:
+    """Readies an empty file, or a copy of a backup, which nobody else has open."""
+    with closing(connect(partial)) as connection:
+        connection.execute("PRAGMA synchronous = OFF")  # it is synced as it gets its name
+        connection.execute("PRAGMA journal_mode = MEMORY")
+        migrate(connection, steps)
+        connection.execute("PRAGMA journal_mode = WAL")
+
+
+def in_use_lock(path: Path) -> Path:
+    """Everyone who has the database open shares this, and a recovery needs it alone."""
+    return beside(path, ".lock")

@@ -1,8 +1,12 @@
-"""The database's schema, as numbered steps. A released step is never changed; add another."""
+"""The database's schema, as numbered steps. A released step is never changed; add another.
+
+The count of STEPS is the version of the whole data folder. So when any file there changes in a way
+that an older Loadstone would misread, add a step, even an empty one.
+"""
 
 import sqlite3
 
-from loaders.errors import LoadstoneError
+from modules.storage.connections import version_of
 from modules.storage.search import searchable
 
 Steps = tuple[tuple[str, ...], ...]
@@ -90,13 +94,7 @@ def migrate(database: sqlite3.Connection, steps: Steps = STEPS) -> None:
     database.create_function("searchable", 1, searchable)
     with database:
         database.execute("BEGIN IMMEDIATE")
-        (version,) = database.execute("PRAGMA user_version").fetchone()
-        if version > len(steps):
-            raise LoadstoneError(
-                "This data folder was saved by a newer Loadstone, and was left as "
-                "it is. Update Loadstone, or choose another folder with --data-dir.",
-                "data_too_new",
-            )
+        version = version_of(database)  # another process may just have done it
         for number, statements in enumerate(steps[version:], version + 1):
             for statement in statements:
                 database.execute(statement)

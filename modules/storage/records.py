@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from modules.storage.database import Database
+from modules.storage.failures import damaged
 
 
 class Records:
@@ -12,11 +13,11 @@ class Records:
 
     def get(self, name: str) -> Any:
         rows = self._read("AND name = ?", _storable(name))
-        return json.loads(rows[0][0]) if rows else None
+        return self._parsed(rows[0][0]) if rows else None
 
     def values(self) -> list[Any]:
         """Oldest first."""
-        return [json.loads(value) for (value,) in self._read("ORDER BY rowid")]
+        return [self._parsed(value) for (value,) in self._read("ORDER BY rowid")]
 
     def set(self, name: str, value: Any) -> None:
         query = "INSERT INTO records VALUES (?, ?, ?) ON CONFLICT (kind, name) "
@@ -26,6 +27,13 @@ class Records:
     def delete(self, name: str) -> None:
         query = "DELETE FROM records WHERE kind = ? AND name = ?"
         self._database.run(query, (self._kind, _storable(name)))
+
+    def _parsed(self, stored: str) -> Any:
+        try:
+            return json.loads(stored)
+        except (ValueError, TypeError):
+            assert self._database.path  # memory is never damaged
+            raise damaged(self._database.path, "is damaged (a setting cannot be read)") from None
 
     def _read(self, clause: str, *values: str) -> list[Any]:
         if not self._database.exists:

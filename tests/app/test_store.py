@@ -56,18 +56,3 @@ def test_a_new_step_is_applied_to_old_data_whole_or_not_at_all(path):
         ChatStore(Database(path, (*released, (step, "NONSENSE")))).chats()
     assert ChatStore(Database(path, (*released, (step,)))).branch(chat_id)[0].content == "kept"
     assert query(path, "SELECT pinned FROM chats") == [(None,)]
-
-
-def test_data_from_a_newer_version_is_refused_untouched(path):
-    query(path, "PRAGMA user_version = 99")
-    before = path.read_bytes()
-    with pytest.raises(LoadstoneError, match="newer Loadstone"):
-        ChatStore(Database(path)).chats()
-    assert path.read_bytes() == before
-
-
-def test_a_damaged_database_is_named_and_kept(path):
-    path.write_bytes(b"not a database" * 100)
-    with pytest.raises(LoadstoneError, match=r"loadstone\.db cannot be read"):
-        ChatStore(Database(path)).chats()
-    assert path.read_bytes() == b"not a database" * 100

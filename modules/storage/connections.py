@@ -1,0 +1,53 @@
+"""Opens and checks SQLite files.
+
+Only SQLite may open a database that is in use: on Unix, closing it in any other way drops this
+process's locks on it.
+"""
+
+import os
+import sqlite3
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+BUSY_SECONDS = 30
+
+
+def connect(path: Path | None, options: str = "mode=rw") -> sqlite3.Connection:
+    """It never makes the file. `options` are those of SQLite's URIs."""
+    place = f"file:{quote(os.fsencode(path), safe='')}?{options}" if path else ":memory:"
+    return sqlite3.connect(
+        place, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+    )
+
+
+def connect_untouched(path: Path) -> sqlite3.Connection:
+    """For a brief look that writes no byte, not even to the files beside the database."""
+    has_log = size_of(beside(path, "-wal")) > 0
+    return connect(path, "mode=ro&readonly_shm=1" if has_log else "immutable=1")
+
+
+def check_sound(connection: sqlite3.Connection, *, with_search: bool = False) -> None:
+    """Reads all of it. To check the search index too, SQLite has to hold up every writer."""
+    ((verdict,),) = connection.execute("PRAGMA integrity_check(1)").fetchall()
+    if verdict != "ok":
+        error = sqlite3.DatabaseError(verdict.splitlines()[-1])
+        error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+        raise error
+    if with_search and connection.execute("PRAGMA table_info(search)").fetchall():
+        connection.execute("INSERT INTO search (search) VALUES ('integrity-check')")
+
+
+def version_of(connection: sqlite3.Connection) -> int:
+    """How many steps of the schema it has had."""
+    return int(connection.execute("PRAGMA user_version").fetchall()[0][0])
+
+
+def beside(path: Path, ending: str) -> Path:
+    return path.with_name(path.name + ending)
+
+
+def size_of(path: Path) -> int:
+    with suppress(OSError):
+        return path.stat().st_size
+    return 0
