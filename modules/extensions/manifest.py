@@ -9,11 +9,14 @@ from typing import Any
 from loaders.errors import LoadstoneError
 from loaders.memory import Packing
 from loaders.plugins import API_VERSION
+from loaders.protocol import well_formed
 from loaders.sampling import Sampling
 from loaders.settings import Setting, declared, listed
 from modules.extensions.cache_types import read_cache_types
 from modules.extensions.tgw_source import read_params
-from modules.files import parse_document
+from modules.files import check_size, parse_document, read_at_most
+
+MAX_BYTES = 2**20
 
 PARTS = ("extension.yaml", "app.py", "worker.py", "script.py")
 CODE_FILES = ("*.py", "*/*.py", "*/*/*.py")  # any deeper would walk its author's .venv
@@ -21,6 +24,7 @@ KINDS: dict[str, type] = {"bool": bool, "int": int, "float": float, "text": str,
 _TEXT_KEYS = ("title", "description", "version")
 KEYS = ("api", *_TEXT_KEYS, "on_by_default", "runs_ahead", "settings", "samplers", "cache_types")
 SETTING_KEYS = ("type", "default", "help", "min", "max", "choices")
+_NAME = re.compile("[a-z][a-z0-9_]*")
 
 
 @dataclass(frozen=True)
@@ -58,11 +62,12 @@ def read_manifest(name: str, folder: Path, origin: str) -> Manifest:
     is_script = (folder / "script.py").is_file() and not (folder / "app.py").is_file()
     display_name, params = read_params(folder) if is_script else ("", {})
     try:
-        document = (parse_document(path.read_bytes()) if path.is_file() else None) or {}
+        document = (parse_document(read_at_most(path, MAX_BYTES)) if path.is_file() else None) or {}
+        check_size(document)
         _check_keys(document, KEYS, "It")
         if Setting(int, "", 1).parse("api", document.get("api", 1)) > API_VERSION:
             raise LoadstoneError("It was written for a newer Loadstone's hooks. Update Loadstone.")
-        texts = {key: str(document[key]).strip() for key in _TEXT_KEYS if document.get(key)}
+        texts = {key: _text(document[key]) for key in _TEXT_KEYS if document.get(key)}
         samplers = _mapping(document.get("samplers"), "samplers")
         codecs = _mapping(document.get("cache_types"), "cache_types")
         manifest = Manifest(
@@ -81,7 +86,9 @@ def read_manifest(name: str, folder: Path, origin: str) -> Manifest:
             raise LoadstoneError(f"Loadstone has a setting {min(taken)} of its own.")
         return manifest
     except (LoadstoneError, OSError) as error:
-        return Manifest(name, folder, origin, title, problem=f"extension.yaml: {error}")
+        return Manifest(
+            name, folder, origin, title, problem=_text(f"extension.yaml: {error}")[:1000]
+        )
 
 
 def _settings(section: Any, group: str = "") -> dict[str, Setting]:
@@ -104,10 +111,14 @@ def _setting(name: str, entry: Any, group: str) -> Setting:
         raise LoadstoneError(f"{name} has choices, so its type must be text.")
     listing = [*map(_choice, listing)] if isinstance(listing, list) else listing
     choices = Setting(tuple, "").parse(f"{name}'s choices", listing)
-    parts = kind, str(entry.get("help") or "").strip(), low, high, (), choices
+    parts = kind, _text(entry.get("help") or ""), low, high, (), choices
     if (default := entry.get("default")) is None:
         default = choices[0] if choices else low if low and kind in (int, float) else kind()
     return Setting(*parts, Setting(*parts).parse(f"{name}'s default", default), group)
+
+
+def _text(value: object) -> str:
+    return well_formed(str(value)).strip()
 
 
 def _choice(value: Any) -> Any:
@@ -120,7 +131,7 @@ def _choice(value: Any) -> Any:
 def _mapping(section: Any, what: str) -> dict[str, Any]:
     if not isinstance(section := section or {}, dict):
         raise LoadstoneError(f"{what} must be lines of `name: value`.")
-    if odd := [key for key in section if not re.fullmatch("[a-z][a-z0-9_]*", str(key))]:
+    if odd := [key for key in section if not (isinstance(key, str) and _NAME.fullmatch(key))]:
         raise LoadstoneError(f"{odd[0]!r} is not a name of small letters, digits and underscores.")
     return section
 

@@ -5,6 +5,7 @@ fail: it might get something of ours. They are found here first.
 """
 
 import ast
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -12,8 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from loaders.errors import LoadstoneError
+from loaders.protocol import well_formed
 from loaders.settings import Setting, listed
-from modules.files import decode_text
+from modules.files import decode_text, read_at_most
+
+MAX_BYTES = 2**20  # of one file; its tree takes hundreds of times as much
 
 UNRUN_HOOKS = (
     "custom_generate_reply",
@@ -76,11 +80,13 @@ def setting_name(key: object) -> str:
 
 def _parse(path: Path) -> ast.Module:
     try:
-        return ast.parse(decode_text(path.read_bytes()), path.name)
+        return ast.parse(decode_text(read_at_most(path, MAX_BYTES)), path.name)
     except SyntaxError as error:
         where = f" ({path.name}, line {error.lineno})" if error.lineno else f" ({path.name})"
         raise LoadstoneError(f"SyntaxError: {error.msg}{where}") from error
-    except (OSError, ValueError, RecursionError) as error:
+    except (RecursionError, MemoryError) as error:  # which is how Python's parser says so
+        raise LoadstoneError(f"{path.name} is nested too deeply.") from error
+    except ValueError as error:
         raise LoadstoneError(f"{path.name} cannot be read: {error}") from error
 
 
@@ -104,7 +110,7 @@ def _files(start: Path, parts: list[str], folder: Path) -> list[Path]:
     """The script's own files that importing `parts` from `start` would run."""
     steps = [start.joinpath(*parts[:end]) for end in range(len(parts) + 1)]
     files = [each for step in steps for each in (step / "__init__.py", Path(f"{step}.py"))]
-    return [path for path in files if path.is_relative_to(folder) and path.is_file()]
+    return [path for path in files if path.is_relative_to(folder) and os.path.isfile(path)]
 
 
 def _defined(tree: ast.Module) -> Iterator[str]:
@@ -123,7 +129,9 @@ def _params(tree: ast.Module) -> Iterator[tuple[str, Any]]:
                 ast.Name("params"), _, ast.Dict(keys, values)
             ):
                 for key, value in zip(keys, values, strict=True):
-                    with suppress(ValueError, TypeError):  # it is worked out as the script runs
+                    # It is worked out as the script runs, or no control could hold it.
+                    with suppress(ValueError, TypeError, OverflowError, LoadstoneError):
                         name, plain = key and ast.literal_eval(key), ast.literal_eval(value)
                         if isinstance(name, str) and isinstance(plain, bool | int | float | str):
-                            yield name, plain
+                            plain = well_formed(plain) if isinstance(plain, str) else plain
+                            yield well_formed(name), Setting(type(plain), "").parse(name, plain)

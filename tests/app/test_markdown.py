@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from modules.ui import markdown
 from modules.ui.markdown import render_markdown
 from modules.ui.prose import blocks, code, inline, streaming
+from tests.support.damage import damaged_bytes
 from tests.support.prose import HOSTILE
-
-SEEDED = settings(derandomize=True, database=None, deadline=None)
 
 
 def tree(text, writing=False):
@@ -132,10 +131,26 @@ PIECES = st.lists(st.sampled_from(HOSTILE) | st.sampled_from(MARKS), max_size=12
 WRAPPERS = ["{}", "${}$", "$$\n{}\n$$", "\\(\\text{{{}}}\\)", "[a]({})", "```{0}\n{0}", "|{}|\n|-|"]
 
 
-@settings(SEEDED, max_examples=1000)
+@pytest.mark.parser
+@settings(max_examples=max(500, settings().max_examples))
 @given(PIECES, st.sampled_from(WRAPPERS), st.booleans())
 def test_no_text_makes_anything_but_the_allowed_markup(text, wrapper, writing):
-    root = tree(wrapper.format(text), writing)
+    assert_only_allowed_markup(tree(wrapper.format(text), writing))
+
+
+LATEX = (
+    rb"\frac{a}{\sqrt[3]{b}} + \sum_{i=1}^n \hat x_i \text{ if $y$ } \color{red}{\left(z\right)}",
+    rb"\begin{array}{c|l} \mathbb{R} & \overline{a} \\[2pt] \hline 1 & \hspace{1em} \end{array}",
+)
+
+
+@pytest.mark.parser
+@given(damaged_bytes(*LATEX), st.sampled_from(WRAPPERS), st.booleans())
+def test_damaged_latex_is_drawn_or_shown_as_written(data, wrapper, writing):
+    assert_only_allowed_markup(tree(wrapper.format(data.decode(errors="replace")), writing))
+
+
+def assert_only_allowed_markup(root):
     assert not root.xpath(".//*[@class='prose-text']")
     for element in root.iter():
         assert element.tag in (MATH_TAGS if element.xpath("ancestor::math") else TAGS)
@@ -181,7 +196,7 @@ LINES = [
 ]
 
 
-@settings(SEEDED, max_examples=120)
+@pytest.mark.parser
 @given(st.lists(st.sampled_from(LINES), min_size=8, max_size=24), st.integers(1, 7))
 @example(["- a"] * 6 + ["- [x] b"], 1)
 def test_a_reply_drawn_piece_by_piece_is_the_same_as_drawn_whole(lines, step):

@@ -20,6 +20,7 @@ def test_a_character_split_over_tokens_arrives_whole():
     assert [delta.text for delta in says(b"\xf0\x9f", b"\xa6\x8a").deltas] == ["🦊"]
 
 
+@pytest.mark.parser
 @given(st.text(max_size=15), PLACES)
 def test_text_is_the_same_however_its_bytes_are_split(text, places):
     assert says(*cut(f".{text}".encode(), places)).text == f".{text}"
@@ -36,6 +37,7 @@ def test_a_stop_string_spans_tokens():
     assert (reply.text, reply.end.finish_reason, reply.end.completion_tokens) == ("go ", "stop", 3)
 
 
+@pytest.mark.parser
 @given(st.text("ab", max_size=20), st.lists(st.text("ab", min_size=1, max_size=5)), PLACES)
 def test_the_reply_ends_before_the_first_stop_however_it_is_split(text, stops, places):
     expected = text

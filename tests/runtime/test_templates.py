@@ -2,11 +2,13 @@ import re
 
 import pytest
 
-from loaders.protocol import Message
+from loaders.protocol import Generate, Message
 from loaders.runtime.prompt import PromptFormat
 from loaders.runtime.template import ChatTemplate
 from modules.paths import ROOT
 from tests.support.scripted import CHATML, ScriptedEngine, conversation, says
+from tests.support.scripted_api import scripted_api
+from tests.support.tools import GPT_OSS
 
 SHARED = ROOT.parent / "shared/data/templates"
 # Our own, each with one habit of real templates.
@@ -116,6 +118,28 @@ def test_each_familys_reasoning_is_kept_apart(name, script):
 def test_a_refused_system_message_joins_the_first_user_turn(name, turn):
     prompt = format_for(name).build([Message("system", "Be brief"), Message("user", "Hi")])
     assert prompt.text.startswith(turn.format("Be brief\n\nHi"))
+
+
+@pytest.mark.known_fault("real templates drop, refuse or print a developer, parts or a null")
+def test_messages_as_clients_send_them_reach_every_template_as_plain_text(tmp_path):
+    messages = [
+        {"role": "developer", "content": "text0."},
+        {"role": "user", "content": [{"type": "text", "text": "text1."}]},
+        {"role": "assistant", "content": None},
+        {"role": "user", "content": "text2."},
+    ]
+    with scripted_api(tmp_path) as api:
+        api.chat(messages=messages, max_tokens=1)
+    for name in FACTS if SHARED.is_dir() else OWN:
+        prompt = format_for(name).build(api.requests[0].messages).text
+        assert re.findall(r"text\d\.|None|'type'", prompt) == ["text0.", "text1.", "text2."], name
+
+
+@pytest.mark.known_fault("real templates need strftime_now")
+@pytest.mark.parametrize("name", ["dated", "Mistral-Small-3.2-24B-Instruct-2506", GPT_OSS])
+def test_a_template_can_read_the_date(name):
+    request = Generate((), now="2031-02-03T04:05:06")
+    assert "2031" in format_for(name).build(conversation("user"), request).text
 
 
 def test_a_template_that_takes_anything_gets_the_messages_unchanged():

@@ -41,7 +41,8 @@ KINDS |= {list: "array", dict: "object"}
 
 
 @pytest.mark.parametrize("name", ["chatml", "tagged", "quoted", tools.QWEN35, tools.GEMMA4])
-@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@pytest.mark.parser
+@settings(max_examples=settings().max_examples // 4)
 @given(st.dictionaries(KEYS, VALUES, max_size=3), st.sampled_from(["auto", "required"]))
 @example({"a": "", "name": "\n1 "}, "required")
 def test_awkward_arguments_survive_the_round_trip(name, arguments, choice):

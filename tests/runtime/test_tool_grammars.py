@@ -79,7 +79,8 @@ NONSENSE = st.recursive(
 
 
 @pytest.mark.parametrize("name", ["json", "tagged", "quoted"])
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@pytest.mark.parser
+@settings(max_examples=settings().max_examples // 3)
 @given(st.dictionaries(st.sampled_from(WORDS), NONSENSE, max_size=3), st.booleans(), st.booleans())
 def test_any_schema_is_used_or_if_strict_refused_by_name(name, schema, is_inner, strict):
     schema = {"properties": {"a": schema}, "required": ["a"]} if is_inner else schema
