@@ -1,4 +1,7 @@
-"""Installs as a user would. CI borrows this machine's environments; `--long` starts with none."""
+"""Installs as a user would. CI borrows this machine's environments; `--long` starts with none.
+
+TEST_PYTHONS names the interpreters that the long tests try, separated as in PATH.
+"""
 
 import json
 import os
@@ -13,33 +16,42 @@ from pathlib import Path
 import pytest
 
 from modules.environments.bootstrap import own_recipe
-from modules.paths import ROOT
+from modules.paths import ROOT, cache_folder
 from tests.support.hqq_models import hqq_model
+from tests.support.page import replies, turn
 from tests.support.product import SMALL, Server, loadstone, reply_from, wait_until
 
 FRANCE = ("What is the capital of France?", "--preset", "Precise", "--max-tokens", 9, "--seed", 1)
 PYTHON = Path(sys.executable).resolve()  # outside any virtual environment
+PYTHONS = os.environ.get("TEST_PYTHONS", str(PYTHON)).split(os.pathsep)
 NO_NETWORK = {"HF_HUB_OFFLINE": "1", "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": ""}
 
 
-def new_environment(folder):
-    subprocess.run([PYTHON, "-m", "venv", folder], check=True)
+def build_wheel(source, folder):
+    command = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder]
+    subprocess.run(command, check=True, cwd=source)
+    (wheel,) = folder.glob("*.whl")
+    return wheel
+
+
+def new_environment(folder, python, *options):
+    subprocess.run([python, "-m", "venv", *options, folder], check=True)
     return folder / ("Scripts" if os.name == "nt" else "bin")
 
 
 def test_the_wheel_does_the_same_job_from_another_folder(small_model, tmp_path):
-    subprocess.run(
-        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], check=True
-    )
-    (wheel,) = tmp_path.glob("*.whl")
+    wheel = build_wheel(ROOT, tmp_path)
     names = zipfile.ZipFile(wheel).namelist()
     assert {name.split("/")[0].split("-")[0] for name in names} == {"loadstone"}
-    bundled = [path for part in ("presets", "extensions") for path in (ROOT / part).rglob("*.*")]
+    parts = ("presets", "extensions", "modules", "loaders")
+    bundled = [path for part in parts for path in (ROOT / part).rglob("*.*")]
+    bundled += (ROOT / "requirements").glob("*.txt")
     bundled = [path for path in bundled if path.suffix != ".pyc"]
     assert {f"loadstone/{path.relative_to(ROOT).as_posix()}" for path in bundled} <= set(names)
 
-    programs = new_environment(tmp_path / "env")
-    subprocess.run([programs / "pip", "install", "--no-deps", "--no-index", wheel], check=True)
+    programs = new_environment(tmp_path / "env", PYTHON, "--without-pip")
+    pip = [sys.executable, "-m", "pip", "--python", tmp_path / "env"]
+    subprocess.run([*pip, "install", "--no-deps", "--no-index", "--no-compile", wheel], check=True)
     packages = next((tmp_path / "env").rglob("site-packages"))
     (packages / "app.pth").write_text(str(own_recipe("app").environment.packages))
     (tmp_path / "modules.py").write_text("raise SystemExit('the working folder was imported')")
@@ -120,12 +132,50 @@ def test_a_new_machine_with_no_compiler_and_then_with_one(clone, small_model, tm
     assert found("environments/torch-*/") == 1
 
 
+@pytest.fixture(params=PYTHONS)
+def python(request):
+    return request.param
+
+
+@pytest.fixture
+def newcomer(tmp_path):
+    """No environment is there. Only a wheel that this machine has compiled is reused."""
+    cache, wheels = tmp_path / "the café's cache", cache_folder() / "wheels"
+    if wheels.is_dir():
+        shutil.copytree(wheels, cache / "wheels", ignore=shutil.ignore_patterns("work"))
+    yield {"env": {"LOADSTONE_CACHE": str(cache)}, "data": tmp_path / "data", "cwd": tmp_path}
+    for folder in (cache, tmp_path / "env"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def chat_on_the_page(page, model, newcomer):
+    loadstone("loaders", "remove", "transformers", **newcomer)  # or it is installed meanwhile
+    with Server("--model", model, **newcomer) as server:
+        assert "with llama.cpp" in server.log
+        page.goto(server.url)
+        turn(page, FRANCE[0], 1)
+        assert replies(page).inner_text()
+        assert "Paris" in server.chat(FRANCE[0], max_tokens=9).text
+    assert "Traceback" not in server.log
+    assert "Warning" not in server.log
+
+
 @pytest.mark.long
-def test_an_install_from_a_git_url(clone, small_model, tmp_path):
-    programs = new_environment(tmp_path / "env")
-    subprocess.run([programs / "pip", "install", f"git+{clone.as_uri()}"], check=True)
+def test_a_clone_on_each_python(python, clone, newcomer, page, small_model):
+    newcomer["command"] = (python, clone / "server.py")
+    chat_on_the_page(page, small_model, newcomer)
+    installed = loadstone("loaders", "install", "transformers", **newcomer)
+    if "Its torch has no build for Python" not in installed.stderr:
+        assert installed.returncode == 0, installed.stderr
+        reply = reply_from(small_model, *FRANCE, "--loader", "transformers", **newcomer)
+        assert "Paris" in reply["text"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_a_package_on_each_python(python, source, clone, newcomer, page, small_model, tmp_path):
+    package = build_wheel(clone, tmp_path) if source == "wheel" else f"git+{clone.as_uri()}"
+    programs = new_environment(tmp_path / "env", python)
+    subprocess.run([programs / "pip", "install", "--quiet", package], check=True)
     shutil.rmtree(clone)
-    installed = {"command": [programs / "loadstone"], "cwd": tmp_path, "data": tmp_path / "data"}
-    assert "Paris" in reply_from(small_model, *FRANCE, **installed)["text"]
-    with Server("--model", small_model, **installed) as server:
-        assert "mountPanel" in server.http.get("/").text
+    chat_on_the_page(page, small_model, newcomer | {"command": [programs / "loadstone"]})
