@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -12,7 +11,7 @@ from modules.chat.ask import Ask
 from modules.chat.notebooks import STALE, Notebook, Notebooks, tidied
 from modules.chat.replies import Replies
 from modules.chat.reply import Reply
-from modules.chat.writer import SAVE_SECONDS
+from modules.chat.saver import Saver
 from modules.progress import Cancelled
 
 
@@ -21,12 +20,13 @@ class Completion:
     before: Notebook
     saved: Notebook  # what the file held when we last looked
     added: str = ""
-    is_running: bool = True
+    is_running: bool = True  # until the file has all of it
     is_stopped: bool = False
     cancel: Callable[[], None] | None = None  # set once the model has the request
     done: Done | None = None
     notes: list[str] = field(default_factory=list)
     problem: str = ""
+    saver: Saver | None = None
 
 
 class Completions:
@@ -42,7 +42,8 @@ class Completions:
         with self._lock:
             completion = self._latest.get(name)
             if completion and completion.is_running:
-                return completion.before, replace(completion)
+                warning = completion.saver.warning if completion.saver else ""
+                return completion.before, replace(completion, problem=warning)
             notebook = self._notebooks.read(name)
             return notebook, completion if completion and completion.saved == notebook else None
 
@@ -107,11 +108,12 @@ class Completions:
             new.cancel = reply.cancel
             if new.is_stopped:
                 reply.cancel()
-            try:
-                self._follow(new, reply)
-            finally:
-                reply.cancel()
-                self._save(new)
+            new.saver = Saver(lambda: self._save(new))
+            with new.saver.at_work():
+                try:
+                    _follow(new, reply)
+                finally:
+                    reply.cancel()
         except Cancelled:
             pass
         except Exception as error:
@@ -123,37 +125,42 @@ class Completions:
                 new.before, new.added = last.before, last.added
             new.is_running = False
 
-    def _follow(self, completion: Completion, reply: Reply) -> None:
-        saved_at = time.monotonic()
-        completion.notes += reply.loaded.warnings
-        for event in reply:
-            match event:
-                case Accepted(dropped_tokens=dropped) if dropped:
-                    completion.notes.append(
-                        f"The text is too long for the context, so the model did not see its "
-                        f"first {dropped:,} tokens."
-                    )
-                case Delta(text):
-                    completion.added += tidied(text.replace("\r", ""))
-                case Done():
-                    completion.done = event
-                    completion.notes += event.warnings
-            if time.monotonic() - saved_at >= SAVE_SECONDS:
-                self._save(completion)
-                saved_at = time.monotonic()
-
     def _save(self, completion: Completion) -> None:
-        if not completion.added:
-            return
-        name, text = completion.before.name, completion.before.text + completion.added
+        with self._lock:
+            saved, text = completion.saved, completion.before.text + completion.added
+            if not (completion.is_running and completion.added) or text == saved.text:
+                return
+            try:
+                completion.saved = self._saved_or_copied(saved, text, completion.before.name)
+            except LoadstoneError as error:
+                if error.code != "invalid_request":
+                    raise
+                completion.problem = str(error)  # it is too long, which no waiting mends
+                self.stop(completion.before.name)
+
+    def _saved_or_copied(self, seen: Notebook, text: str, name: str) -> Notebook:
         try:
-            completion.saved = self._notebooks.save(
-                completion.saved.name, text, completion.saved.version
-            )
+            return self._notebooks.save(seen.name, text, seen.version)
         except LoadstoneError as error:  # another program has changed the file
             if error.code != STALE:
                 raise
-            completion.saved = self._notebooks.read(self._notebooks.add(f"{name} (copy)", text))
+            return self._notebooks.read(self._notebooks.add(f"{name} (copy)", text))
+
+
+def _follow(completion: Completion, reply: Reply) -> None:
+    completion.notes += reply.loaded.warnings
+    for event in reply:
+        match event:
+            case Accepted(dropped_tokens=dropped) if dropped:
+                completion.notes.append(
+                    f"The text is too long for the context, so the model did not see its "
+                    f"first {dropped:,} tokens."
+                )
+            case Delta(text):
+                completion.added += tidied(text.replace("\r", ""))
+            case Done():
+                completion.done = event
+                completion.notes += event.warnings
 
 
 def _undone(last: Completion | None) -> Notebook:

@@ -3,6 +3,7 @@
 A change names the last message that its page saw, and is refused if the chat has moved on.
 """
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -29,10 +30,10 @@ class Conversations:
         return bool(self.writer.running(chat_id))
 
     def messages(self, chat_id: str, limit: int, end: int | None = None) -> list[StoredMessage]:
-        """As `ChatStore.branch`, with a running reply as it is now."""
+        """As `ChatStore.branch`, with a running or unsaved reply as it is now."""
         store = self._archive.store_of(chat_id)
-        with store.undisturbed():  # a reply begins within a transaction, and is saved as it ends
-            live = {each.message.id: each.message for each in self.writer.running(chat_id)}
+        with store.undisturbed():  # no reply begins meanwhile, or is saved as it ends
+            live = {each.message.id: each.shown for each in self.writer.unsaved(chat_id)}
             branch = store.branch(chat_id, limit, end)
         return [live.get(message.id) or _settled(message) for message in branch]
 
@@ -47,20 +48,20 @@ class Conversations:
         text = _said(text, attachments)
         if not chat_id:
             chat_id, last_seen = self._archive.create(), None
-        with self._changing(chat_id, last_seen) as (store, chat):
+        with self._answering(chat_id, last_seen) as (store, chat, answers):
             if not (chat.is_named or store.has_message(chat_id, "role = 'user'")):
                 name = chat.title.partition(": ")[0] if chat.setup.character else ""
                 store.update(chat_id, title=title_for(text or attachments[0].name, name))
             _settle_comparison(store, chat)
             question = store.append(chat_id, last_seen, "user", text, attachments=(*attachments,))
-            self.writer.start(store, chat, _add_answers(store, chat, question.id))
+            answers += _add_answers(store, chat, question.id)
         return chat_id
 
     def regenerate(
         self, chat_id: str, last_seen: int | None, message_id: int | None = None
     ) -> None:
         """Another version of a reply, or a first one to a question. Unset, the last message."""
-        with self._changing(chat_id, last_seen) as (store, chat):
+        with self._answering(chat_id, last_seen) as (store, chat, answers):
             message = _found(store, chat_id, message_id or last_seen)
             if message.is_greeting:
                 raise LoadstoneError("A greeting cannot be written again.", "invalid_request")
@@ -68,23 +69,23 @@ class Conversations:
             if message.id == last_seen and _is_empty_failure(message):
                 store.remove(chat_id, message, with_later=True)  # it is no version to go back to
             parent_id = message.parent_id if message.role == "assistant" else message.id
-            self.writer.start(store, chat, _add_answers(store, chat, parent_id))
+            answers += _add_answers(store, chat, parent_id)
 
     def go_on(self, chat_id: str, last_seen: int | None) -> None:
         """Continues the last reply, in place."""
-        with self._changing(chat_id, last_seen) as (store, chat):
+        with self._answering(chat_id, last_seen) as (store, _, answers):
             if (message := _found(store, chat_id, last_seen)).role != "assistant":
                 raise LoadstoneError("There is no reply to continue.", "invalid_request")
             if not message.for_model:  # it was hidden from the model, which would start afresh
                 message = message.without("for_model")
             store.save(message := replace(message.without(*_ENDING), status="writing"))
-            self.writer.start(store, chat, [message])
+            answers.append(message)
 
     def edit(
         self, chat_id: str, last_seen: int | None, message_id: int, text: str, *, answer: bool
     ) -> None:
         """Makes a new version. It gets a new `answer`, or else a copy of what followed the old."""
-        with self._changing(chat_id, last_seen) as (store, chat):
+        with self._answering(chat_id, last_seen) as (store, chat, answers):
             old = _found(store, chat_id, message_id)
             later = [each for each in store.branch(chat_id) if each.id > old.id]
             _settle_comparison(store, chat)
@@ -98,7 +99,7 @@ class Conversations:
                 details={"edited": True},
             )
             if answer and old.role == "user":
-                self.writer.start(store, chat, _add_answers(store, chat, new.id))
+                answers += _add_answers(store, chat, new.id)
             elif later and later[0].parent_id == old.id:
                 store.copy(chat_id, [each.without("versus") for each in later], {old.id: new.id})
                 store.show(chat_id, new.id)
@@ -161,19 +162,37 @@ class Conversations:
         """Stops every reply, and gives each a moment to save."""
         for writing in self.writer.stop(None):
             writing.ended.wait(2)
+        for writing in self.writer.unsaved():
+            if not writing.saver.try_now():
+                logging.error("The end of a reply could not be saved, and is lost.")
         self._archive.purge()
 
     @contextmanager
     def _changing(self, chat_id: str, last_seen: int | None) -> Iterator[tuple[ChatStore, Chat]]:
         store = self._archive.store_of(chat_id)
+        for writing in self.writer.unsaved(chat_id):
+            if not writing.saver.try_now():  # saved later, it would undo this change
+                raise LoadstoneError(writing.saver.warning, "store_failed")
         with store.transaction():
             chat = self._archive.existing(chat_id)
-            if self.is_replying(chat_id):
+            if self.writer.unsaved(chat_id):
                 raise LoadstoneError("Wait for the reply to end, or stop it.", "stale_chat")
             if chat.leaf_id != last_seen:
                 message = "This chat went on in another window. It is up to date now; try again."
                 raise LoadstoneError(message, "stale_chat")
             yield store, chat
+
+    @contextmanager
+    def _answering(
+        self, chat_id: str, last_seen: int | None
+    ) -> Iterator[tuple[ChatStore, Chat, list[StoredMessage]]]:
+        """The answers put in the list begin after the commit. If that fails, their ids are free."""
+        answers: list[StoredMessage] = []
+        with self._archive.store_of(chat_id).undisturbed():
+            with self._changing(chat_id, last_seen) as (store, chat):
+                yield store, chat, answers
+            if answers:
+                self.writer.start(store, chat, answers)
 
     def _has_begun(self, chat_id: str) -> bool:
         """On some branch, it holds more than the greetings that its card could give again."""

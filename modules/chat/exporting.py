@@ -57,6 +57,8 @@ def as_markdown(whole: WholeChat, character: str = "", user: str = "") -> bytes:
         if message.reasoning.strip():
             parts.append(f"> **Reasoning**\n>\n{_contained(message.reasoning, '> ')}")
         parts.append(_contained(message.content))
+        if message.status != "complete":
+            parts.append("*This reply was not finished.*")
     return ("\n\n".join(filter(None, parts)) + "\n").encode(errors="replace")
 
 

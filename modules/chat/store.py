@@ -83,10 +83,6 @@ class ChatStore:
         assignments = ", ".join(f"{name} = :{name}" for name in fields)
         self.run(f"UPDATE chats SET {assignments} WHERE id = :chat", fields | {"chat": chat_id})
 
-    def delete_chat(self, chat_id: str) -> None:
-        """For good."""
-        self.run("DELETE FROM chats WHERE id = ?", (chat_id,))
-
     def purge(self, deleted_before: float) -> None:
         self.run("DELETE FROM chats WHERE deleted_at <= ?", (deleted_before,))
 

@@ -2,10 +2,9 @@
 
 import logging
 import threading
-import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Accepted, Delta, Done, Event, Message, Note
@@ -15,21 +14,7 @@ from modules.chat.chats import Chat, StoredMessage, with_attachments
 from modules.chat.replies import Replies
 from modules.chat.reply import Reply
 from modules.chat.store import ChatStore
-
-SAVE_SECONDS = 1.0
-
-
-@dataclass(eq=False)
-class Writing:
-    """One reply that is under way. `message` is replaced whole, so any thread may read it."""
-
-    store: ChatStore
-    chat_id: str
-    message: StoredMessage
-    stopped: bool = False
-    cancel: Callable[[], None] | None = None  # set once the model has the request
-    begun: threading.Event = field(default_factory=threading.Event)  # or it never will
-    ended: threading.Event = field(default_factory=threading.Event)
+from modules.chat.writing import Writing
 
 
 class Writer:
@@ -38,7 +23,11 @@ class Writer:
         self._writings: list[Writing] = []
 
     def running(self, chat_id: str | None = None) -> list[Writing]:
-        return [each for each in list(self._writings) if chat_id in (None, each.chat_id)]
+        return [each for each in self._of(chat_id) if not each.ended.is_set()]
+
+    def unsaved(self, chat_id: str | None = None) -> list[Writing]:
+        """Those of which the store lacks something: running, or waiting for a disk."""
+        return [each for each in self._of(chat_id) if not each.ended.is_set() or each.saver.warning]
 
     def start(self, store: ChatStore, chat: Chat, answers: Sequence[StoredMessage]) -> None:
         """An answer that has text already is continued."""
@@ -56,30 +45,34 @@ class Writer:
             if writing.cancel:
                 writing.cancel()
             else:  # it is waiting for a model to load, and the user should not have to
-                self._finish(writing, "complete", finish_reason="cancelled")
+                writing.finish("complete", finish_reason="cancelled")
         return writings
+
+    def _of(self, chat_id: str | None) -> list[Writing]:
+        return [each for each in list(self._writings) if chat_id in (None, each.chat_id)]
 
     def _write(
         self, writing: Writing, chat: Chat, history: list[StoredMessage], before: Writing | None
     ) -> None:
-        try:
-            if before:  # which has the first turn with the model, and changes the question
-                before.begun.wait()
-                history = writing.store.branch(chat.id, end=writing.message.id)[:-1]
-            reply = self._ask(writing, chat, history)
-            writing.cancel = reply.cancel
-            writing.begun.set()
-            if writing.stopped:
-                reply.cancel()
-            self._follow(writing, reply)
-            self._finish(writing, "complete")
-        except Exception as error:
-            if not isinstance(error, LoadstoneError):
-                logging.exception("A reply failed")
-            if writing.cancel:
-                writing.cancel()
-            with suppress(LoadstoneError):  # the store itself may be what failed
-                self._finish(writing, "failed", error=str(error))
+        with writing.saver.at_work():
+            try:
+                if before:  # which has the first turn with the model, and changes the question
+                    before.begun.wait()
+                    history = writing.store.branch(chat.id, end=writing.message.id)[:-1]
+                reply = self._ask(writing, chat, history)
+                writing.cancel = reply.cancel
+                writing.begun.set()
+                if writing.stopped:
+                    reply.cancel()
+                _follow(writing, reply)
+                writing.finish("complete")
+            except Exception as error:
+                if not isinstance(error, LoadstoneError):
+                    logging.exception("A reply failed")
+                if writing.cancel:
+                    writing.cancel()
+                writing.finish("failed", error=str(error))
+        self._writings.remove(writing)
 
     def _ask(self, writing: Writing, chat: Chat, history: list[StoredMessage]) -> Reply:
         """Extensions change a question once, and the chat keeps what they made of it."""
@@ -97,45 +90,10 @@ class Writer:
         if question and reply.input:
             changed = question.with_texts(reply.input.shown, reply.input.text)
             typed = {} if changed.content == question.content else {"typed": question.content}
-            writing.store.save(changed.with_details(is_asked=True, **typed))
+            asked = changed.with_details(is_asked=True, **typed)
+            writing.also_save(partial(writing.store.save, asked))
+            writing.saver.try_now()
         return reply
-
-    def _follow(self, writing: Writing, reply: Reply) -> None:
-        loaded, saved_at = reply.loaded, time.monotonic()
-        writing.message = writing.message.with_texts(*[writing.message.for_model] * 2).with_details(
-            model=loaded.model.name,
-            loader=loaded.plan.loader.id,
-            preset=reply.preset,
-            context=loaded.backend.capabilities.context,
-            model_warnings=loaded.warnings,
-        )
-        for event in reply:
-            if isinstance(event, Accepted):
-                writing.store.save_prompt(writing.message.id, event.prompt)
-            writing.message = _after(writing.message, event)
-            if time.monotonic() - saved_at >= SAVE_SECONDS and not writing.ended.is_set():
-                writing.store.save(writing.message)
-                saved_at = time.monotonic()
-        if receipt := reply.receipt:
-            with writing.store.transaction():
-                writing.store.receipts.cite(receipt.id, writing.message.id)
-                writing.store.receipts.save_if_cited(receipt)
-            cited = [*writing.message.receipts, receipt.id]
-            writing.message = writing.message.with_details(receipts=cited)
-        if reply.output is not None:
-            writing.message = writing.message.with_texts(reply.output, writing.message.content)
-
-    def _finish(self, writing: Writing, status: str, **details: object) -> None:
-        if writing.ended.is_set():
-            return
-        writing.message = replace(writing.message.with_details(**details), status=status)
-        try:
-            writing.store.save(writing.message)
-        finally:
-            with suppress(ValueError):  # Stop and the reply's own end may come at once
-                self._writings.remove(writing)
-            writing.begun.set()
-            writing.ended.set()
 
 
 def ask_for(chat: Chat, history: Sequence[StoredMessage]) -> Ask:
@@ -153,6 +111,29 @@ def ask_so_far(archive: Archive, chat_id: str, *more: StoredMessage) -> Ask:
     chat = archive.chat(chat_id) or Chat(chat_id, "", setup=archive.usual_setup)
     history = [*archive.store_of(chat_id).branch(chat_id), *more]
     return replace(ask_for(chat, history), is_new=False)
+
+
+def _follow(writing: Writing, reply: Reply) -> None:
+    store, loaded, message_id = writing.store, reply.loaded, writing.message.id
+    writing.message = writing.message.with_texts(*[writing.message.for_model] * 2).with_details(
+        model=loaded.model.name,
+        loader=loaded.plan.loader.id,
+        preset=reply.preset,
+        context=loaded.backend.capabilities.context,
+        model_warnings=loaded.warnings,
+    )
+    for event in reply:
+        if isinstance(event, Accepted):
+            writing.also_save(partial(store.save_prompt, message_id, event.prompt))
+            writing.saver.try_now()
+        writing.message = _after(writing.message, event)
+    if receipt := reply.receipt:
+        writing.also_save(partial(store.receipts.cite, receipt.id, message_id))
+        writing.also_save(partial(store.receipts.save_if_cited, receipt))
+        cited = [*writing.message.receipts, receipt.id]
+        writing.message = writing.message.with_details(receipts=cited)
+    if reply.output is not None:
+        writing.message = writing.message.with_texts(reply.output, writing.message.content)
 
 
 def _after(message: StoredMessage, event: Event) -> StoredMessage:

@@ -7,6 +7,7 @@ import pytest
 from modules.chat.chats import Attachment
 from modules.chat.exporting import as_json
 from modules.chat.writer import ask_for
+from tests.support.chats import erase_chat
 from tests.support.moving import (
     CHARACTER,
     GREETING,
@@ -309,7 +310,7 @@ def test_another_chat_in_a_file_of_the_same_name_is_another_chat(services, other
 
     backup = services.backups.as_bytes()
     for id_ in ids:
-        services.store.delete_chat(id_)
+        erase_chat(services.store, id_)
     assert {each.id for each in bring(services, backup).imported} == set(ids)
 
 

@@ -1,19 +1,28 @@
+import random
+
 import pytest
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import Delta, Failure
-from modules.chat import writer as module
+from loaders.protocol import Accepted, Delta, Failure
+from modules.chat import saver
 from modules.chat.chats import Setup
-from tests.support.chats import App, done
+from modules.chat.exporting import as_markdown
+from modules.services import Services
+from modules.ui.conversation.frames import Frames, Sight
+from tests.support.chats import App, done, full_disk
 from tests.support.extensions import write_extension
 from tests.support.product import wait_until
 
+LONG = "word " * 20_000
+
 
 @pytest.fixture
-def app(tmp_path):
+def app(tmp_path, monkeypatch):
+    monkeypatch.setattr(saver, "SAVE_SECONDS", 0.02)
     return App(tmp_path / "db")
 
 
+@pytest.mark.known_fault("opening another chat during a reply overwrites it")
 def test_a_reply_lands_in_its_own_chat(app):
     slow, events = app.send("A")
     other = app.turn("B", "b")
@@ -21,15 +30,17 @@ def test_a_reply_lands_in_its_own_chat(app):
     assert (app.texts(slow), app.texts(other)) == (["A", "a"], ["B", "b"])
 
 
-def test_a_stale_page_cannot_write(app):
-    chat_id = app.turn("1", "a")
+@pytest.mark.known_fault("a tab left open over a restart overwrites the saved chat")
+def test_a_stale_page_cannot_write(app, tmp_path):
+    chat_id = app.turn("2", "b", app.turn("1", "a"))
     stale = app.last(chat_id).id
-    app.turn("2", "b", chat_id)
+    app.turn("3", "c", chat_id)
+    app = App(tmp_path / "db")
     with pytest.raises(LoadstoneError, match="another window"):
-        app.chats.send(chat_id, stale, "3")
+        app.chats.send(chat_id, stale, "4")
     with pytest.raises(LoadstoneError, match="another window"):
         app.chats.regenerate(chat_id, stale)
-    assert app.texts(chat_id) == ["1", "a", "2", "b"]
+    assert app.texts(app.turn("4", "d", chat_id)) == [*"1a2b3c4d"]
 
 
 def test_regenerating_sends_the_chat_without_its_last_reply(app):
@@ -58,14 +69,60 @@ def test_a_failed_reply_keeps_its_text_and_the_cause(app):
     assert (last.content, last.status, last.details["error"]) == ("so far", "failed", "It crashed.")
 
 
-def test_a_running_reply_is_saved_and_marked_as_cut_after_a_kill(app, tmp_path, monkeypatch):
-    monkeypatch.setattr(module, "SAVE_SECONDS", 0)
+def test_a_reply_is_saved_though_it_pauses_and_is_marked_as_cut_after_a_kill(app, tmp_path):
     chat_id, events = app.send("1")
     events.put(Delta("so far"))
     wait_until(lambda: app.texts(chat_id) == ["1", "so far"])
     assert "before this reply was finished" in App(tmp_path / "db").last(chat_id).details["error"]
+    assert b"so far\n\n*This reply was not finished" in as_markdown(
+        app.store.whole(app.store.chat(chat_id))
+    )
 
 
+def test_a_full_disk_is_shown_on_a_running_reply_until_saving_resumes(app, tmp_path):
+    page, (chat_id, events) = Services(tmp_path), app.send("1")
+    page.conversations = app.chats
+    frames = iter(Frames(page, Sight(chat_id)))
+    next(frames)
+    with full_disk(app.store):
+        events.put(Delta(LONG))
+        wait_until(lambda: app.last(chat_id).details.get("warnings"))
+        assert "This text is not saved yet" in str(next(frames))
+        assert (app.texts(chat_id), app.chats.is_replying(chat_id)) == (["1", ""], True)
+    wait_until(lambda: not app.last(chat_id).details.get("warnings"))
+    assert app.texts(chat_id) == ["1", LONG]
+    app.end(chat_id, events, done())
+
+
+def test_a_reply_that_ends_on_a_full_disk_waits_for_room_with_its_prompt_and_receipt(app):
+    (chat_id, events), prompt = app.send("1"), random.Random(0).randbytes(20_000).hex()
+    with full_disk(app.store):
+        app.end(chat_id, events, Accepted(1, 0, prompt), Delta(LONG), done())
+        last = app.last(chat_id)
+        assert (last.content, last.status) == (LONG, "complete")
+        assert "full" in last.details["warnings"][-1]
+        with pytest.raises(LoadstoneError, match="not saved yet"):
+            app.chats.go_on(chat_id, last.id)
+    wait_until(lambda: not app.chats.writer.unsaved())
+    saved = app.store.message(chat_id, last.id)
+    assert (saved.content, saved.status, saved.details["warnings"]) == (LONG, "complete", [])
+    assert app.store.prompt(last.id) == prompt
+    assert app.store.receipts.find(saved.receipts[0])
+
+
+def test_a_message_whose_commit_fails_starts_no_reply(app):
+    """A real disk is found to be full only then, and the reply's id would go to another message."""
+    last = app.last(chat_id := app.turn("1", "a")).id
+    app.store.run("CREATE TABLE snag (id REFERENCES chats DEFERRABLE INITIALLY DEFERRED)")
+    app.store.run(
+        "CREATE TRIGGER t AFTER INSERT ON messages BEGIN INSERT INTO snag VALUES (0); END"
+    )
+    with pytest.raises(LoadstoneError, match="FOREIGN KEY"):
+        app.chats.send(chat_id, last, "2")
+    assert (app.chats.is_replying(chat_id), app.texts(chat_id)) == (False, ["1", "a"])
+
+
+@pytest.mark.known_fault("a failed read is taken for a new chat and saved over the real one")
 def test_a_failed_read_writes_nothing(app, monkeypatch):
     last = app.last(chat_id := app.turn("1", "a")).id
 

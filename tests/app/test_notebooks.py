@@ -1,5 +1,7 @@
 """Notebooks as files, and completions with the test in the model's place."""
 
+import errno
+import os
 from dataclasses import replace
 
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from loaders.errors import LoadstoneError
 from loaders.protocol import Delta
 from modules.chat import notebooks as module
+from modules.chat import saver
 from modules.chat.ask import Ask
 from modules.chat.completions import Completions
 from tests.support.chats import App, done
@@ -85,3 +88,36 @@ def test_edits_that_cross_a_running_completion_are_all_kept(services, notebooks,
     }
     with pytest.raises(LoadstoneError, match="has changed since"):
         completions.undo("A", notebooks.read("A").version)
+
+
+@pytest.fixture
+def completing(services, notebooks, tmp_path, monkeypatch):
+    monkeypatch.setattr(saver, "SAVE_SECONDS", 0.02)
+    model = App(tmp_path / "other/loadstone.db")
+    completions = Completions(notebooks, replace(services.replies, manager=model))
+    seen = notebooks.read(notebooks.add("A", "one")).version
+    completions.start("A", seen, Ask("notebook", ()), again=False)
+    return lambda: completions.look("A")[1], model.started.get(timeout=10)[1]
+
+
+def test_a_completion_that_ends_on_a_full_disk_waits_for_room(completing, notebooks, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    look, events = completing
+    with monkeypatch.context() as patch:
+        patch.setattr(module, "write_whole", refuse)
+        events.put(Delta(" two"))
+        events.put(done())
+        wait_until(lambda: look().done and "No space left" in look().problem)
+        assert (look().added, texts(notebooks)) == (" two", {"A": "one"})
+    wait_until(lambda: not look().is_running)
+    assert (look().problem, texts(notebooks)) == ("", {"A": "one two"})
+
+
+def test_a_completion_that_outgrows_its_notebook_is_stopped(completing, monkeypatch):
+    look, events = completing
+    monkeypatch.setattr(module, "MAX_BYTES", 5)
+    events.put(Delta(" two"))
+    wait_until(lambda: not look().is_running)
+    assert "larger than" in look().problem

@@ -23,6 +23,7 @@ from modules.receipts.options import options_for
 from modules.services import Services
 from modules.serving import prefix_cache, prefix_keeper
 from modules.serving.backend import Events
+from tests.support.chats import erase_chat
 from tests.support.product import wait_until
 
 PLAN = {"loader": "llama.cpp", "threads": 1, "ctx_size": 1024}
@@ -106,7 +107,7 @@ def test_deleting_and_the_budget_reach_a_loaded_model(app, monkeypatch):
     app.conversations.delete(deleted)
     assert not say(app, story("Ann"), app.archive.create(is_temporary=True))[1]
     gone, _ = say(app, story("Cat"))
-    app.store.delete_chat(gone)  # as another Loadstone might
+    erase_chat(app.store, gone)  # as another Loadstone might
     app.prefixes.shed()
     assert files(app) == files(app, kept) != []
 

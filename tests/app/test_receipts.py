@@ -20,7 +20,7 @@ from modules.receipts.options import options_for
 from modules.services import Services
 from modules.storage.records import Records
 from modules.ui.conversation.receipts import caution
-from tests.support.chats import App, done
+from tests.support.chats import App, done, erase_chat
 from tests.support.scripted import conversation
 
 SECRET = "quagga"
@@ -160,7 +160,7 @@ def cautioned(app, message):
 def test_a_fork_keeps_its_receipts_and_an_edit_does_not_pass_for_the_models(app):
     first = app.turn("Hi", "Ho")
     fork = app.chats.fork(first, app.last(first).id)
-    app.store.delete_chat(first)
+    erase_chat(app.store, first)
     app.chats.go_on(fork, app.last(fork).id)
     app.end(fork, app.started.get()[1], Delta(" ho"), done())
     reply = app.last(fork)
@@ -172,7 +172,7 @@ def test_a_fork_keeps_its_receipts_and_an_edit_does_not_pass_for_the_models(app)
     app.chats.go_on(fork, app.last(fork).id)
     app.end(fork, app.started.get()[1], Delta(" ho"), done())
     assert "wrote only the rest" in cautioned(app, app.last(fork))
-    app.store.delete_chat(fork)
+    erase_chat(app.store, fork)
     assert not app.store.run("SELECT * FROM receipts")
 
 

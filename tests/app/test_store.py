@@ -7,6 +7,7 @@ from loaders.errors import LoadstoneError
 from modules.chat.store import ChatStore
 from modules.storage import migrations
 from modules.storage.database import Database
+from tests.support.chats import erase_chat
 
 
 @pytest.fixture
@@ -45,7 +46,7 @@ def test_a_very_long_chat_is_read_by_its_end_and_deleted_whole(path):
     store = ChatStore(Database(path))
     chat_id, other = chat_of(store, *map(str, range(3000))), chat_of(store, "other")
     assert [message.content for message in store.branch(chat_id, 2)] == ["2998", "2999"]
-    store.delete_chat(chat_id)
+    erase_chat(store, chat_id)
     assert query(path, "SELECT chat_id FROM messages") == [(other,)]
 
 

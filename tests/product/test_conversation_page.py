@@ -7,6 +7,7 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import Failure
 from modules.chat.attachments import read_attachment
 from modules.chat.chats import Setup
+from tests.support.chats import erase_chat
 from tests.support.page import (
     attach,
     button,
@@ -395,7 +396,7 @@ def test_a_temporary_chat_leaves_no_trace(tab, stage):
     files = [path for path in stage.services.data.rglob("*") if path.is_file()]
     assert not [path for path in files if b"quagga" in path.read_bytes()]
 
-    stage.services.archive.temporary.delete_chat(chat_id)  # as a restart does
+    erase_chat(stage.services.archive.temporary, chat_id)  # as a restart does
     expect(tab.locator("#welcome")).to_be_visible()
     send(tab, "Still private?")
     expect(questions(tab)).to_have_text("Still private?")

@@ -1,7 +1,7 @@
 """Chats over a real store, with the test in the model's place."""
 
 import queue
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace as Fields
@@ -15,6 +15,21 @@ from tests.support.product import wait_until
 
 def done(reason="stop"):
     return Done(reason, 1, 0, 1, 1, 0.0, 0.0)
+
+
+def erase_chat(store, chat_id):
+    """As a deletion does, once it can no longer be undone."""
+    store.update(chat_id, deleted_at=0)
+    store.purge(0)
+
+
+@contextmanager
+def full_disk(store):
+    """SQLite's own refusal to grow, with no page left spare."""
+    store.run("VACUUM")
+    store.run("PRAGMA max_page_count = 1")
+    yield
+    store.run(f"PRAGMA max_page_count = {2**30}")
 
 
 class App:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from modules.chat.writer import Writing
+from modules.chat.writing import Writing
 from modules.services import Services
 from modules.ui.conversation.notice import draw_notice
 from modules.ui.conversation.rows import Row, read_rows
@@ -64,7 +64,7 @@ class Frames:
             sight.state = state
             frame = self._whole() | {"state": state, "notice": notice, "replying": bool(running)}
             return frame | {"ahead": "" if running else self._next_prompt(around, frame)}
-        live = {each.message.id: each.message for each in running}
+        live = {each.message.id: each.shown for each in running}
         rows = self._changed({at: row.with_live(live) for at, row in self._last_row.items()})
         return {"rows": rows} if rows else {}
 
