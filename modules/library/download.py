@@ -9,7 +9,8 @@ import os
 import shutil
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from modules.library.layouts import DESCRIPTIONS, WEIGHTS
 from modules.library.offers import choose_files
 from modules.library.own_models import SET_ASIDE, staging_folder
 from modules.library.sources import Source, write_note
+from modules.library.waiting import awaited, with_pulse
 from modules.locks import locked
 from modules.paths import inside
 from modules.progress import Report, format_size
@@ -41,7 +43,8 @@ def download_model(
     stage = f"Downloading {address.repo}"
     report(Progress(stage))
     folder = inside(library, address.folder_name)
-    staging, (commit, offered) = staging_folder(library, address), hub.snapshot(address)
+    staging = staging_folder(library, address)
+    commit, offered = awaited(lambda: hub.snapshot(address), lambda: report(Progress(stage)))
     if absent := [name for name in only if name not in offered]:
         raise LoadstoneError(f"{address.library_path} has no {absent[0]}.", "model_not_found")
     files = [offered[name] for name in only or choose_files(list(offered), address)]
@@ -69,9 +72,9 @@ def download_model(
                     finished += file.size
             if not is_gguf:
                 _set_aside_others(first.parent, files, needed)
-            # The library recognises a folder by its config.json, so that goes last.
-            config = Path(files[0].name).with_name("config.json")
-            for file in sorted(parts, key=lambda file: Path(file.name) == config):
+            # The library recognises a model by its config.json or first GGUF, so that goes last.
+            key = Path(files[0].name) if is_gguf else Path(files[0].name).with_name("config.json")
+            for file in sorted(parts, key=lambda file: Path(file.name) == key):
                 inside(folder, file.name).parent.mkdir(parents=True, exist_ok=True)
                 parts[file].replace(inside(folder, file.name))
             _note_source(model, folder, address.repo, commit, files)
@@ -154,15 +157,23 @@ def _fetch(hub: Hub, file: RemoteFile, part: Path, on_size: Callable[[int], None
 
 
 def _append_rest(hub: Hub, file: RemoteFile, part: Path, on_size: Callable[[int], None]) -> None:
-    with hub.stream(file, f"{have}-" if (have := _size(part)) else "") as response:
-        response.raise_for_status()
-        # A server that ignores the range sends the whole file.
-        with part.open("ab" if response.status_code == 206 else "wb") as output:
-            for block in response.iter_bytes():
-                output.write(block)
-                on_size(min(output.tell(), file.size))
-                if output.tell() > file.size:
-                    break
+    is_whole_file = False  # as a server sends that ignores the range
+
+    def arriving(have: int) -> Generator[bytes, None, None]:
+        nonlocal is_whole_file
+        with hub.stream(file, f"{have}-" if have else "") as response:
+            is_whole_file = response.raise_for_status().status_code != 206
+            yield from response.iter_bytes()
+
+    with part.open("ab") as output, closing(with_pulse(arriving(_size(part)))) as blocks:
+        for block in blocks:
+            if block and is_whole_file:
+                output.truncate(output.seek(0))
+                is_whole_file = False
+            output.write(block)
+            on_size(min(output.tell(), file.size))
+            if output.tell() > file.size:
+                break
 
 
 def _is_whole(path: Path, file: RemoteFile, meanwhile: Callable[[], None]) -> bool:

@@ -66,9 +66,9 @@ class Downloads:
         with self._lock:
             if download := self._all.pop(address, None):
                 download.state = "cancelled"
-                self._unfinished.delete(address.key)
                 if not (self._running and self._running.address == address):
-                    self._discard(address)
+                    self._discard(address)  # first, since a full disk may not take the next line
+                self._unfinished.delete(address.key)
 
     def _run_next(self) -> None:
         if self._running is None:

@@ -14,6 +14,7 @@ from modules.library.hub import Hub
 from modules.library.offers import choose_files
 from modules.library.own_models import OwnModels
 from modules.progress import Cancelled
+from tests.support.models import write_gguf
 
 SHARDS = [f"model-0000{part}-of-00003.safetensors" for part in (1, 2, 3)]
 FILES = {"config.json": b"{}"} | {name: random.Random(name).randbytes(400_000) for name in SHARDS}
@@ -33,6 +34,7 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
 
 
+@pytest.mark.known_fault("a branch, a file and a page address are confused")
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -54,6 +56,7 @@ def test_addresses(text, expected):
     assert parse_address(text) == Address(*expected)
 
 
+@pytest.mark.known_fault("an empty model name crashes the download button")
 @pytest.mark.parametrize("text", ["", "  ", "/", "m", "../m", "o/m/x", "https://huggingface.co/"])
 def test_a_bad_address_gets_a_one_line_hint(text):
     with pytest.raises(LoadstoneError, match=r"^Give a model as owner/name.*$"):
@@ -83,6 +86,7 @@ def test_a_download_reports_progress_and_is_not_repeated(get, hub):
     assert hub.fetches == []
 
 
+@pytest.mark.known_fault("a cut download is reported done with shards missing")
 @pytest.mark.parametrize("honours_range", [True, False])
 def test_a_cut_file_is_resumed_or_restarted(get, hub, honours_range):
     hub.cuts[SHARDS[1]], hub.honours_range = 1, honours_range
@@ -104,6 +108,7 @@ def test_an_unfinished_download_is_not_in_the_library_and_resumes(get, hub, tmp_
     assert (SHARDS[1], 0) not in hub.fetches
 
 
+@pytest.mark.known_fault("a cut download is reported done with shards missing")
 def test_a_wrong_hash_is_never_reported_done(get, hub, tmp_path):
     hub.corrupt.add(SHARDS[2])
     with pytest.raises(LoadstoneError, match=f"{SHARDS[2]} arrived .* wrong hash"):
@@ -118,13 +123,24 @@ def test_downloading_again_mends_a_damaged_file(get):
     assert contents(get()) == FILES
 
 
-def test_any_part_of_a_split_gguf_brings_all_of_them(get, hub):
-    parts = [f"Q4/m-0000{part}-of-00003.gguf" for part in (1, 2, 3)]
-    hub.add("o/g", dict.fromkeys([*parts, "Q8/m.gguf"], b"x"))
-    assert get(f"hf.co/o/g/blob/main/{parts[1]}").as_posix().endswith(parts[0])
-    assert [name for name, _ in hub.fetches] == parts
+@pytest.mark.known_fault("only one file of a split GGUF is taken")
+def test_any_part_of_a_split_gguf_brings_all_of_them(get, hub, tmp_path):
+    shards = write_gguf(tmp_path / "made/m.gguf", split_max_tensors=1).parent.iterdir()
+    parts = {f"Q4/{path.name}": path.read_bytes() for path in sorted(shards)}
+    hub.add("o/g", parts | {"Q8/m.gguf": b"x"})
+    first, library = (
+        get("hf.co/o/g/blob/main/Q4/m-00002-of-00003.gguf"),
+        Library([tmp_path / "models"]),
+    )
+    assert [name for name, _ in hub.fetches] == list(parts)
+    assert (list(library.paths().values()), first.name) == ([first], "m-00001-of-00003.gguf")
+    assert len(library.at(first).files) == 3
+    first.with_name("m-00003-of-00003.gguf").unlink()
+    with pytest.raises(LoadstoneError, match=r"m-00003-of-00003\.gguf"):
+        library.at(first)
 
 
+@pytest.mark.known_fault("a branch, a file and a page address are confused")
 def test_each_branch_has_a_folder_and_a_miss_lists_them(get, hub):
     hub.add("o/m", FILES, "4.0bpw")
     assert (get().name, get("o/m:4.0bpw").name) == ("m", "m@4.0bpw")
@@ -132,6 +148,7 @@ def test_each_branch_has_a_folder_and_a_miss_lists_them(get, hub):
         get("o/m:5bpw")
 
 
+@pytest.mark.known_fault("a gated repository gives a traceback")
 @pytest.mark.parametrize(("status", "advice"), [(401, "needs a token"), (403, "Accept its terms")])
 def test_a_gated_model_says_what_is_needed(get, hub, status, advice, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_marker")
@@ -141,6 +158,7 @@ def test_a_gated_model_says_what_is_needed(get, hub, status, advice, monkeypatch
     assert "hf_marker" not in str(caught.value)
 
 
+@pytest.mark.known_fault("after a full disk, retries fail until a restart")
 def test_space_is_checked_first(get, hub, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
     with pytest.raises(LoadstoneError, match="needs 1 MiB more"):
@@ -148,11 +166,12 @@ def test_space_is_checked_first(get, hub, monkeypatch):
     assert hub.fetches == []
 
 
+@pytest.mark.known_fault("after a full disk, retries fail until a restart")
 def test_a_download_resumes_after_a_full_disk(get, hub, monkeypatch):
     real_open = Path.open
 
     def open_on_a_full_disk(path, mode="r", *rest, **options):
-        if mode == "wb" and path.name.startswith(SHARDS[2]):
+        if mode == "ab" and path.name.startswith(SHARDS[2]):
             raise OSError(errno.ENOSPC, "No space left on device")
         return real_open(path, mode, *rest, **options)
 

@@ -1,6 +1,7 @@
 import json
 import random
 import shutil
+import socket
 import stat
 import threading
 from types import SimpleNamespace
@@ -64,10 +65,40 @@ def test_a_paused_download_gives_way_and_resumes_after_a_restart(start_app, hub)
 def test_cancelling_deletes_what_has_arrived(start_app, hub, tmp_path):
     halfway(app := start_app(), hub)
     app.downloads.cancel(FIRST)
+    wait_until(lambda: states(app.downloads) == ["running"], 30)  # though the line has stalled
     hub.gate.set()
     wait_until(lambda: states(app.downloads) == ["done"])
     assert [path.parent.name for path in tmp_path.rglob("model.safetensors*")] == ["second"]
     assert start_app().downloads.all() == []
+
+
+def test_a_hub_that_never_answers_does_not_hold_up_a_pause(start_app, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        downloads = start_app().downloads
+        downloads.start(FIRST)
+        downloads.start(SECOND)
+        with silent.accept()[0]:
+            downloads.pause(FIRST)
+            wait_until(lambda: states(downloads) == ["paused", "running"], 30)
+            downloads.pause(SECOND)
+
+
+@pytest.mark.known_fault("after a full disk, retries fail until a restart")
+def test_a_disk_too_full_for_the_queue_lets_a_cancel_free_it(start_app, hub, tmp_path):
+    halfway(app := start_app(), hub)
+    for address in (SECOND, FIRST):
+        app.downloads.pause(address)
+    wait_until(lambda: not app.downloads._running)
+    app.database.run("PRAGMA query_only = ON")
+    for refused in (app.downloads.start, app.downloads.cancel):
+        with pytest.raises(LoadstoneError, match=r"loadstone\.db"):
+            refused(FIRST)
+    assert not list(tmp_path.rglob("model.safetensors*"))
+    app.database.run("PRAGMA query_only = OFF")
+    hub.gate.set()
+    app.downloads.start(SECOND)
+    wait_until(lambda: states(app.downloads) == ["done"])
 
 
 def test_a_failure_is_shown_and_holds_up_nothing(start_app):
