@@ -1,16 +1,24 @@
 """A worker process: requests on stdin, events on stdout, its log on stderr."""
 
+import ctypes
 import faulthandler
+import functools
 import os
 import queue
 import signal
+import sys
 import threading
 from typing import BinaryIO
 
 from loaders import lending, protocol
+from loaders.runtime.pulse import Pulse
+
+_SET_PARENT_DEATH_SIGNAL = 1
 
 
 def main() -> None:
+    if sys.platform == "linux":  # even if it is stopped, or native code lets no other thread run
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
     requests, events = _claim_pipes()
     faulthandler.enable()
     lending.borrow()
@@ -30,13 +38,17 @@ def main() -> None:
     from loaders.runtime.service import Service
 
     service: Service | EmbeddingService = Service(send, unread)
+    pulse = Pulse(functools.partial(send, 0))
     while True:
         while not (service.busy and inbox.empty()):
             request_id, request = inbox.get()
             if isinstance(request, protocol.Load) and request.embeds:
                 service = EmbeddingService(send)
+            pulse.note_request(request)
             service.handle(request_id, request)
+            pulse.note_turn(is_busy=service.busy)
         service.step()
+        pulse.note_turn(is_busy=service.busy)
 
 
 def _claim_pipes() -> tuple[BinaryIO, BinaryIO]:

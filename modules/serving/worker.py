@@ -1,34 +1,22 @@
-"""The app's end of a worker process. If the worker dies, this ends each of its requests."""
+"""A worker process, as a backend. If it dies or hangs, this ends each of its requests."""
 
 import itertools
-import logging
-import os
-import signal
-import subprocess
 import threading
-from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import IO, cast
+from typing import cast
 from weakref import WeakSet
 
-import psutil
-
-from loaders import lending, protocol
+from loaders import protocol
 from loaders.protocol import Capabilities, Failure, Final
 from modules.environments.environment import Environment
-from modules.locks import share
 from modules.progress import Report
 from modules.serving.backend import Events
 from modules.serving.prefix_keeper import PrefixKeeper
+from modules.serving.watchdog import TICK_SECONDS, Watchdog
+from modules.serving.worker_process import KILLED, WorkerProcess, describe_crash, is_fault
 
-LOG_TAIL_LINES = 12
-KILLED, HUNG_UP = -9, -1  # Windows has no names for these signals
 UPDATED = "Loadstone's files have changed since it was started. Start it again."
-_START = "import loaders.runtime.worker as worker; worker.main()"
-QUIET = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
-
-log = logging.getLogger("loadstone.worker")
+GARBLED = "The model's process sent something that makes no sense, so it was ended. Try again."
 
 
 class WorkerBackend:
@@ -42,25 +30,17 @@ class WorkerBackend:
     ) -> None:
         self._on_crash = on_crash
         self.keeper: PrefixKeeper | None = None  # if it has a share of the prefix cache
-        self._release_environment = share(environment.lock)
-        self._process = subprocess.Popen(
-            environment.command(_START),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=QUIET | dict(os.environ) | lending.offer() | environment.variables() | variables,
-        )
-        self._input = cast(IO[bytes], self._process.stdin)
+        self._process = WorkerProcess(environment, variables)
         self._lock = threading.Lock()  # over _pending and _ending
         self._pending: dict[int, Events] = {}
         self._unasked: WeakSet[Events] = WeakSet()  # which no user waits for
+        self._stopped: WeakSet[Events] = WeakSet()
         self._ending: Failure | None = None
         self._threads = 0
         self._ids = itertools.count(1)
-        self._log_tail: deque[str] = deque(maxlen=LOG_TAIL_LINES)
-        self._log_reader = threading.Thread(target=self._drain_log, daemon=True)
-        self._log_reader.start()
+        self._watchdog = Watchdog(self._process.cpu_seconds)
         threading.Thread(target=self._read_events, daemon=True).start()
+        threading.Thread(target=self._watch, daemon=True).start()
 
     @property
     def busy(self) -> bool:
@@ -68,26 +48,17 @@ class WorkerBackend:
             return any(each not in self._unasked for each in self._pending.values())
 
     @property
-    def computes(self) -> bool:
-        """Its threads are at work, if only on reading ahead."""
-        return bool(self._pending)
-
-    @property
     def pid(self) -> int:
         return self._process.pid
 
     @property
     def own_ram(self) -> int:
-        try:
-            memory = psutil.Process(self._process.pid).memory_info()
-        except psutil.Error:
-            return 0
-        return int(memory.rss - getattr(memory, "shared", 0))  # mapped files count as free already
+        return self._process.own_ram
 
     @property
     def faulted(self) -> bool:
         """It has ended, and not because someone told it to."""
-        return is_fault(self._process.poll())
+        return is_fault(self._process.wait(0))
 
     def repack(self, request: protocol.Repack, report: Report) -> None:
         self._wait_for(request, report)
@@ -136,7 +107,6 @@ class WorkerBackend:
             self.keeper.flush(closes=True)
         self._end(Failure("The model was unloaded.", "model_unloaded"))
         self._process.kill()  # it holds nothing else that needs saving
-        self._process.wait()
 
     def _wait_for(self, request: protocol.Request, report: Report) -> protocol.Event:
         for event in self._submit(request):
@@ -149,6 +119,7 @@ class WorkerBackend:
 
         def cancel() -> None:
             if request_id in self._pending:
+                self._stopped.add(events)
                 self._write(request_id, protocol.Cancel())
 
         events = Events(cancel)
@@ -165,44 +136,50 @@ class WorkerBackend:
         return events
 
     def _write(self, request_id: int, request: protocol.Request) -> None:
-        with suppress(OSError, ValueError):  # a dead worker is noticed by _read_events
-            self._input.write(protocol.encode(request_id, request))  # one write is never split
-            self._input.flush()
+        self._process.send(protocol.encode(request_id, request))
 
     def _read_events(self) -> None:
-        with cast(IO[bytes], self._process.stdout) as output, suppress(ValueError):
-            for line in output:
-                try:
-                    request_id, event = protocol.decode(line)
-                except (KeyError, TypeError):  # a kind or a field that this process never heard of
-                    self._on_crash(self, UPDATED)
-                    self._end(Failure(UPDATED, "worker_crashed"))
-                    self._process.kill()
-                    break
-                with self._lock:
-                    if events := self._pending.get(request_id):
-                        events.put(event)
-                        if isinstance(event, Final):
-                            del self._pending[request_id]
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(5)
-        self._process.kill()  # if it is still there, it has stopped making sense
-        with suppress(OSError):
-            self._input.close()
-        self._log_reader.join(2)
-        if not self._ending:
-            status = self._process.wait()
-            message = describe_crash(status, list(self._log_tail))
-            lacked_memory = status == KILLED or "out of memory" in message.lower()
-            self._on_crash(self, message)  # first, so that a retry finds the manager knowing
-            self._end(Failure(message, "out_of_memory" if lacked_memory else "worker_crashed"))
+        for line in self._process.lines():
+            if problem := self._deliver(line):
+                self._crash(problem)
+                return
+        status = self._process.last_status()
+        message = describe_crash(status, list(self._process.log_tail))
+        lacked_memory = status == KILLED or "out of memory" in message.lower()
+        self._crash(message, "out_of_memory" if lacked_memory else "worker_crashed")
 
-    def _drain_log(self) -> None:
-        with cast(IO[bytes], self._process.stderr) as errors:
-            for data in errors:
-                if line := data.decode(errors="replace").rstrip():
-                    self._log_tail.append(line[:300])
-                    log.debug("%s", line)
+    def _deliver(self, line: bytes) -> str | None:
+        """Returns what is wrong with it."""
+        try:
+            request_id, event = protocol.decode(line)
+        except (KeyError, TypeError):  # a kind or a field that this process never heard of
+            return UPDATED
+        except (ValueError, RecursionError):
+            return GARBLED
+        if not (isinstance(request_id, int) and isinstance(event, protocol.Event)):
+            return GARBLED
+        is_held_up = not request_id and isinstance(event, protocol.Fault)
+        self._watchdog.hear(cast(protocol.Fault, event).extension if is_held_up else "")
+        with self._lock:
+            if events := self._pending.get(request_id):
+                events.put(event)
+                if isinstance(event, Final):
+                    del self._pending[request_id]
+        return None
+
+    def _watch(self) -> None:
+        while not self._process.ended.wait(TICK_SECONDS):
+            with self._lock:
+                pending = list(self._pending.values())
+            is_stopping = any(e in self._stopped and e not in self._unasked for e in pending)
+            if problem := self._watchdog.tick(has_work=bool(pending), is_stopping=is_stopping):
+                self._crash(problem)
+
+    def _crash(self, message: str, code: str = "worker_crashed") -> None:
+        if not self._ending:
+            self._on_crash(self, message)  # first, so that a retry finds the manager knowing
+            self._end(Failure(message, code))
+        self._process.kill()
 
     def _end(self, failure: Failure) -> None:
         with self._lock:
@@ -210,18 +187,3 @@ class WorkerBackend:
             for events in self._pending.values():
                 events.put(self._ending)
             self._pending.clear()
-            self._release_environment()
-
-
-def is_fault(status: int | None) -> bool:
-    return bool(status) and status not in (KILLED, HUNG_UP, -signal.SIGTERM)
-
-
-def describe_crash(status: int, tail: list[str]) -> str:
-    cause = f"exit status {status}"
-    if status == KILLED:
-        cause = "killed, which often means that memory ran out"
-    elif status < 0:
-        cause = signal.strsignal(-status) or cause
-    ending = " Its log ends:\n" + "\n".join(tail) if tail else ""
-    return f"The model's process stopped unexpectedly ({cause}).{ending}"

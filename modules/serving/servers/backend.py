@@ -21,7 +21,7 @@ from modules.serving.http.backend import UNLOADED, HttpBackend
 from modules.serving.servers.assignment import instructions
 from modules.serving.servers.log import ServerLog
 from modules.serving.servers.process import ServerProcess
-from modules.serving.worker import is_fault
+from modules.serving.worker_process import is_fault
 
 PULSE_SECONDS = 0.25
 LONGEST_START_SECONDS = 3600
@@ -116,9 +116,8 @@ class ServerBackend(HttpBackend):
 
     def _crash(self, failure: Failure) -> None:
         if not self._outcome:
-            self._on_crash(
-                self, failure.message
-            )  # first, so that a retry finds the manager knowing
+            # First, so that a retry finds the manager knowing.
+            self._on_crash(self, failure.message)
         self.close(failure)
 
     def _await_death(self) -> None:

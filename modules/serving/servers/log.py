@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Mapping
 
 from loaders.protocol import Failure, Progress
-from modules.serving.worker import KILLED, LOG_TAIL_LINES, describe_crash
+from modules.serving.worker_process import KILLED, LOG_TAIL_LINES, describe_crash
 
 MOST_CAUSES = 3
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")

@@ -16,7 +16,7 @@ from loaders import lending
 from modules.environments.environment import Environment
 from modules.locks import share
 from modules.serving.servers import keeper
-from modules.serving.worker import QUIET
+from modules.serving.worker_process import QUIET
 
 ORDERS = "LOADSTONE_SERVER"  # a process's variables, unlike its arguments, are hidden from others
 _START = f"import loaders.runtime.server as server; server.main({ORDERS!r})"
