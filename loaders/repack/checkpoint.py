@@ -62,8 +62,9 @@ class Checkpoint:
 
     def leave_out(self, module: str) -> None:
         """Marks a tensor, or all of a module's, as known and not needed."""
-        for name in [name for name in self._untaken if f"{name}.".startswith(f"{module}.")]:
-            del self._untaken[name]
+        within = () if module in self._tensors else self._untaken
+        for name in [module, *(name for name in within if name.startswith(f"{module}."))]:
+            self._untaken.pop(name, None)
 
     def misshapen(self, name: str) -> LoadstoneError:
         return damaged(self.folder, f"has the wrong shape for {name}")

@@ -30,10 +30,8 @@ def linux_cores(system: Path) -> Cores:
     }
     slow = _listed(read_text(system / "devices/cpu_atom/cpus")) | _little(folders)
     physical, fast = len({*cores.values()}), len({cores[cpu] for cpu in cores.keys() - slow})
-    counts, quota = (
-        (fast if fast >= FEWEST_FAST else physical, physical, len(cores)),
-        _quota(system),
-    )
+    counts = fast if fast >= FEWEST_FAST else physical, physical, len(cores)
+    quota = _quota(system)
     return Cores(*(min(count, quota) for count in counts))
 
 

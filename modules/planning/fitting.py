@@ -110,13 +110,20 @@ class Fitter:
             setups = list(self._setups(target))
             ladders.append([(target, s) for s in setups if s.cache_type == setups[-1].cache_type])
         for rung in zip(*ladders, strict=False):
-            relieved: list[Attempt] = []
-            for target, setup in rung:
-                tries = (self._attempt(target, setup, *step) for step in steps)
-                fitting = (each for each in tries if all(use.fits for use in each.placement.gpus))
-                relieved += itertools.islice(fitting, 1)
-            if relieved:
+            if relieved := [found for each in rung if (found := self._relieved(*each, steps))]:
                 yield min(relieved, key=lambda attempt: attempt.placement.ram.weights)
+
+    def _relieved(
+        self, target: Target, setup: Setup, steps: list[tuple[int, int]]
+    ) -> Attempt | None:
+        """At the first step where each GPU holds its part. Sharing out need not be even."""
+
+        def has_room(step: tuple[int, int]) -> bool:
+            return self._attempt(target, setup, *step).placement.gpus_have_room
+
+        first = bisect.bisect_left(steps, True, key=has_room)
+        tries = (self._attempt(target, setup, *step) for step in steps[first:])
+        return next((each for each in tries if all(use.fits for use in each.placement.gpus)), None)
 
     def _setups(self, target: Target) -> Iterator[Setup]:
         fit, gpus = target.fit, target.gpus

@@ -61,6 +61,11 @@ class Placement:
     def fits(self) -> bool:
         return not self.missing_mib
 
+    @property
+    def gpus_have_room(self) -> bool:
+        """Between them, give or take the rounding to MiB."""
+        return sum(use.total - USABLE_SHARE * use.free - 2 for use in self.gpus) <= 0
+
 
 def place(
     need: Footprint, hardware: Hardware, gpus: Sequence[Gpu], cpu_layers: int, cpu_experts: int

@@ -63,10 +63,8 @@ def _apple_gpus(ram_mib: int, free_mib: int) -> tuple[Gpu, ...]:
     if sys.platform != "darwin" or platform.machine() != "arm64":
         return ()
     chip = _output("sysctl", "-n", "machdep.cpu.brand_string").strip()
-    arch, limit = (
-        chip.lower().removeprefix("apple ").partition(" ")[0],
-        int(ram_mib * APPLE_GPU_SHARE),
-    )
+    arch = chip.lower().removeprefix("apple ").partition(" ")[0]
+    limit = int(ram_mib * APPLE_GPU_SHARE)
     # macOS compresses and swaps other programs to make room, so it reports less than it will give.
     return (Gpu("apple", chip, arch, limit, min(limit, max(free_mib, ram_mib // 2)), "0"),)
 

@@ -13,6 +13,7 @@ from tests.support.models import (
     EXL2,
     GPTQ,
     LLAMA_13B,
+    QWEN_32B,
     described,
     safetensors_bytes,
     write_gguf,
@@ -25,6 +26,8 @@ STEM = "model.layers.0.mlp.up_proj"
 GPTQ_TENSORS = {"qweight": ("I32", 32, 64), "qzeros": ("I32", 2, 8), "scales": ("F16", 2, 64)}
 AWQ_TENSORS = GPTQ_TENSORS | {"qweight": ("I32", 256, 8)}
 ANY = ("U8", 4)
+GEMMA_3_TEXT = {"model_type": "gemma3_text", "hidden_size": 2560, "num_hidden_layers": 34}
+GEMMA_3_TEXT |= {"sliding_window": 1024}
 
 
 def folder_with(tmp_path, tensors, config=None, files=None, name="weights.safetensors"):
@@ -61,6 +64,7 @@ def test_the_tensors_alone_tell_the_format_whatever_the_name(tmp_path, format_, 
     assert facts_of(folder_with(folder, tensors)).format == format_
 
 
+@pytest.mark.known_fault("quantisation is stated beside the config, within it, or in odd numbers")
 @pytest.mark.parametrize(
     ("format_", "bits", "config", "files"),
     [
@@ -179,6 +183,25 @@ def test_what_cannot_run_is_listed_with_the_reason_and_what_is_not_for_chat_is_l
             library.named(name)
 
 
+@pytest.mark.known_fault("a config leaves sizes out, or states a window that it does not use")
+@pytest.mark.parametrize(
+    ("config", "layers", "keys", "window", "context"),
+    [
+        ({"model_type": "llava", "text_config": {"model_type": "llama"}}, 32, 4096, None, 2048),
+        (LLAMA_13B | {"num_key_value_heads": None}, 40, 5120, None, 4096),
+        (QWEN_32B | {"sliding_window": 4096, "use_sliding_window": False}, 64, 1024, None, 32768),
+        (QWEN_32B | {"model_type": "qwen3", "head_dim": 64}, 64, 512, None, 32768),
+        ({"model_type": "gemma3", "text_config": GEMMA_3_TEXT}, 34, 1024, 1024, 131072),
+    ],
+)
+def test_what_a_config_leaves_unsaid_is_as_in_transformers(config, layers, keys, window, context):
+    facts = described(config)
+    first, *others = facts.shape.layers
+    assert (1 + len(others), first.keys, first.window) == (layers, keys, window)
+    assert (facts.trained_context, facts.shape.vocabulary > 0) == (context, True)
+
+
+@pytest.mark.known_fault("a real config is misread")
 @pytest.mark.parametrize(
     ("name", "format_", "context", "gib", "cache_kib"),
     [

@@ -36,6 +36,14 @@ from tests.support.damage import (
     read_or_refused,
     refusal_under_cap,
 )
+from tests.support.model_files import (
+    LOCK,
+    encoded,
+    one_damaged,
+    saved,
+    torch_zip,
+    write_folder,
+)
 from tests.support.models import (
     AQLM,
     AWQ,
@@ -47,12 +55,9 @@ from tests.support.models import (
     described,
     machine,
     safetensors_bytes,
-    torch_zip,
     with_header,
-    write_folder,
     write_gguf,
 )
-from tests.support.saved_json import encoded, one_damaged, saved
 
 SPECS = find_loaders()
 MACHINES = machine(), machine("RTX 3070", "RTX 3090")
@@ -99,21 +104,6 @@ EMBEDDER = {
     "2_Dense/config.json": {"in_features": 8, "out_features": 4, "activation_function": "a.Tanh"},
     "sentence_bert_config.json": {"max_seq_length": 128, "do_lower_case": False},
     "config_sentence_transformers.json": {"prompts": {"a": "b"}, "default_prompt_name": "a"},
-}
-LOCK = {
-    "lock": 1,
-    "model": {
-        "name": "o/m",
-        "sha256": "0" * 64,
-        "size": 9,
-        "source": {"repo": "o/m", "commit": "1" * 40, "path": "q4", "files": ["config.json"]},
-    },
-    "loader": {"id": "llama.cpp", "build": "cpu", "packages": {"numpy": "2.0"}},
-    "plan": {"ctx_size": 256, "cache_type": "f16", "gpu_layers": [1], "deterministic": True},
-    "sampling": {"top_k": 3},
-    "extensions": {"dry_xtc": {"version": "1", "code": "0", "settings": {"a": 1}}},
-    "hardware": {"cpu": "any"},
-    "loadstone": {"version": "1"},
 }
 
 

@@ -25,7 +25,10 @@ from modules.services import Services
 from tests.support.comparing import Trap
 from tests.support.embedders import tiny_embedder
 from tests.support.engines import open_engine, repacked
-from tests.support.models import GPTQ, machine, write_folder
+from tests.support.model_files import (
+    write_folder,
+)
+from tests.support.models import GPTQ, machine
 from tests.support.tiny import edit_json
 
 DENSE = {"in_features": 32, "out_features": 8, "bias": True}

@@ -1,7 +1,6 @@
 """Damaged files of a model folder, through the readers that a worker has."""
 
 import json
-import struct
 
 import gguf
 import numpy as np
@@ -19,8 +18,14 @@ from loaders.repack.notes import AddedToken, TokenizerNotes
 from modules.library.gguf_header import read_gguf_header
 from tests.support.damage import damaged_documents, read_or_refused
 from tests.support.engines import repacked
-from tests.support.models import GPTQ, llama_config, safetensors_bytes, with_header, write_folder
-from tests.support.saved_json import one_damaged, saved
+from tests.support.model_files import (
+    TOKENIZER_FILES,
+    one_damaged,
+    saved,
+    sentencepiece_model,
+    write_folder,
+)
+from tests.support.models import GPTQ, llama_config, safetensors_bytes, with_header
 
 WIDTH, UP = 32, "model.layers.0.mlp.up_proj"
 CONFIG = llama_config(WIDTH, 1, 1, 1, WIDTH, 8, 64, eos_token_id=[1], tie_word_embeddings=True)
@@ -56,24 +61,6 @@ PACKED = [
     safetensors.numpy.save({f"{UP}.{part}": values for part, values in parts.items()})
     for parts in (AS_GPTQ, AS_EXL2)
 ]
-FLAGS = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
-BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
-TOKENIZER_FILES = {
-    "tokenizer.json": {
-        "added_tokens": [{"id": 1, "content": "</s>", "special": True} | FLAGS],
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [BYTE_LEVEL | {"use_regex": True}]},
-        "post_processor": BYTE_LEVEL,
-        "decoder": BYTE_LEVEL,
-        "model": {"type": "BPE", "vocab": {"a": 0, "</s>": 1, "aa": 2}, "merges": [["a", "a"]]},
-    },
-    "tokenizer_config.json": {
-        "eos_token": {"content": "</s>"},
-        "chat_template": [{"name": "default", "template": "{{ messages }}"}],
-        "added_tokens_decoder": {"1": {"content": "</s>", "special": True}},
-    },
-    "special_tokens_map.json": {"bos_token": "</s>"},
-    "generation_config.json": {"eos_token_id": [1, 2]},
-}
 SOUND = TOKENIZER_FILES | {
     "config.json": CONFIG,
     "a.safetensors": safetensors_bytes(OTHERS),
@@ -81,24 +68,9 @@ SOUND = TOKENIZER_FILES | {
 }
 
 
-def field(number, value):
-    """Of a protocol buffer. All lengths here are below 128."""
-    tag = number * 8 + {int: 0, bytes: 2, float: 5}[type(value)]
-    start = bytes([tag] if tag < 128 else [tag & 127 | 128, tag >> 7])
-    if isinstance(value, bytes):
-        return start + bytes([len(value)]) + value
-    return start + (struct.pack("<f", value) if isinstance(value, float) else bytes([value]))
-
-
 PIECES = {b"<unk>": 2, b"</s>": 3, b"<0x61>": 6, b"a": 1}
 SENTENCEPIECE = {
-    "tokenizer.model": b"".join(
-        [
-            *(field(1, field(1, k) + field(2, -1.0) + field(3, v)) for k, v in PIECES.items()),
-            field(2, field(3, 2) + field(35, 1)),
-            field(3, field(4, 0)),
-        ]
-    ),
+    "tokenizer.model": sentencepiece_model(PIECES),
     "added_tokens.json": {"<pad>": 4},
     "tokenizer_config.json": TOKENIZER_FILES["tokenizer_config.json"] | {"legacy": True},
 }

@@ -14,6 +14,7 @@ from loaders.repack.splitting import QWEN_2_SPLIT
 from loaders.runtime import selfcheck
 from tests.support.engines import open_engine, repacked
 from tests.support.repacks import AWKWARD, assert_refused, assert_same_tokens
+from tests.support.scripted import Bench
 from tests.support.tiny import VOCABULARY_SIZE, edit_json, tiny_tokenizer
 
 BYTE_LEVEL = ["gpt-2", "smollm", "llama-3", "qwen-2", "tekken", "phi-4", "gpt-4o"]
@@ -49,6 +50,25 @@ def test_each_kind_of_tokenizer_is_the_same_on_both_loaders(style, folder):
     assert ours.info.vocabulary.end_tokens == {1, 2}
     assert ours.info.vocabulary.adds_bos == style.startswith("spm")
     assert [*map(ours.token_bytes, range(512))] == [*map(theirs.token_bytes, range(512))]
+
+
+@pytest.mark.known_fault("only one of the end tokens is honoured")
+@pytest.mark.parametrize(
+    ("in_config", "in_generation_config", "ends"),
+    [(7, [8, 9], {1, 3, 7, 8, 9}), ([7, 8], None, {1, 3, 7, 8}), (None, None, {1, 3})],
+)
+def test_a_reply_ends_at_any_token_that_a_file_or_the_template_names(
+    folder, in_config, in_generation_config, ends
+):
+    """As in Llama 3, the end of a turn (3) is in no config. The tokenizer's own end is 1."""
+    edit_json(folder / "config.json", eos_token_id=in_config)
+    edit_json(folder / "generation_config.json", eos_token_id=in_generation_config)
+    for engine in (engine_with(folder), open_engine("transformers", folder)):
+        bench, reasons = Bench(engine), {}
+        for token in (1, 3, 7, 8, 9):
+            asked = {"logit_bias": {str(token): 100}, "max_tokens": 2}
+            reasons[token] = bench.ask(**asked).end.finish_reason
+        assert {token for token, reason in reasons.items() if reason == "stop"} == ends
 
 
 def test_qwens_pattern_is_the_published_one():

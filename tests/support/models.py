@@ -1,11 +1,8 @@
 """Models and machines that exist only as descriptions and headers."""
 
-import io
 import json
 import math
-import shutil
 import struct
-import zipfile
 
 import gguf
 import numpy as np
@@ -94,24 +91,6 @@ def safetensors_bytes(tensors):
 def with_header(table):
     header = json.dumps(table).encode()
     return struct.pack("<Q", len(header)) + header
-
-
-def torch_zip(pickled, compression=zipfile.ZIP_STORED, storages=("0",)):
-    """As `torch.save` packs a pickle, with 1 KiB in each storage."""
-    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
-        archive.writestr(zipfile.ZipInfo("m/data.pkl"), pickled, compression)
-        for name in storages:
-            archive.writestr(zipfile.ZipInfo(f"m/data/{name}"), bytes(1024))
-    return packed.getvalue()
-
-
-def write_folder(folder, files):
-    """Each file is bytes or a JSON value. What was there before goes."""
-    shutil.rmtree(folder, ignore_errors=True)
-    for name, content in files.items():
-        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
-    return folder
 
 
 def write_gguf(path, architecture="llama", keys=None, tensors="abc", tokens=("a", "b"), **options):
