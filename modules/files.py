@@ -5,7 +5,6 @@ import errno
 import hashlib
 import json
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -14,19 +13,12 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from loaders.errors import LoadstoneError
 
-MAX_VALUES = 2_000_000
-MAX_CHARACTERS = 256 * 2**20
-MAX_DEPTH = 64
-MAX_BITS = 14_000  # Python will not print a number of much more
 ABANDONED_SECONDS = 600
 
 _PARTIAL_START, _PARTIAL_END = ".loadstone-", ".partial"
-_COMMA_LEFT = re.compile(r",?\s*[]}]")
-_NEEDS_QUOTES = re.compile(r"\w+: +(\{\{|\*|[^\"'].*: )")
 
 
 def read_at_most(path: Path, largest: int) -> bytes:
@@ -59,44 +51,6 @@ def code_digest(folder: Path, *patterns: str) -> str:
     for name in sorted(file.relative_to(folder).as_posix() for file in files):
         digest.update(os.fsencode(name) + (folder / name).read_bytes().replace(b"\r\n", b"\n"))
     return digest.hexdigest()[:12]
-
-
-def parse_document(data: bytes) -> Any:
-    """JSON or YAML. The error does not name the file, which the caller knows."""
-    import yaml  # slow to import, and most commands need none
-
-    text = decode_text(data)
-    try:
-        return json.loads(text, strict=False)
-    except (ValueError, RecursionError) as error:
-        json_problem = f"It is not valid JSON: {error}."
-        # YAML forgives a trailing comma, but would also read {"top_p": 0,9} as two keys.
-        if re.match(r'\s*\{\s*"', text) and not _COMMA_LEFT.match(text, getattr(error, "pos", 0)):
-            raise LoadstoneError(json_problem, "bad_file") from error
-    try:
-        return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
-        looks_like_json = text.lstrip().startswith(("{", "["))
-        problem = json_problem if looks_like_json else _yaml_problem(error, text)
-        raise LoadstoneError(problem, "bad_file") from error
-
-
-def check_size(document: Any) -> None:
-    """Before it is copied or printed: with YAML's aliases, a small file can grow without end."""
-    values = characters = 0
-    waiting = [(document, 0)]
-    while waiting:
-        value, depth = waiting.pop()
-        if isinstance(value, str | bytes):
-            characters += len(value)
-        elif isinstance(value, int) and value.bit_length() > MAX_BITS:
-            raise LoadstoneError("It holds a number that is too long.", "bad_file")
-        elif isinstance(value, dict | list | tuple | set):
-            values += len(value)
-            parts = [*value, *value.values()] if isinstance(value, dict) else value
-            waiting += [(part, depth + 1) for part in parts]
-        if values > MAX_VALUES or characters > MAX_CHARACTERS or depth > MAX_DEPTH:
-            raise LoadstoneError("It is too large, or nested too deeply.", "bad_file")
 
 
 def unzipped(archive: zipfile.ZipFile, member: zipfile.ZipInfo, largest: int) -> Iterator[bytes]:
@@ -174,13 +128,3 @@ def _add(partial: Path, path: Path) -> None:
         if os.path.lexists(path):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(path)) from None
         os.rename(partial, path)
-
-
-def _yaml_problem(error: Exception, text: str) -> str:
-    """Not the whole error, which quotes the line: that could hold a password."""
-    cause = " ".join(str(getattr(error, "problem", error)).split())[:200].removeprefix("but ")
-    if not (mark := getattr(error, "problem_mark", None)):
-        return f"It is not valid YAML: {cause}."
-    lines = text.splitlines()[mark.line : mark.line + 1]
-    advice = " Put that text in quotes." if any(map(_NEEDS_QUOTES.match, lines)) else ""
-    return f"It is not valid YAML in line {mark.line + 1}: {cause}.{advice}"

@@ -40,7 +40,9 @@ def _try(path: Path, statements: str, seconds: float) -> sqlite3.Connection | No
         os.truncate(path, 0)
     try:
         with ExitStack() as opened:
-            holder = sqlite3.connect(path, seconds, isolation_level=None, check_same_thread=False)
+            holder = sqlite3.connect(
+                path, timeout=seconds, isolation_level=None, check_same_thread=False
+            )
             opened.enter_context(closing(holder)).executescript(statements)
             opened.pop_all()
     except sqlite3.Error as error:

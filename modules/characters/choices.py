@@ -9,7 +9,8 @@ from typing import Any
 from loaders.errors import LoadstoneError
 from modules.characters.folder import writing
 from modules.characters.values import bad_file, json_bytes, plain
-from modules.files import parse_document, write_whole
+from modules.files import write_whole
+from modules.parsing import parse_document
 
 
 class Choices:

@@ -6,7 +6,8 @@ import re
 from typing import Any
 
 from loaders.errors import LoadstoneError
-from modules.files import check_size, decode_text, parse_document
+from modules.files import decode_text
+from modules.parsing import check_size, parse_document
 
 _FLAGS = dict.fromkeys(["true", "yes", "on", "1"], True)
 _FLAGS |= dict.fromkeys(["false", "no", "off", "0"], False)

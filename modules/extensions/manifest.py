@@ -14,7 +14,8 @@ from loaders.sampling import Sampling
 from loaders.settings import Setting, declared, listed
 from modules.extensions.cache_types import read_cache_types
 from modules.extensions.tgw_source import read_params
-from modules.files import check_size, parse_document, read_at_most
+from modules.files import read_at_most
+from modules.parsing import check_size, parse_document
 
 MAX_BYTES = 2**20
 

@@ -12,9 +12,10 @@ from pathlib import Path
 from loaders.errors import LoadstoneError
 from loaders.facts import ModelFacts, Served
 from loaders.settings import Setting, listed
-from modules.files import parse_document, write_whole
+from modules.files import write_whole
 from modules.library.inspection import Model
 from modules.library.remote_addresses import host_of, is_loopback, parse_addresses
+from modules.parsing import parse_document
 from modules.paths import inside
 
 FORMAT = "remote"

@@ -15,7 +15,7 @@ from modules.chat.names import made_safe
 from modules.chat.notebooks import tidied
 from modules.chat.presets.collection import Presets
 from modules.chat.store import ChatStore
-from modules.files import decode_text, parse_document
+from modules.files import decode_text
 from modules.moving import backups, zips
 from modules.moving.chat_formats.draft import Draft, clean
 from modules.moving.chat_formats.json_values import Damage
@@ -39,6 +39,7 @@ from modules.moving.sources import (
     found_in,
     named,
 )
+from modules.parsing import parse_document
 
 
 @dataclass(frozen=True)

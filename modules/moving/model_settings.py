@@ -13,10 +13,10 @@ from loaders.hardware import Hardware
 from loaders.settings import listed
 from modules.characters.gallery import Imported
 from modules.characters.values import as_flag, as_number, as_text, bad_file, plain
-from modules.files import parse_document
 from modules.library.catalog import Library
 from modules.library.inspection import Model
 from modules.moving.outcome import Outcome, Skipped, some
+from modules.parsing import parse_document
 from modules.planning.options import COMMON, Options, find_loader, parse_options
 from modules.serving.advisor import Advisor
 

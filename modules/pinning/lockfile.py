@@ -12,8 +12,9 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from loaders.settings import Setting
-from modules.files import check_size, parse_document, read_at_most
+from modules.files import read_at_most
 from modules.library.layouts import DESCRIPTIONS, WEIGHTS
+from modules.parsing import check_size, parse_document
 from modules.receipts.receipt import Making
 
 FORMAT = 1

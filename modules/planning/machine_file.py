@@ -8,7 +8,8 @@ from typing import Any
 from loaders.errors import LoadstoneError
 from loaders.hardware import VENDORS, Gpu, Hardware
 from loaders.settings import Setting
-from modules.files import check_size, parse_document, read_at_most
+from modules.files import read_at_most
+from modules.parsing import check_size, parse_document
 
 FILE_LIMIT = 2**20  # bytes
 GPU_LIMIT = 64

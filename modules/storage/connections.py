@@ -17,7 +17,7 @@ def connect(path: Path | None, options: str = "mode=rw") -> sqlite3.Connection:
     """It never makes the file. `options` are those of SQLite's URIs."""
     place = f"file:{quote(os.fsencode(path), safe='')}?{options}" if path else ":memory:"
     return sqlite3.connect(
-        place, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        place, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
     )
 
 

@@ -10,7 +10,8 @@ from loaders.protocol import well_formed
 from loaders.sampling import Sampling, constraint_of
 from loaders.settings import Setting, parsed, updated
 from modules.chat.presets.dialects import from_key_value_lines, translate
-from modules.files import check_size, decode_text, parse_document
+from modules.files import decode_text
+from modules.parsing import check_size, parse_document
 
 MARK, VERSION = "loadstone", 1
 _PRIVATE = re.compile(r"proxy|password|secret|api_?key|(^|_)(urls?|headers)($|_)", re.IGNORECASE)

@@ -11,9 +11,9 @@ from loaders.server_dialect import dialect_of
 from loaders.settings import Setting, declared, listed
 from modules.chat.presets.orders import llama_cpp_order
 from modules.chat.presets.preset import Preset
-from modules.files import parse_document
 from modules.library.gguf_header import read_gguf_header
 from modules.library.inspection import Model
+from modules.parsing import parse_document
 
 RECOMMENDED, FALLBACK = "Recommended", "Balanced"
 DESCRIPTION = f"What the model's makers recommend, or else {FALLBACK}."
