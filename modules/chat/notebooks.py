@@ -105,7 +105,8 @@ class Notebooks:
 
 def tidied(text: str) -> str:
     """As a text box holds it, and as it will be read back."""
-    return well_formed(text).replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
+    text = well_formed(text).replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")
+    return text.lstrip("\ufeff")
 
 
 def _write(path: Path, text: str) -> None:

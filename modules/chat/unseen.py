@@ -15,7 +15,7 @@ def count_unseen(own: Sequence[Message], sent: Sequence[Message], dropped: int) 
     needed = [message for message in sent if not message.optional]
     first_kept = len(_turns(needed[: count_opening_system(needed) + dropped]))
     asked, given = _turns(own), _turns(needed)
-    if asked == given:
+    if len(asked) == len(given) and not _any_moved(asked, given):  # the matcher would be slow
         return first_kept
     for kind, start, end, _, given_end in SequenceMatcher(None, asked, given).get_opcodes():
         if kind != "delete" and first_kept < given_end:
@@ -25,3 +25,7 @@ def count_unseen(own: Sequence[Message], sent: Sequence[Message], dropped: int) 
 
 def _turns(messages: Sequence[Message]) -> list[Message]:
     return [message for message in messages if message.role != "system"]
+
+
+def _any_moved(asked: Sequence[Message], given: Sequence[Message]) -> bool:
+    return not set(asked).isdisjoint(b for a, b in zip(asked, given, strict=True) if a != b)

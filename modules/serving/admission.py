@@ -5,6 +5,7 @@ measured while one is half loaded. Nobody is evicted until all who must go are i
 """
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -40,7 +41,11 @@ class Admission:
         return bool(self._queue)
 
     def check(self, model: Model, options: Options) -> Plan:
-        """Raises if no loader takes it, or if no eviction would make it fit."""
+        """Raises if it has gone, if no loader takes it, or if no eviction would make it fit."""
+        if gone := next((file for file in model.files if not os.path.exists(file)), None):
+            gone = gone if os.path.exists(model.path) else model.path
+            message = f"{gone} is no longer there. Put it back, or load another model."
+            raise LoadstoneError(message, "model_not_found")
         survey = Survey.of(self._pool, self._launcher.probe)
         hardware = survey.alone if survey.is_steady else room.emptied(survey.hardware)
         return self._launcher.advisor.advise(model, options, hardware).loadable()[0]

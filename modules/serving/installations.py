@@ -3,6 +3,7 @@
 import os
 import subprocess
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from loaders.errors import LoadstoneError
@@ -113,7 +114,8 @@ class Installations:
         if failure := known or _test_gpu(environment, shelf.engine.gpu_test, gpu):
             self._gpu_failures[environment, gpu.id] = failure
         else:
-            passed.touch()
+            with suppress(OSError):  # the cache may be full, or read-only
+                passed.touch()
         return failure
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from loaders.errors import LoadstoneError
 from loaders.hardware import Hardware
 from loaders.protocol import Progress
+from loaders.sandbox.process import check_limits
 from modules.environments.environment import Environment
 from modules.library.inspection import Model
 from modules.planning.gpus import variables_showing
@@ -67,6 +68,7 @@ class Opener:
         from modules.serving.servers.backend import ServerBackend  # its client is slow to import
 
         job = assign(plan, self.model.path, self.model.facts, self.probe())
+        check_limits(job.template)  # the server renders it with none
         server = ServerBackend(plan.loader, job, environment, variables, self.on_crash)
         self.launch.hold(server).wait_until_up(self.report)
         return server

@@ -17,9 +17,9 @@ from modules.files import code_digest
 from modules.planning.probe import measure_ram
 from modules.serving.loaded import Loaded
 from modules.serving.prefix_keeper import PrefixKeeper
-from modules.serving.repack_cache import GIB
 from modules.serving.room import Claim
 from modules.serving.worker import WorkerBackend
+from modules.storage.budget import GIB, Budget
 from modules.storage.records import Records
 
 DEFAULT_BUDGET = 8 * GIB
@@ -39,15 +39,17 @@ class PrefixCache:
         describe: Callable[[Loaded], Mapping[str, Any]],
     ) -> None:
         """`is_stored` says whether a chat is still there, and `describe` gives a load's making."""
-        self.folder, self._preferences = folder, preferences
+        self.folder, self._budget = (
+            folder,
+            Budget(preferences, "prefix_budget", DEFAULT_BUDGET, BUDGET),
+        )
         self._is_stored, self._describe = is_stored, describe
         self._lock = threading.Lock()  # over _reviewed
         self._reviewed: WeakKeyDictionary[PrefixKeeper, float] = WeakKeyDictionary()
 
     @property
     def budget(self) -> int:
-        chosen = self._preferences.get("prefix_budget")
-        return DEFAULT_BUDGET if chosen is None else int(chosen)
+        return self._budget.bytes
 
     @property
     def size(self) -> int:
@@ -55,7 +57,7 @@ class PrefixCache:
         return sum(stat.st_size for stat in prefix_files.measure(self.folder).values())
 
     def set_budget(self, gib: object) -> None:
-        self._preferences.set("prefix_budget", round(BUDGET.parse("The budget", gib) * GIB))
+        self._budget.set(gib)
         for keeper in self._keepers():
             keeper.limit(self.budget)
         prefix_files.shrink(self.folder, self.budget)

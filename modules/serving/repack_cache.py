@@ -21,10 +21,10 @@ from modules.library.inspection import Model, fingerprint
 from modules.locks import locked, refuse_to_wait
 from modules.planning.plan import Plan
 from modules.progress import Report, format_size
+from modules.storage.budget import GIB, Budget
 from modules.storage.records import Records
 
 CONVERTER_VERSION = 2  # raise it when loaders/repack writes anything differently
-GIB = 2**30
 DEFAULT_BUDGET = 100 * GIB  # holds a 70B model at 8 bits
 BUDGET = Setting(float, "The most GiB that repacks may take. 0 turns repacking off.", 0, 2**20)
 
@@ -46,15 +46,17 @@ class Copy:
 
 class RepackCache:
     def __init__(self, folder: Path, preferences: Records) -> None:
-        self.folder, self._preferences = folder, preferences
+        self.folder, self._budget = (
+            folder,
+            Budget(preferences, "repack_budget", DEFAULT_BUDGET, BUDGET),
+        )
 
     @property
     def budget(self) -> int:
-        chosen = self._preferences.get("repack_budget")
-        return DEFAULT_BUDGET if chosen is None else int(chosen)
+        return self._budget.bytes
 
     def set_budget(self, gib: object) -> None:
-        self._preferences.set("repack_budget", round(BUDGET.parse("The budget", gib) * GIB))
+        self._budget.set(gib)
         self._make_room(0)
 
     def copies(self) -> list[Copy]:

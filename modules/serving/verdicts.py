@@ -5,9 +5,11 @@ A change to any of the three is checked afresh, as is one to an extension that t
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from loaders.errors import LoadstoneError
 from loaders.protocol import WorkerExtension
 from loaders.registry import LoaderSpec
 from modules.environments.shelf import Shelf
@@ -39,7 +41,8 @@ class Verdicts:
         return found.get("verdict")
 
     def set(self, model: Model, plan: Plan, verdict: str) -> None:
-        self.records.set(self._key(model, plan), {"verdict": verdict, "size": _size(plan)})
+        with suppress(LoadstoneError):  # a full disk does not stop a load
+            self.records.set(self._key(model, plan), {"verdict": verdict, "size": _size(plan)})
 
     def fault(self, model: Model, plan: Plan) -> str | None:
         text = FAULTS.get(self.get(model, plan) or "")

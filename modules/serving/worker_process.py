@@ -44,11 +44,8 @@ class WorkerProcess:
 
     @property
     def own_ram(self) -> int:
-        try:
-            memory = psutil.Process(self.pid).memory_info()
-        except psutil.Error:
-            return 0
-        return int(memory.rss - getattr(memory, "shared", 0))  # mapped files count as free already
+        # On Windows, an environment's Python only starts the real one.
+        return own_ram(self.pid, with_children=psutil.WINDOWS)
 
     def cpu_seconds(self) -> float | None:
         """With those of its compilers. None while it waits for a disk, or if that is not known."""
@@ -109,6 +106,16 @@ class WorkerProcess:
                 if line := data.decode(errors="replace").rstrip():
                     self.log_tail.append(line[:300])
                     log.debug("%s", line)
+
+
+def own_ram(pid: int, *, with_children: bool) -> int:
+    total = 0
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        for each in (process, *(process.children(recursive=True) if with_children else ())):
+            memory = each.memory_info()
+            total += memory.rss - getattr(memory, "shared", 0)  # mapped files count as free already
+    return total
 
 
 def is_fault(status: int | None) -> bool:

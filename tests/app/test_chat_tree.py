@@ -4,13 +4,16 @@ from contextlib import closing
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from markdown_it import MarkdownIt
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Accepted, Delta, Failure
-from modules.chat.chats import Attachment, Setup
-from modules.chat.titles import title_for
+from modules.chat.chats import Attachment, Chat, Setup, StoredMessage, WholeChat
+from modules.chat.exporting import as_markdown
+from modules.chat.titles import LENGTH, title_for
 from modules.storage import migrations
 from tests.support.chats import App, done
+from tests.support.damage import damaged_bytes
 
 
 @pytest.fixture
@@ -220,3 +223,16 @@ def test_whatever_is_done_the_tree_stays_whole(tmp_path_factory, steps):
         ids, parents = {m.id for m in whole.messages}, {m.parent_id for m in whole.messages}
         assert parents - {None} <= ids
         assert whole.chat.leaf_id in (ids - parents or {None})
+
+
+@pytest.mark.parser
+@given(damaged_bytes(b"Hello, how do **tides** work?\n```py\nx = 1\n```\n<b>[a]: b", b"word " * 30))
+def test_any_message_gives_a_short_title_and_markdown_that_keeps_to_its_turn(data):
+    text = data.decode(errors="replace")
+    title = title_for(text)
+    assert len(title) <= LENGTH
+    assert "\n" not in title
+    turns = [StoredMessage(1, None, "user", text, text), StoredMessage(2, 1, "assistant", "end")]
+    page = MarkdownIt().render(as_markdown(WholeChat(Chat("", title, 2), turns)).decode())
+    assert page.endswith("<h2>Assistant</h2>\n<p>end</p>\n")
+    assert "<b>" not in page

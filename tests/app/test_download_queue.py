@@ -1,7 +1,7 @@
 import json
+import queue
 import random
 import shutil
-import socket
 import stat
 import threading
 from types import SimpleNamespace
@@ -72,16 +72,15 @@ def test_cancelling_deletes_what_has_arrived(start_app, hub, tmp_path):
     assert start_app().downloads.all() == []
 
 
-def test_a_hub_that_never_answers_does_not_hold_up_a_pause(start_app, monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}")
-        downloads = start_app().downloads
-        downloads.start(FIRST)
-        downloads.start(SECOND)
-        with silent.accept()[0]:
-            downloads.pause(FIRST)
-            wait_until(lambda: states(downloads) == ["paused", "running"], 30)
-            downloads.pause(SECOND)
+def test_a_hub_that_does_not_list_its_files_does_not_hold_up_a_pause(start_app, monkeypatch):
+    asked, downloads = queue.SimpleQueue(), start_app().downloads
+    monkeypatch.setattr(Hub, "snapshot", lambda *_: asked.put(1) or threading.Event().wait())
+    downloads.start(FIRST)
+    downloads.start(SECOND)
+    asked.get(timeout=30)
+    downloads.pause(FIRST)
+    wait_until(lambda: states(downloads) == ["paused", "running"], 30)
+    downloads.pause(SECOND)
 
 
 @pytest.mark.known_fault("after a full disk, retries fail until a restart")

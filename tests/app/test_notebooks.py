@@ -5,6 +5,7 @@ import os
 from dataclasses import replace
 
 import pytest
+from hypothesis import given
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Delta
@@ -12,7 +13,9 @@ from modules.chat import notebooks as module
 from modules.chat import saver
 from modules.chat.ask import Ask
 from modules.chat.completions import Completions
+from modules.chat.notebooks import Notebook
 from tests.support.chats import App, done
+from tests.support.damage import damaged_bytes, read_or_refused, refusal_under_cap
 from tests.support.product import wait_until
 
 
@@ -32,6 +35,27 @@ def test_a_file_from_another_editor_is_read_and_saved_as_utf8(notebooks, encodin
     read = notebooks.read("Notes")
     notebooks.save("Notes", f"{read.text} \ud83d", read.version)
     assert path.read_bytes() == "café\nau lait \ufffd".encode()
+
+
+@pytest.mark.parser
+@given(data=damaged_bytes(*("café\r\nau lait".encode(each) for each in ("utf-8", "utf-16"))))
+def test_what_is_read_from_any_file_is_saved_and_read_back_the_same(notebooks, data):
+    notebooks.folder.mkdir(parents=True, exist_ok=True)
+    (notebooks.folder / "A.txt").write_bytes(data)
+    if read := read_or_refused(notebooks.read, "A"):
+        saved = notebooks.save("A", f"{read.text}!", read.version)
+        assert saved == Notebook("A", f"{read.text}!")
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with (tmp_path / "A.txt").open("wb") as file:
+        file.truncate(2**31)
+    code = """
+        from pathlib import Path
+        from modules.chat.notebooks import Notebooks
+        Notebooks(Path(sys.argv[1])).read("A")
+    """
+    assert "larger than 8 MiB" in refusal_under_cap(code, tmp_path)
 
 
 def test_adding_never_overwrites_and_no_name_leads_outside(notebooks, tmp_path):

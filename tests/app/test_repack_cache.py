@@ -5,7 +5,7 @@ import pytest
 from loaders.errors import LoadstoneError
 from loaders.repack.convert import repack
 from modules.locks import locked
-from modules.serving.repack_cache import GIB
+from modules.storage.budget import GIB
 from tests.support.models import machine
 
 

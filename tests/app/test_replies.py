@@ -106,6 +106,7 @@ EXTRA = Message("user", "extra")
         ([replace(EXTRA, optional=True), *OWN], 3, 2),
         ([OWN[0], EXTRA, *OWN[1:]], 4, 2),
         (OWN[3:], 0, 2),
+        ([*OWN[3:], EXTRA, EXTRA], 0, 2),
         ([OWN[0], *OWN[3:]], 0, 0),
         ([EXTRA, *(replace(each, content="changed") for each in OWN)], 4, 2),
     ],

@@ -10,13 +10,11 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import IO, Any, cast
 
-import psutil
-
 from loaders import lending
 from modules.environments.environment import Environment
 from modules.locks import share
 from modules.serving.servers import keeper
-from modules.serving.worker_process import QUIET
+from modules.serving.worker_process import QUIET, own_ram
 
 ORDERS = "LOADSTONE_SERVER"  # a process's variables, unlike its arguments, are hidden from others
 _START = f"import loaders.runtime.server as server; server.main({ORDERS!r})"
@@ -54,12 +52,7 @@ class ServerProcess:
 
     @property
     def own_ram(self) -> int:
-        total = 0
-        with suppress(psutil.Error):
-            for process in psutil.Process(self._keeper.pid).children(recursive=True):
-                memory = process.memory_info()
-                total += memory.rss - getattr(memory, "shared", 0)
-        return total
+        return own_ram(self._keeper.pid, with_children=True)
 
     def wait(self, seconds: float | None = None) -> int | None:
         """Its status, once every process has gone and all its output is read."""
