@@ -95,6 +95,7 @@ class ModelFacts:
     is_pickled: bool = False
     embeds: bool = False  # it turns texts into vectors, and cannot chat
     served: Served | None = None
+    has_own_code: bool = False  # its config names a class in its folder
 
     @property
     def bits(self) -> float:

@@ -52,7 +52,7 @@ class Setting:
     default: Any = None
     group: str = ""  # the heading that its control is folded under; the common ones have none
     syntax: str = ""  # "names" for a tuple that commas and lines divide; "json" for a str
-    opens_ports: bool = False  # so only the command line may set it
+    command_line_only: bool = False  # it opens a port, or runs code
 
     def field(self, default: Any) -> Any:
         """The dataclass field that carries this declaration."""

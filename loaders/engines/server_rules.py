@@ -32,12 +32,12 @@ SETTINGS = {
         1,
         64,
         ("nnodes",),
-        opens_ports=True,
+        command_line_only=True,
     ),
     "head_address": Setting(
         str,
         "This machine's IPv4 address, as the other nodes reach it. Command line only.",
-        opens_ports=True,
+        command_line_only=True,
     ),
 }
 

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 
+from loaders.errors import LoadstoneError
 from loaders.settings import listed
 from modules.chat.archive import UNDO_SECONDS
 from modules.cli.access import Access, addresses, claim_port, read_access
@@ -27,6 +28,9 @@ from modules.storage.upkeep import back_up_if_quick, backed_up, served_alone
 
 def execute(arguments: argparse.Namespace, services: Services) -> None:
     options = load_options(arguments, services.specs)
+    if options.get("trust_remote_code") and arguments.model is None and not arguments.lock:
+        message = "--trust-remote-code is for one model. Name it in the same command."
+        raise LoadstoneError(message, "invalid_request")
     access = read_access(arguments, services.data)
     with claim_port(arguments) as listener, served_alone(services.data):
         services.archive.purge(UNDO_SECONDS)  # a database that cannot be used stops us here

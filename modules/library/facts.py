@@ -77,11 +77,8 @@ def folder_facts(
         message = f"Its weights are {format_}, but it has no config.json. Copy the base model's."
         raise LoadstoneError(message, "model_unsupported")
     model_class = str(next(iter(Config(values | {"text_config": None}).items("architectures")), ""))
-    is_causal = (
-        model_class.endswith(_CHAT_CLASSES)
-        or not model_class
-        or "AutoModelForCausalLM" in config.section("auto_map")
-    )
+    has_own_code = "AutoModelForCausalLM" in config.section("auto_map")
+    is_causal = model_class.endswith(_CHAT_CLASSES) or not model_class or has_own_code
     if pipeline and "AutoModel" in config.section("auto_map"):  # it may differ from the built-in
         message = "It is an embedding model with code of its own, which is never run."
         raise LoadstoneError(message, "model_unsupported")
@@ -109,6 +106,7 @@ def folder_facts(
         has_rope_scaling=rope.get("rope_type", rope.get("type", "default")) != "default",
         is_pickled=is_pickled,
         embeds=bool(pipeline),
+        has_own_code=has_own_code,
     )
 
 

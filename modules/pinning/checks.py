@@ -16,8 +16,8 @@ from modules.receipts.making import Difference, differences
 from modules.receipts.receipt import Making
 from modules.serving.holds import contradictions
 
-# They say where things are on this machine. What comes of them is checked instead.
-LOCAL = ("lora", "environment", "gpu_split", "throughput", "nodes", "head_address")
+# They say where things are on this machine, or what it allows. What comes of them is checked.
+LOCAL = "lora environment gpu_split throughput nodes head_address trust_remote_code".split()
 _FREE_UNLESS_LOCKED = ("threads", "speculation", "seed", "max_tokens")
 
 

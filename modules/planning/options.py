@@ -52,10 +52,10 @@ COMMON = {
 
 
 def load_settings(specs: Sequence[LoaderSpec], *, command_line: bool = False) -> dict[str, Setting]:
-    """No request, page or file may open a port to the network, so they are offered fewer."""
+    """No request, page or file may open a port or run code, so they are offered fewer."""
     types = dict.fromkeys([*CACHE_BYTES, *(name for spec in specs for name in spec.coded_types)])
     own = {name: setting for spec in specs for name, setting in spec.settings.items()}
-    own = {name: each for name, each in own.items() if command_line or not each.opens_ports}
+    own = {name: each for name, each in own.items() if command_line or not each.command_line_only}
     return COMMON | {"cache_type": replace(COMMON["cache_type"], choices=tuple(types))} | own
 
 
@@ -68,6 +68,13 @@ def parse_options(
     if "lora" in options:  # it may be saved, and used from another folder
         options["lora"] = os.path.abspath(os.path.expanduser(options["lora"].strip("\"'")))
     return options
+
+
+def as_commanded(options: Options, given: Options, specs: Sequence[LoaderSpec]) -> Options:
+    """What is stored may have come from a backup, so it adds nothing that needs a command."""
+    settings = (each for spec in specs for each in spec.settings.items())
+    guarded = {name for name, setting in settings if setting.command_line_only}
+    return {k: v for k, v in options.items() if k not in guarded or given.get(k) == v}
 
 
 def without_loader(options: Options) -> dict[str, Any]:

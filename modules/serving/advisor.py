@@ -11,7 +11,7 @@ from modules.environments.environment import Environment
 from modules.extensions.catalogue import Catalogue
 from modules.library.adapters import adapter_at
 from modules.library.inspection import Model
-from modules.planning.options import Options, parse_options, without_loader
+from modules.planning.options import Options, as_commanded, parse_options, without_loader
 from modules.planning.plan import Plan
 from modules.planning.planner import Ranking, rank_plans
 from modules.serving.installations import Installations
@@ -95,8 +95,9 @@ class Advisor:
     def rank_as_known(self, model: Model, hardware: Hardware, options: Options) -> Ranking:
         """With what earlier loads and the tuner have shown."""
 
-        def rank(options: Options) -> Ranking:
-            return self.with_verdicts(model, self.rank(model.facts, hardware, options))
+        def rank(tuned: Options) -> Ranking:
+            allowed = as_commanded(tuned, options, self.catalogue.specs)
+            return self.with_verdicts(model, self.rank(model.facts, hardware, allowed))
 
         ranking = rank(options)
         plans = (self._known(model, hardware, p).applied(options, rank) for p in ranking.plans)
@@ -108,6 +109,7 @@ class Advisor:
         """A None in `given` leaves that setting to the planner, whatever is saved."""
 
         def rank(options: Options) -> Ranking:
+            options = as_commanded(options, given, self.catalogue.specs)
             if is_tuned:
                 return self.rank_as_known(model, hardware, options)
             return self.with_verdicts(model, self.rank(model.facts, hardware, options))

@@ -309,10 +309,8 @@ def test_when_nothing_fits_the_closest_plan_is_first():
 
 
 def test_a_model_that_needs_its_own_code_has_no_plan():
-    assert (
-        "never run"
-        in rank(LLAMA_8B | {"model_type": "chatglm"}, None, machine()).rejected["transformers"]
-    )
+    config = LLAMA_8B | {"model_type": "chatglm", "auto_map": {"AutoModelForCausalLM": "a.B"}}
+    assert "--trust-remote-code" in rank(config, None, machine()).rejected["transformers"]
 
 
 def test_an_approximate_repack_is_not_taken_while_a_native_loader_is_one_click_away():

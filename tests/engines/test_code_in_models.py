@@ -1,4 +1,4 @@
-"""Nothing in a model's folder is ever run. Each trap would write a marker."""
+"""No pickle or setting in a model's folder runs code. Each trap would write a marker."""
 
 import json
 import re
@@ -17,11 +17,8 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import Load
 from loaders.registry import find_loaders
 from modules.library.catalog import Library
-from modules.library.inspection import inspect_model
 from modules.paths import ROOT
-from modules.planning.options import load_settings
 from modules.planning.planner import rank_plans
-from modules.services import Services
 from tests.support.comparing import Trap
 from tests.support.embedders import tiny_embedder
 from tests.support.engines import open_engine, repacked
@@ -128,40 +125,6 @@ def test_only_two_files_open_a_pickle():
     files = (file for top in ("loaders", "modules/library") for file in (ROOT / top).rglob("*.py"))
     found = {file.name for file in files if opens.search(file.read_text("utf-8"))}
     assert found == {"torch_pickles.py", "pickles.py"}
-
-
-@pytest.fixture
-def with_code(folder, marker):
-    code = f"open({str(marker)!r}, 'w').close()"
-    write_folder(folder / "custom_generate", {"generate.py": code.encode()})
-    (folder / "own.py").write_text(code)
-    classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
-    edit_json(folder / "config.json", auto_map=classes)
-    own_tokenizer = {"tokenizer_class": "Own", "auto_map": {"AutoTokenizer": ["own.Own", None]}}
-    edit_json(folder / "tokenizer_config.json", **own_tokenizer)
-    return folder
-
-
-def test_a_models_own_code_is_never_run(with_code):
-    assert open_engine("transformers", with_code).encode("Hello")
-    edit_json(with_code / "config.json", model_type="novel")
-    with pytest.raises(LoadstoneError, match="code of its own, which is never run"):
-        open_engine("transformers", with_code)
-    (with_code / "tokenizer.json").unlink()
-    with pytest.raises(LoadstoneError, match="no other tokenizer"):
-        Tokenizer(with_code)
-
-
-@pytest.mark.known_fault("a request switches on remote code")
-def test_no_setting_switches_on_a_models_code(with_code, tmp_path):
-    services = Services(tmp_path / "data")
-    assert not [name for name in load_settings(services.specs, command_line=True) if "code" in name]
-    model = inspect_model("m", with_code)
-    # As a backup or an edited database would leave it.
-    services.advisor.saved_settings.set(str(with_code), {"trust_remote_code": True})
-    plans = services.advisor.advise(model, {}, machine()).ranking.plans
-    assert plans
-    assert not any("trust_remote_code" in plan.load_request(with_code).settings for plan in plans)
 
 
 @pytest.mark.parametrize("key", ["attn_implementation", "_attn_implementation"])

@@ -29,7 +29,6 @@ def as_pickle(folder):
     ("change", "cause"),
     [
         ({"model_type": "novel"}, "no novel architecture"),
-        ({"model_type": "novel", "auto_map": {"AutoModel": "own.Model"}}, "never run"),
         ({"model_type": "bert"}, "not a causal language model"),
         ({"model_type": "t5"}, "not a causal language model"),
         ({"num_hidden_layers": 3}, "lacks the tensor model.layers.2"),

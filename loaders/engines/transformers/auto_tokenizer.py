@@ -17,19 +17,25 @@ FILES = (
     "merges.txt",
     "*.model",
     "*.codes",
+    "*.tiktoken",
 )
 
 
-def auto_tokenizer(folder: Path, config: Any = None) -> Any:
+def auto_tokenizer(folder: Path, config: Any = None, *, is_trusted: bool = False) -> Any:
     problem = f"{folder} has no tokenizer.json that this loader can read, and no other tokenizer."
     with tempfile.TemporaryDirectory() as copy:
         _copy_tokenizer(folder, Path(copy))
         try:
             import transformers  # some loaders have none
 
-            tokenizer = transformers.AutoTokenizer.from_pretrained(
-                copy, config=config, trust_remote_code=False
-            )
+            from loaders.engines.transformers.own_code import own_tokenizer_class
+
+            if is_trusted and (own := own_tokenizer_class(folder)):
+                tokenizer = own.from_pretrained(copy)
+            else:
+                tokenizer = transformers.AutoTokenizer.from_pretrained(
+                    copy, config=config, trust_remote_code=False
+                )
         except Exception as error:
             raise LoadstoneError(f"{problem} ({error})", "model_unsupported") from error
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder):  # which is what it makes of no files

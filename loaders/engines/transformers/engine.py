@@ -46,7 +46,8 @@ def open_engine(request: Load, report: Report) -> Engine:
     model = load_model(request, report)
     if not request.gpu_layers:
         speed_up_linears(model, report)
-    return engine_for(model, Tokenizer(Path(request.path)), request)
+    is_trusted = bool(request.settings.get("trust_remote_code"))
+    return engine_for(model, Tokenizer(Path(request.path), is_trusted=is_trusted), request)
 
 
 def engine_for(model: Any, tokenizer: Tokenizer, request: Load) -> Engine:

@@ -16,6 +16,9 @@ from loaders.torch_builds import GPU_TEST, torch_builds
 
 QUANTISED = ("gptq", "awq", "aqlm", "bitsandbytes", "compressed-tensors", "fp8")
 FIXED_POSITIONS = ("gpt2", "gpt_neo", "gpt_bigcode", "opt")  # a learned table, which just ends
+NEEDS_TRUST = (
+    "The model's own code is run only if the command that names it has --trust-remote-code."
+)
 SMOKE_TEST = """
 import torch, transformers, loaders.engines.transformers.engine
 sizes = dict(vocab_size=8, hidden_size=32, intermediate_size=8, num_attention_heads=2)
@@ -27,9 +30,10 @@ assert model(torch.tensor([[1, 2]])).logits.isfinite().all()
 def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> Fit | Misfit:
     if model.format not in UNQUANTISED + QUANTISED:
         return Misfit(f"It does not read the {model.format} format.", is_about_format=True)
-    if model.architecture not in ARCHITECTURES:
-        lack = f"It has no {model.architecture} architecture built in"
-        return Misfit(f"{lack}, and a model's own code is never run.")
+    runs_code = model.has_own_code and chosen.get("trust_remote_code")
+    if model.architecture not in ARCHITECTURES and not runs_code:
+        lack = f"It has no {model.architecture} architecture built in."
+        return Misfit(f"{lack} {NEEDS_TRUST}" if model.has_own_code else lack)
     dtype = chosen.get("dtype", _best_dtype(model, hardware))
     if misfit := (
         rules.odd_packing(model)
@@ -47,6 +51,7 @@ def assess(model: ModelFacts, hardware: Hardware, chosen: Mapping[str, Any]) -> 
     if isinstance(kernel, Misfit):
         return kernel
     reasons = [_how_it_runs(model, chosen, dtype), *kernel.reasons]
+    reasons += ["As set, it runs the model's own code."] * bool(runs_code)
     defaults = {"dtype": _best_dtype(model, hardware), **kernel.defaults}
     if no_flash and hardware.gpu_vendor != "apple":
         reasons.append(f"It uses no flash attention, which {no_flash}.")
@@ -133,6 +138,11 @@ def _best_dtype(model: ModelFacts, hardware: Hardware) -> str:
 
 
 DTYPE = Setting(str, "The type that it computes in.", choices=tuple(DTYPE_BYTES))
+TRUST = Setting(
+    bool,
+    "Run the Python in the named model's folder. It can do anything that you can.",
+    command_line_only=True,
+)
 ENGINE = EngineSpec(
     module="loaders.engines.transformers.engine",
     packages=("torch", "transformers"),
@@ -157,6 +167,7 @@ SPEC = LoaderSpec(
         "quantise": rules.QUANTISE,
         "flash_attention": rules.FLASH_ATTENTION,
         "lora": rules.LORA,
+        "trust_remote_code": TRUST,
         **rope.SETTINGS,
     },
     offload_worth=0.2,  # layers in RAM are copied to the GPU for every token, or stay if packed

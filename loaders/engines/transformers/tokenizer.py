@@ -20,10 +20,10 @@ _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 class Tokenizer:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, is_trusted: bool = False) -> None:
         # tokenizer.json is what the model was trained with. AutoTokenizer rebuilds it from a
         # class and can lose steps: SmolLM2's splitting of digits, for one.
-        description = read_json(folder / "tokenizer.json") or json.loads(_convert(folder))
+        description = read_json(folder / "tokenizer.json") or _convert(folder, is_trusted)
         text = json.dumps(_readable(description))
         try:
             self._backend = tokenizers.Tokenizer.from_str(text)
@@ -82,9 +82,10 @@ def _byte_alphabet() -> dict[str, int]:
     return {chr(b): b for b in visible} | {chr(256 + i): b for i, b in enumerate(others)}
 
 
-def _convert(folder: Path) -> str:
+def _convert(folder: Path, is_trusted: bool) -> dict[str, Any]:
     """Builds a tokenizer.json from older files, such as vocab.json or tokenizer.model."""
-    if not (backend := getattr(auto_tokenizer(folder), "backend_tokenizer", None)):
+    tokenizer = auto_tokenizer(folder, is_trusted=is_trusted)
+    if not (backend := getattr(tokenizer, "backend_tokenizer", None)):
         message = f"{folder} has no tokenizer.json, and Transformers cannot make one for it."
         raise LoadstoneError(message, "model_unsupported")
-    return str(backend.to_str())
+    return dict(json.loads(backend.to_str()))

@@ -15,7 +15,9 @@ from loaders.engines.transformers.checkpoint import Checkpoint, check_leftovers
 from loaders.engines.transformers.devices import device_map, undispatched
 from loaders.engines.transformers.formats.expanded import expand
 from loaders.engines.transformers.lora import apply_adapter
+from loaders.engines.transformers.own_code import register_own_classes
 from loaders.engines.transformers.packing import Packing
+from loaders.engines.transformers.spec import NEEDS_TRUST
 from loaders.engines.transformers.survey import survey
 from loaders.errors import LoadstoneError
 from loaders.model_folder import damaged, miswritten, read_model_config
@@ -25,6 +27,8 @@ from loaders.runtime.engine import Report
 
 def load_model(request: Load, report: Report) -> Any:
     folder = Path(request.path)
+    if request.settings.get("trust_remote_code"):
+        register_own_classes(folder)
     config = read_config(folder)
     check_context(config.get_text_config(), request.ctx_size)
     rope.scale(config.get_text_config(), request.ctx_size, request.settings)
@@ -77,7 +81,7 @@ def parse_config(folder: Path) -> Any:
         section.pop("quantization_config", None)  # `Packing` and `expand` see to it
     kind = str(values.get("model_type", "unnamed"))
     if kind not in transformers.CONFIG_MAPPING:
-        own_code = " It needs code of its own, which is never run." if "auto_map" in values else ""
+        own_code = f" {NEEDS_TRUST}" if "auto_map" in values else ""
         message = f"Transformers {transformers.__version__} has no {kind} architecture.{own_code}"
         raise LoadstoneError(message, "model_unsupported")
     try:
