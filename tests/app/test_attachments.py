@@ -60,13 +60,14 @@ def test_text_reads_the_same_however_it_was_saved(encoding, ending):
         ("هذا نص بسيط مكتوب باللغة العربية اليوم", "cp1256"),
     ],
 )
-def test_legacy_encodings_are_known_by_their_language(text, encodings):
+def test_another_scripts_legacy_encoding_is_refused_and_not_garbled(text, encodings):
     for encoding in encodings.split():
-        assert text_of(f"x = 1  # {text}".encode(encoding)) == f"x = 1  # {text}"
+        assert "Save it as UTF-8" in refusal(f"x = 1\r\n# {text}".encode(encoding))
+    assert text_of(text.encode()) == text_of(text.encode("utf-16")) == text
 
 
-def test_one_bad_byte_spoils_only_itself():
-    assert text_of("déjà vu, 日本語".encode()[:-1]) == "déjà vu, 日本\ufffd"
+def test_damaged_utf8_is_refused_and_not_garbled():
+    assert "Save it as UTF-8" in refusal("déjà vu, olé".encode()[:-1])
 
 
 @pytest.mark.parametrize("text", ['MARK = "%PDF-1.7"', "BMW makes cars", "\x1b[31mred\x1b[0m"])
