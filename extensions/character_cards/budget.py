@@ -24,7 +24,7 @@ class Budget:
     """The first entry that does not fit ends all lore, or its book's if that limit was met."""
 
     def __init__(self, scene: Scene, macros: Macros, limit: int) -> None:
-        self._count, self._macros, self._limit = scene.turn.count_tokens, macros, limit
+        self._scene, self._macros, self._limit = scene, macros, limit
         self.kept: list[Lore] = []
         self.is_spent = False
         self._full_books: set[Book] = set()
@@ -32,6 +32,7 @@ class Budget:
     def admit(self, entries: list[Entry]) -> list[Lore]:
         before = len(self.kept)
         for batch in self._batches(entries):
+            self._scene.check_time()
             if not self._fits(self.kept + batch):
                 self._measure(self.kept + batch)
             used = _tokens_by_book(self.kept)
@@ -67,7 +68,8 @@ class Budget:
 
     def _measure(self, lore: Sequence[Lore]) -> None:
         if unknown := [each for each in lore if not each.is_counted]:
-            for each, tokens in zip(unknown, self._count([x.text for x in unknown]), strict=True):
+            counts = self._scene.turn.count_tokens([each.text for each in unknown])
+            for each, tokens in zip(unknown, counts, strict=True):
                 each.tokens, each.is_counted = tokens, True
 
 

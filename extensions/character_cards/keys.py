@@ -1,17 +1,12 @@
-"""Finds lore's keys in a text: as words, or as /patterns/ that cannot hold the app up."""
+"""Finds lore's keys in a text: as words, or as /patterns/."""
 
 import functools
-import math
 import re
-import time
 from collections.abc import Callable
-from typing import Any
+
+from modules.characters.patterns import Patterns
 
 from .entries import Entry
-
-PATTERN_SECONDS = 0.1
-ALL_PATTERNS_SECONDS = 3.0  # for one reply
-UNROLLED_LIMIT = 50_000  # characters
 
 _WRITTEN_PATTERN = re.compile(r"/((?:[^/\\]|\\.)+)/([gimsuy]*)", re.DOTALL)
 # No space marks the end of a word in these. Korean has spaces, but joins its particles on.
@@ -24,10 +19,9 @@ class Haystack:
 
 
 class Keys:
-    def __init__(self, expand: Callable[[str], str]) -> None:
-        self._expand = functools.cache(expand)
-        self._seconds_left = ALL_PATTERNS_SECONDS
-        self._too_slow: set[str] = set()
+    def __init__(self, expand: Callable[[str], str], check_time: Callable[[], None]) -> None:
+        self._expand, self._check_time = functools.cache(expand), check_time
+        self._patterns = Patterns()
 
     def match(self, entry: Entry, haystack: Haystack) -> bool:
         def is_found(key: str) -> bool:
@@ -51,64 +45,29 @@ class Keys:
         return sum(self._is_found(key, entry, haystack) for key in entry.keys + secondary)
 
     def _is_found(self, key: str, entry: Entry, haystack: Haystack) -> bool:
+        self._check_time()
         if ("{{" in key or "<" in key) and not (key := self._expand(key)):
             return False
-        if key[0] == "/" and (found := self._search(key, haystack.text)) is not None:
-            return found
+        if key[0] == "/" and (written := _WRITTEN_PATTERN.fullmatch(key)):
+            source = written[1].replace("[^]", r"[\s\S]")
+            if (found := self._patterns.search(source, written[2], haystack.text)) is not None:
+                return found
         text = haystack.text if entry.is_case_sensitive else haystack.folded
         key = key if entry.is_case_sensitive else key.lower()
         if key not in text:
             return False
-        return not entry.whole_words or len(key.split()) > 1 or _has_word(text, key)
+        return not entry.whole_words or len(key.split()) > 1 or self._has_word(text, key)
 
-    def _search(self, key: str, text: str) -> bool | None:
-        """None if the key is no pattern. One that has run out of time does not match."""
-        if self._seconds_left <= 0 or key in self._too_slow:
-            return False
-        began = time.monotonic()
-        try:
-            pattern = _compiled(key)
-            return None if pattern is None else bool(pattern.search(text, timeout=PATTERN_SECONDS))
-        except (TimeoutError, MemoryError):
-            self._too_slow.add(key)
-            return False
-        finally:
-            self._seconds_left -= time.monotonic() - began
-
-
-@functools.lru_cache(maxsize=16_384)
-def _compiled(key: str) -> Any:
-    import regex  # it has time limits, but is slow to import
-
-    written = _WRITTEN_PATTERN.fullmatch(key)
-    if not written or _unrolled_size(written[1]) > UNROLLED_LIMIT:
-        return None
-    flags = {"i": regex.IGNORECASE, "m": regex.MULTILINE, "s": regex.DOTALL}
-    try:
-        source = written[1].replace("[^]", r"[\s\S]")
-        return regex.compile(source, sum(flags.get(letter, 0) for letter in set(written[2])))
-    except Exception:  # its parser has more ways to fail than regex.error
-        return None
-
-
-def _unrolled_size(source: str) -> float:
-    """At most. Compiling has no time limit, and writes out each repeat that must happen."""
-    if len(source) > UNROLLED_LIMIT or re.search(r"\(\?[a-zA-Z01]*x", source):
-        return math.inf  # JavaScript has no (?x), and its comments could hide a repeat
-    counts = re.findall(r"\{(\d+)", source)
-    repeats = math.prod(float(each) + 1 for each in counts)
-    return len(source) * repeats * 2.0 ** min(source.count(")+"), 100)
-
-
-def _has_word(text: str, key: str) -> bool:
-    start = -1
-    while (start := text.find(key, start + 1)) >= 0:
-        end = start + len(key)
-        runs_on_before = start and _is_letter(text[start - 1]) and _is_letter(key[0])
-        runs_on_after = end < len(text) and _is_letter(text[end]) and _is_letter(key[-1])
-        if not (runs_on_before or runs_on_after):
-            return True
-    return False
+    def _has_word(self, text: str, key: str) -> bool:
+        start = -1
+        while (start := text.find(key, start + 1)) >= 0:
+            self._check_time()
+            end = start + len(key)
+            runs_on_before = start and _is_letter(text[start - 1]) and _is_letter(key[0])
+            runs_on_after = end < len(text) and _is_letter(text[end]) and _is_letter(key[-1])
+            if not (runs_on_before or runs_on_after):
+                return True
+        return False
 
 
 @functools.lru_cache(maxsize=4096)

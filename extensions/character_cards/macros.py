@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from random import Random
 
-from loaders.errors import LoadstoneError
+from modules.extensions.hooks import LoadstoneError
 
 from .scene import Scene
 

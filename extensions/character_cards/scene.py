@@ -2,12 +2,15 @@
 
 import itertools
 import random
+import time
 from collections.abc import Sequence
 from typing import Any
 
-from modules.extensions.hooks import Message, Turn
+from modules.extensions.hooks import LoadstoneError, Message, Turn
 
 from . import values
+
+MAX_SECONDS = 10  # of this thread's own work, so that waiting for the model does not count
 
 
 class Scene:
@@ -26,6 +29,15 @@ class Scene:
         # A chat that comes through the API has no id, but always begins the same way.
         first = next((each.content for each in self.chat if each.role == "user"), "")
         self._identity = turn.chat_id or first[:200]
+        self._deadline = time.thread_time() + MAX_SECONDS
+
+    def check_time(self) -> None:
+        """The work grows with entries, keys and messages at once, so no count can bound it."""
+        if time.thread_time() > self._deadline:
+            raise LoadstoneError(
+                f"Choosing the lore took more than {MAX_SECONDS} seconds. "
+                "Use fewer lorebooks, or let their entries scan fewer messages."
+            )
 
     def field(self, name: str) -> str:
         return values.text(self.card.get(name))

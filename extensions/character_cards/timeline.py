@@ -13,6 +13,7 @@ from .macros import Macros
 from .scene import Scene
 
 REPLAY_LIMIT = 100_000  # about how many earlier scans a reply may cost
+SHALLOW = 20  # messages
 
 
 class Phase(enum.Enum):
@@ -23,11 +24,16 @@ class Phase(enum.Enum):
 
 class Timeline:
     def __init__(self, scene: Scene, macros: Macros) -> None:
-        self._scene, self._macros, self.keys = scene, macros, Keys(macros.expand)
+        self._scene, self._macros = scene, macros
+        self.keys = Keys(macros.expand, scene.check_time)
         self.now = len(scene.chat)
         self._replies = [at for at, each in enumerate(scene.chat) if each.role == "assistant"]
         self._moments = [*filter(None, self._replies), self.now]  # nobody asked for a greeting
-        self.haystack = functools.lru_cache(maxsize=512)(self._haystack)
+        self._shallow = functools.lru_cache(maxsize=512)(self._haystack)
+        self._deep = functools.lru_cache(maxsize=8)(self._haystack)  # each may be the whole chat
+
+    def haystack(self, moment: int, depth: int, lore: str = "") -> Haystack:
+        return (self._shallow if depth <= SHALLOW else self._deep)(moment, depth, lore)
 
     def triggers(self, entry: Entry, moment: int, lore: str = "") -> bool:
         """By its keys and its conditions. `lore` is the text of the entries that have fired."""
@@ -76,8 +82,9 @@ class Timeline:
             unstuck = self._moments[bisect.bisect_left(self._moments, unstuck)]
         return unstuck + entry.cooldown
 
-    def _haystack(self, moment: int, depth: int, lore: str = "") -> Haystack:
+    def _haystack(self, moment: int, depth: int, lore: str) -> Haystack:
         """As SillyTavern writes it, since patterns rely on that: newest first, each after \\x01."""
+        self._scene.check_time()
         names = {"user": self._scene.user, "assistant": self._scene.char}
         recent = reversed(self._scene.chat[max(0, moment - depth) : moment])
         lines = [f"{names.get(each.role, each.name)}: {each.content.strip()}" for each in recent]

@@ -1,4 +1,6 @@
+import itertools
 import re
+import time
 
 import pytest
 from hypothesis import given
@@ -6,7 +8,7 @@ from hypothesis import strategies as st
 
 from loaders.protocol import Message
 from modules.services import Services
-from tests.support.casts import book, chat, count_words, entry, request_for
+from tests.support.casts import book, chat, count_words, entry, hooks_for, request_for
 
 
 @pytest.fixture(scope="module")
@@ -286,3 +288,20 @@ def test_a_pattern_that_would_never_end_does_not_match(fired, pattern):
 def test_many_slow_patterns_share_one_time_limit(fired):
     slow = [entry("#a", f"/(a|aa)+$|x{n}/") for n in range(5000)]
     assert fired("a" * 90 + "! owl", *slow, entry("#b", "owl"), entry("#c", "/owl/")) == "b"
+
+
+@pytest.mark.parametrize(
+    ("said", "entries"),
+    [
+        (["a" * 10**6], [entry("#a", [f"aaab{n}a" for n in range(10**5)])]),
+        (["a" * 10**6], [entry("#a", "a" * 10**4)]),
+        (["hm " * 200] * 2000, [entry("#a", [], {"cooldown": 9999, "scan_depth": 999})] * 100),
+    ],
+    ids=["many keys", "a key that is everywhere", "deep scans of every earlier reply"],
+)
+def test_lore_that_would_take_minutes_is_stopped_and_named(extensions, monkeypatch, said, entries):
+    seconds = itertools.count(step=0.1)
+    monkeypatch.setattr(time, "thread_time", seconds.__next__)
+    hooks = hooks_for(extensions, card={}, books=[book(*entries)])
+    hooks.request(chat(*said))
+    assert "Choosing the lore took more than 10 seconds" in hooks.warnings[0]
