@@ -4,6 +4,7 @@ Nothing is fetched, run, or unpacked onto the disk.
 """
 
 import base64
+import functools
 import mimetypes
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,25 +12,26 @@ from typing import Any
 
 from modules.characters.card import Card
 from modules.characters.pictures import data_url
-from modules.characters.values import as_text, bad_file
+from modules.characters.values import as_text, bad_file, some
 
 MAX_ASSET_BYTES = 128 * 2**20  # all of them together
 
 
 def with_assets(card: Card, schemes: tuple[str, ...], read: Callable[[str], bytes | None]) -> Card:
     """`read` gives what the card's file holds at a path that follows one of the `schemes`."""
-    inlined, notes, total = {}, [], 0
+    inlined, absent, total, read = {}, [], 0, functools.cache(read)
     for asset in _assets(card):
         uri = as_text(asset.get("uri"))
         if not (scheme := next(filter(uri.startswith, schemes), None)):
             continue
         if (data := read(uri.removeprefix(scheme))) is None:
-            notes.append(f"Its asset {uri!r} is not in the file.")
+            absent.append(repr(uri))
             continue
         if (total := total + len(data)) > MAX_ASSET_BYTES:
             raise bad_file(f"Its assets unpack to more than {MAX_ASSET_BYTES >> 20} MiB.")
         media_type = mimetypes.types_map.get(f".{asset.get('ext')}", "application/octet-stream")
         inlined[id(asset)] = asset | {"uri": data_url(media_type, data)}
+    notes = [f"Assets that are not in the file: {some(absent)}."] if absent else []
     return replace(_swapped(card, inlined), notes=(*card.notes, *notes))
 
 

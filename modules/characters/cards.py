@@ -103,13 +103,7 @@ class Cards:
 
     def add(self, card: Card) -> str:
         picture = pictures.portrait(card.picture) if card.picture else None
-        id = self._own.add(card.name, card_document(card))
-        try:
-            self._set_picture(id, picture)
-        except LoadstoneError:
-            self._own.delete(id)
-            raise
-        return id
+        return self._own.add(card.name, card_document(card), picture)
 
     def save(self, id: str, card: Card) -> str:
         """Gives the id, which is a new one unless the character was the user's own."""

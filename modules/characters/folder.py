@@ -2,22 +2,28 @@
 
 import itertools
 import os
+import re
 import sys
 import threading
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from loaders.errors import LoadstoneError
 from modules.characters.values import bad_file, json_bytes, parse, readable
-from modules.files import write_whole
+from modules.files import write_whole, written_whole
+from modules.parsing import check_size
 from modules.paths import inside
 
 SUFFIXES = (".json", ".yaml", ".yml")
 MAX_ID_LENGTH = 48
+MAX_FILE_BYTES = 256 * 2**20
+
+_NUMBERED = re.compile(r"(-\d+)?\.json")
 
 Summary = TypeVar("Summary")
 
@@ -58,34 +64,38 @@ class Folder(Generic[Summary]):
         if not (path := self.file(id)):
             raise LoadstoneError(f"{id!r} is no longer in {self.path}.", "invalid_request")
         try:
-            return interpret(parse(path.read_bytes()), id)
+            return interpret(_parsed(path), id)
         except (OSError, LoadstoneError) as error:
             raise bad_file(_unreadable(path, str(error))) from error
 
     def holding(self, name: str, document: Any) -> Iterator[str]:
         """The ids that adding this very document may have given before."""
-        for path in sorted(self.path.glob(f"{slug(name)}*.json")):
-            with suppress(OSError, LoadstoneError):
-                if parse(path.read_bytes()) == parse(json_bytes(document)):
-                    yield path.stem
+        start, wanted = slug(name), None
+        for file_name in sorted(each for each in self._file_names() if each.startswith(start)):
+            if _NUMBERED.fullmatch(file_name, len(start)):
+                wanted = wanted or parse(json_bytes(document))
+                with suppress(OSError, LoadstoneError):
+                    if _parsed(self.path / file_name) == wanted:
+                        yield file_name.removesuffix(".json")
 
-    def add(self, name: str, document: Any) -> str:
-        """Under an id that nothing has, not even a damaged file or a picture."""
+    def add(self, name: str, document: Any, picture: bytes | None = None) -> str:
+        """Under an id that nothing has, not even a damaged file or another picture.
+
+        The document comes last, so an add that is cut off shows nothing, and can be repeated.
+        """
+        data, start = _as_file(document), slug(name)
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-            taken = {_folded(Path(each).stem) for each in os.listdir(self.path)}
-            id = next(id for id in ids_for(name) if id not in taken and self._claim(id))
-            try:
-                self.write(id, document)
-            except BaseException:
-                self.delete(id)
-                raise
-            return id
+            taken = defaultdict(list)
+            for each in self._file_names():
+                if (folded := _folded(each)).startswith(start):
+                    taken[Path(folded).stem].append(each)
+            return next(id for id in ids_for(name) if self._claim(id, taken[id], data, picture))
 
     def write(self, id: str, document: Any) -> None:
         path = self.file(id) or inside(self.path, f"{id}.json")
         with writing(path), self._lock:
-            write_whole(path, json_bytes(document))  # which is YAML too
+            write_whole(path, _as_file(document))
             self._seen.pop(path.name, None)  # its time may be too coarse to show the change
 
     def delete(self, id: str) -> None:
@@ -93,21 +103,40 @@ class Folder(Generic[Summary]):
             with writing(path):
                 path.unlink(missing_ok=True)
 
-    def _claim(self, id: str) -> bool:
-        """Another process may be importing the same name."""
+    def _claim(self, id: str, files: list[str], data: bytes, picture: bytes | None) -> bool:
+        """`files` have this id already. Another process may be adding the same name."""
         try:
-            inside(self.path, f"{id}.json").touch(exist_ok=False)
-        except (FileExistsError, LoadstoneError):  # the second for names like `con`
+            beside = inside(self.path, f"{id}.png")
+        except LoadstoneError:  # a name like `con`
             return False
-        return True
+        if files and (files != [beside.name] or beside.read_bytes() != picture):
+            return False
+        with suppress(FileExistsError), ExitStack() as undo:
+            if picture and not files:
+                _write_new(beside, picture)
+                undo.callback(beside.unlink)
+            _write_new(beside.with_suffix(".json"), data)
+            undo.pop_all()
+            return True
+        return False
+
+    def _file_names(self) -> list[str]:
+        with suppress(OSError):
+            return os.listdir(self.path)
+        return []
 
     def _scan(self) -> dict[str, _Seen[Summary]]:
         with self._lock:
             seen: dict[str, _Seen[Summary]] = {}
-            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.path) as files:
-                for file in files:
-                    if file.name.endswith(SUFFIXES) and not file.name.startswith("."):
-                        seen[file.name] = self._look_at(file)
+            try:
+                with os.scandir(self.path) as files:
+                    for file in files:
+                        if file.name.endswith(SUFFIXES) and not file.name.startswith("."):
+                            seen[file.name] = self._look_at(file)
+            except (FileNotFoundError, NotADirectoryError):
+                pass
+            except OSError as error:
+                seen[""] = _Seen("", problem=f"{error.strerror}.")
             self._seen = seen
             return dict(seen)
 
@@ -120,7 +149,7 @@ class Folder(Generic[Summary]):
                 return known
             if self.file(id) != (path := Path(file)) or readable(id) != id:
                 return _Seen(id, problem="Its name cannot be used, or is taken. Rename it.")
-            return _Seen(id, stamp, self._summarise(parse(path.read_bytes()), id))
+            return _Seen(id, stamp, self._summarise(_parsed(path), id))
         except OSError as error:
             return _Seen(id, problem=str(error))
         except LoadstoneError as error:
@@ -168,6 +197,28 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise LoadstoneError(f"{path} cannot be changed: {error.strerror or error}.") from error
+
+
+def _parsed(path: Path) -> Any:
+    _check_length(path.stat().st_size)
+    return parse(path.read_bytes())
+
+
+def _as_file(document: Any) -> bytes:
+    """JSON, which is YAML too. One that could not be read again is refused."""
+    check_size(document)
+    _check_length(len(data := json_bytes(document)))
+    return data
+
+
+def _write_new(path: Path, data: bytes) -> None:
+    with written_whole(path, overwrite=False) as partial:
+        partial.write_bytes(data)
+
+
+def _check_length(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise bad_file(f"It is larger than {MAX_FILE_BYTES >> 20} MiB.")
 
 
 def _is_in_word(character: str) -> bool:

@@ -14,10 +14,11 @@ from modules.characters import pictures, png
 from modules.characters.assets import with_assets, with_icon
 from modules.characters.card import Card
 from modules.characters.documents import MARKS, card_document, card_from
-from modules.characters.values import bad_file, json_bytes, parse
+from modules.characters.values import bad_file, json_bytes, parse, some
 from modules.files import decode_text, unzipped
 
 MAX_MEMBER_BYTES = 64 * 2**20
+MAX_MEMBERS = 50_000
 
 _ASSET_KEYWORD = "chara-ext-asset_:"
 _CARD_WORDS = re.compile(rf'chara_card_v|(?:^|")(?:{"|".join(MARKS)})"?\s*:', re.MULTILINE)
@@ -81,7 +82,7 @@ def _from_png(data: bytes, name: str) -> Card | None:
 
     def asset(path: str) -> bytes | None:
         chunk = texts.get(_ASSET_KEYWORD + path)
-        return _from_base64(chunk.text()) if chunk else None
+        return _from_base64(chunk.text()) if chunk and chunk.kind == b"tEXt" else None
 
     problems: list[LoadstoneError] = []
     for chunk in filter(None, map(by_lower_case.get, pictures.CARD_KEYWORDS)):
@@ -114,6 +115,8 @@ def _held_card(data: bytes, name: str) -> Card:
 
 
 def _from_charx(data: bytes, name: str) -> Card | None:
+    if data.count(b"PK\1\2") > MAX_MEMBERS:  # opening it would make an object of each
+        raise bad_file(f"It holds more than {MAX_MEMBERS:,} files, which is too many for a card.")
     try:
         archive = zipfile.ZipFile(io.BytesIO(data))
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
@@ -132,7 +135,6 @@ def _from_charx(data: bytes, name: str) -> Card | None:
     # The spec's own spelling comes first.
     card = with_assets(_held_card(document, name), ("embeded://", "embedded://"), read)
     if unread:
-        names = ", ".join([*unread][:5]) + (" and more" if len(unread) > 5 else "")
-        note = f"Files that are not among its assets were left out: {names}."
+        note = f"Files that are not among its assets were left out: {some([*unread])}."
         card = replace(card, notes=(*card.notes, note))
     return card

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 CARD_KEYWORDS = ("ccv3", "chara")  # best first
-MAX_PIXELS = 50_000_000
+MAX_PIXELS = 80_000_000  # above a phone's 64 million, and below where Pillow warns
 MAX_CONVERTED_SIDE = 1536  # a photograph makes a very large PNG
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "AVIF")
@@ -59,8 +59,9 @@ def _decode(data: bytes) -> "Image":
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
-        upright = ImageOps.exif_transpose(image)
-        return upright.convert("RGBA" if upright.has_transparency_data else "RGB")
+        image.draft(None, (MAX_CONVERTED_SIDE,) * 2)  # a JPEG can be decoded smaller
+        ImageOps.exif_transpose(image, in_place=True)
+        return image.convert("RGBA" if image.has_transparency_data else "RGB")
     except Image.DecompressionBombError as error:
         raise bad_file(f"The picture has more than {MAX_PIXELS:,} pixels.") from error
     except Exception as error:  # Pillow's decoders raise many kinds

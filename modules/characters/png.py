@@ -8,6 +8,7 @@ from modules.characters.values import bad_file
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 MAX_TEXT_BYTES = 64 * 2**20
+MAX_CHUNKS = 100_000  # of pixels, one usually holds 8 KiB or more
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,13 @@ class Chunk:
 def chunks(png: bytes) -> Iterator[Chunk]:
     """The last one is short, if the file was cut off."""
     start = len(SIGNATURE)
-    while start + 8 <= len(png):
+    for _ in range(MAX_CHUNKS + 1):
+        if start + 8 > len(png):
+            return
         end = start + 8 + int.from_bytes(png[start : start + 4])
         yield Chunk(png[start + 4 : start + 8], png[start + 8 : end])
         start = end + 4
+    raise bad_file(f"The picture is in more than {MAX_CHUNKS:,} chunks. Save it again.")
 
 
 def without_texts(png: bytes, is_unwanted: Callable[[str], bool]) -> bytes:

@@ -3,9 +3,11 @@
 import json
 import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from loaders.errors import LoadstoneError
+from loaders.settings import listed
 from modules.files import decode_text
 from modules.parsing import check_size, parse_document
 
@@ -17,6 +19,12 @@ _LIST_ITEM = re.compile(r"\s*(/(?:\\.|[^/\\])+/[a-z]*(?=\s*(?:,|$))|[^,]+)")
 
 def bad_file(problem: str) -> LoadstoneError:
     return LoadstoneError(problem, "bad_file")
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    """For a message, however many and long they are."""
+    shown = names if len(names) <= most + 1 else [*names[:most], f"{len(names) - most:,} more"]
+    return listed([name[:120] for name in shown])
 
 
 def dig(value: Any, *path: str) -> Any:

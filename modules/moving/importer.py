@@ -20,7 +20,14 @@ from modules.moving import backups, zips
 from modules.moving.chat_formats.draft import Draft, clean
 from modules.moving.chat_formats.json_values import Damage
 from modules.moving.chat_formats.reading import Read, chats_in
-from modules.moving.incoming import DOCUMENTS, LARGEST_BYTES, PICTURES, File, picture_beside
+from modules.moving.incoming import (
+    DOCUMENTS,
+    LARGEST_BYTES,
+    PICTURES,
+    File,
+    picture_beside,
+    zipped_again,
+)
 from modules.moving.intake import Intake, finished
 from modules.moving.links import Links
 from modules.moving.model_settings import ModelMover
@@ -112,7 +119,7 @@ class _Run:
                 for persona in tavern_personas(parse_document(File(path).read())):
                     self.outcome.add(self._to.gallery.import_persona(persona))
             case UnpackedBackup(path):
-                with zips.zipped_again(path) as archive:
+                with zipped_again(path) as archive:
                     self._restore(archive, str(path))
             case Notebook(path) if text := tidied(decode_text(File(path).read())):
                 name = made_safe(path.stem, "Notebook")
@@ -127,7 +134,7 @@ class _Run:
         if not (data := file.read()).strip():
             raise bad_file("It is empty.")
         if len(data) > LARGEST_BYTES:
-            raise bad_file("It holds no chats, and is too large to be anything else.")
+            raise bad_file(f"It holds no chats, and is larger than {LARGEST_BYTES >> 20} MiB.")
         name, portrait = file.path.name, picture.read() if picture else None
         imported = self._to.gallery.import_file(data, name, portrait) or self._preset(data, name)
         if not imported:
@@ -158,7 +165,8 @@ class _Run:
             if backups.MANIFEST in archive.namelist():
                 self._restore(archive, str(file.path))
                 return
-            for name in filter(_is_conversations, archive.namelist()):
+            zips.check_size(archive)
+            for name in filter(_is_conversations, dict.fromkeys(archive.namelist())):
                 chats = chats_in(decode_text(zips.unpacked(archive, name)), PurePosixPath(name))
                 self._chats(chats or [Damage(f"Its {name} holds no chats.")], file)
 

@@ -2,8 +2,12 @@
 
 import io
 import os
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import IO
 
 from loaders.errors import LoadstoneError
@@ -35,7 +39,7 @@ class File:
         limit = zips.LARGEST_MEMBER if suffix in (".json", ".jsonl") else limit
         with self.open() as file:
             if file.seek(0, os.SEEK_END) > limit:
-                raise bad_file("It is too large to be a chat, character, lorebook or preset.")
+                raise bad_file(f"It is too large: such a file may have {limit >> 20:,} MiB.")
             file.seek(0)
             return file.read()
 
@@ -50,4 +54,24 @@ def picture_beside(file: File, pictures: dict[PurePath, File]) -> File | None:
     if file.uploaded is not None:
         return pictures.get(file.path.with_suffix(""))
     candidates = (file.path.with_suffix(s) for suffix in PICTURES for s in (suffix, suffix.upper()))
-    return next(map(File, filter(os.path.isfile, candidates)), None)
+    return next((File(each) for each in candidates if is_plain_file(each)), None)
+
+
+@contextmanager
+def zipped_again(folder: Path) -> Iterator[zipfile.ZipFile]:
+    paths = [*folder.glob("*"), *(p for p in folder.glob("*/*") if not is_link(p.parent))]
+    with tempfile.TemporaryFile() as file:
+        with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
+            for path in sorted(paths):
+                if is_plain_file(path) and path.name != ".DS_Store":
+                    archive.write(path, path.relative_to(folder))
+        yield zips.open_zip(file)
+
+
+def is_link(path: PurePath) -> bool:
+    """Windows' junctions count too."""
+    return Path(os.path.realpath(path)) != Path(os.path.realpath(path.parent), path.name)
+
+
+def is_plain_file(path: PurePath) -> bool:
+    return os.path.isfile(path) and not is_link(path)

@@ -1,7 +1,6 @@
 """Uses text-generation-webui's models where they are, with what `config-user.yaml` says of them."""
 
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -12,16 +11,18 @@ from loaders.errors import LoadstoneError
 from loaders.hardware import Hardware
 from loaders.settings import listed
 from modules.characters.gallery import Imported
-from modules.characters.values import as_flag, as_number, as_text, bad_file, plain
+from modules.characters.patterns import Patterns
+from modules.characters.values import as_flag, as_number, as_text, bad_file, plain, some
+from modules.files import read_at_most
 from modules.library.catalog import Library
 from modules.library.inspection import Model
-from modules.moving.outcome import Outcome, Skipped, some
+from modules.moving.outcome import Outcome, Skipped
 from modules.parsing import parse_document
 from modules.planning.options import COMMON, Options, find_loader, parse_options
 from modules.serving.advisor import Advisor
 
 FILE_NAME = "config-user.yaml"
-MATCH_SECONDS = 0.05
+MAX_BYTES = 4 * 2**20
 
 _RENAMED = {
     **dict.fromkeys(("max_seq_len", "n_ctx", "ctx_size"), "ctx_size"),
@@ -72,13 +73,13 @@ class ModelMover:
         except (LoadstoneError, OSError) as error:
             outcome.skipped.append(Skipped(str(folder / FILE_NAME), str(error)))
             return
-        unused, probe = dict(entries), cache(self.probe)
+        unused, probe, patterns = dict(entries), cache(self.probe), Patterns()
         for model in library.scan() if entries else ():
             names = [model.path.name]
             if model.path.is_relative_to(folder):
                 names.append(model.path.relative_to(folder).as_posix())
             theirs: dict[str, Any] = {}
-            for key in (key for key in entries if _names(key, names)):
+            for key in (key for key in entries if _names(key, names, patterns)):
                 theirs |= entries[key]
                 unused.pop(key, None)
             if theirs and isinstance(model, Model):
@@ -109,7 +110,7 @@ class ModelMover:
 
 
 def _entries(path: Path) -> dict[str, dict[str, Any]]:
-    document = plain(parse_document(path.read_bytes())) if path.exists() else {}
+    document = plain(parse_document(read_at_most(path, MAX_BYTES))) if path.is_file() else {}
     if document is None:
         raise bad_file("It is empty.")
     if not isinstance(document, dict):
@@ -117,18 +118,11 @@ def _entries(path: Path) -> dict[str, dict[str, Any]]:
     return {key: value for key, value in document.items() if isinstance(value, dict)}
 
 
-def _names(key: str, names: Sequence[str]) -> bool:
+def _names(key: str, names: Sequence[str], patterns: Patterns) -> bool:
     """A key is a pattern, though it was made from a name without escaping it."""
-    import regex  # it has time limits, but is slow to import
-
     if key.removesuffix("$").lower() in map(str.lower, names):
         return True
-    if re.search(r"\{[\d,]{3}|\{.*\{", key):  # compiling unrolls these, with no time limit
-        return False
-    try:
-        return any(regex.match(key, name, regex.I, timeout=MATCH_SECONDS) for name in names)
-    except Exception:  # its parser has more ways to fail than regex.error
-        return False
+    return any(patterns.search(f"^(?:{key})", "i", name) for name in names)
 
 
 def _in_force(theirs: dict[str, Any], model: Model) -> dict[str, Any]:

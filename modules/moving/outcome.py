@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from loaders.errors import LoadstoneError
 from loaders.settings import listed
 from modules.characters.gallery import Imported
+from modules.characters.values import some
+from modules.storage.failures import StoreError
 
-MOST_NAMED = 3
 _NOUNS = {"model-settings": ("model's settings", "models' settings")}
 
 
@@ -36,8 +37,8 @@ class Outcome:
         """A fault in the block is put down to this file, unless it is the store's own."""
         try:
             yield
-        except (LoadstoneError, OSError, RecursionError) as error:
-            if getattr(error, "code", None) in ("store_failed", "data_too_new"):
+        except (LoadstoneError, OSError, RecursionError, MemoryError) as error:
+            if isinstance(error, StoreError):
                 raise
             if not is_quiet:
                 self.skipped.append(Skipped(path, _cause(error)))
@@ -65,13 +66,11 @@ class Outcome:
         return [*(f"{some(names)}: {note}" for note, names in about.items()), *used, *self.remarks]
 
 
-def some(names: list[str], most: int = MOST_NAMED) -> str:
-    return listed(names if len(names) <= most + 1 else [*names[:most], f"{len(names) - most} more"])
-
-
 def _cause(error: Exception) -> str:
     if isinstance(error, OSError):
         return ": ".join(filter(None, [error.strerror or str(error), str(error.filename or "")]))
+    if isinstance(error, MemoryError):
+        return "It does not fit in this machine's memory."
     return "It is nested too deeply." if isinstance(error, RecursionError) else str(error)
 
 

@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import os
 import re
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +12,8 @@ from typing import IO
 
 from loaders.errors import LoadstoneError
 from modules.chat.names import folded
+from modules.files import written_whole
+from modules.moving.incoming import PICTURES
 from modules.paths import inside
 
 _NUMBER = re.compile(r"(-\d+| \(\d+\))+$")
@@ -36,14 +37,26 @@ class Placer:
         """`files` are by suffix. Gives the stem that they have here, and whether they are new."""
         if alike := self._earlier.get(_likeness(stem, files)):
             return stem if stem in alike else alike[0], False
+        # Pictures go first, and show nothing by themselves. Those of a cut import are taken up.
+        pictures = {suffix: files[suffix] for suffix in files if suffix.lower() in PICTURES}
+        if left := self._earlier.pop(_likeness(stem, pictures), None):
+            here = left[0]
+        else:
+            self._write(here := self._free(stem), pictures)
+        self._write(here, {suffix: files[suffix] for suffix in files if suffix not in pictures})
+        return here, True
+
+    def _free(self, stem: str) -> str:
         numbered = (self._numbering.format(stem, number) for number in itertools.count(2))
         free = next(s for s in itertools.chain([stem], numbered) if folded(s) not in self._taken)
         self._taken.add(folded(free))
+        return free
+
+    def _write(self, stem: str, files: Mapping[str, bytes]) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         for suffix, data in files.items():
-            with new_file(inside(self._folder, free + suffix)) as file:
+            with new_file(inside(self._folder, stem + suffix)) as file:
                 file.write(data)
-        return free, True
 
 
 @contextmanager
@@ -54,16 +67,11 @@ def new_file(path: Path) -> Iterator[IO[bytes]]:
         raise refusal
     if not path.parent.is_dir():
         raise LoadstoneError(f"There is no folder {path.parent}.")
-    descriptor, partial = tempfile.mkstemp(".partial", ".", path.parent)
     try:
-        with os.fdopen(descriptor, "wb") as file:
+        with written_whole(path, overwrite=False) as partial, partial.open("wb") as file:
             yield file
-        path.touch(exist_ok=False)
-        os.replace(partial, path)
     except FileExistsError:
         raise refusal from None
-    finally:
-        Path(partial).unlink(missing_ok=True)
 
 
 def files_in(folder: Path) -> list[Path]:

@@ -11,14 +11,23 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from modules.characters.gallery import Imported
-from modules.characters.values import as_text, as_texts, as_whole, bad_file, dig, json_bytes, parse
+from modules.characters.values import (
+    as_text,
+    as_texts,
+    as_whole,
+    bad_file,
+    dig,
+    json_bytes,
+    parse,
+    some,
+)
 from modules.chat.chats import Setup
 from modules.chat.names import folded
 from modules.files import decode_text, write_whole
 from modules.moving import backups
 from modules.moving.chat_formats import own
 from modules.moving.intake import Intake
-from modules.moving.outcome import Outcome, some
+from modules.moving.outcome import Outcome
 from modules.moving.placing import Placer, by_stem
 from modules.moving.zips import check_whole, unpacked
 from modules.parsing import parse_document

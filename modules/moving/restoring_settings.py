@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from modules.characters.gallery import Imported
-from modules.characters.values import as_texts, as_whole
+from modules.characters.values import as_texts, as_whole, some
 from modules.chat.chats import Setup
 from modules.extensions.host import Extensions
 from modules.moving.backups import LAST_MODEL, RECORDS
 from modules.moving.chat_formats.draft import clean
 from modules.moving.chat_formats.own import setup_from
-from modules.moving.outcome import Outcome, some
+from modules.moving.outcome import Outcome
 from modules.moving.restoring import section
 from modules.storage.database import Database
 from modules.storage.records import Records

@@ -1,4 +1,8 @@
-"""Finds what may be imported in a folder, which may be another app's whole installation."""
+"""Finds what may be imported in a folder, which may be another app's whole installation.
+
+A link is followed only to models, which are not copied: a folder from someone else could
+otherwise bring in any file of the user's.
+"""
 
 import os
 import re
@@ -6,13 +10,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from modules.files import decode_text
+from loaders.errors import LoadstoneError
+from modules.files import decode_text, read_at_most
 from modules.library.catalog import Library
 from modules.moving.backups import MANIFEST
+from modules.moving.incoming import is_link
 from modules.moving.model_settings import FILE_NAME
 from modules.moving.outcome import Skipped
 
 CONVERSATIONS = re.compile(r"conversations(-\d+)?\.json", re.IGNORECASE)  # ChatGPT's
+MAX_FLAGS_BYTES = 2**20
 
 # In text-generation-webui and SillyTavern, only these hold what we can use.
 _DOCUMENTS = {
@@ -77,7 +84,7 @@ def found_in(folder: Path, is_deep: bool = True) -> Iterator[Found]:
     elif FILE_NAME in names and Library([folder]).paths():
         yield ModelFolder(folder)
     elif "chat.html" in names and any(map(CONVERSATIONS.fullmatch, names)):
-        yield from (path for path in paths if CONVERSATIONS.fullmatch(path.name))
+        yield from (_link(path) or path for path in paths if CONVERSATIONS.fullmatch(path.name))
     elif folder.name.lower() == "logs":
         yield from _in_logs(folder)
     elif _is_an_app(folder, names):
@@ -85,7 +92,7 @@ def found_in(folder: Path, is_deep: bool = True) -> Iterator[Found]:
             yield from _in_app(path)
         yield from _models_named_in_flags(folder)
     else:
-        yield from (named(path) for path in paths if path not in folders)
+        yield from (_link(path) or named(path) for path in paths if path not in folders)
         # Under an app's characters are their expressions, or old instruction templates.
         for path in folders if is_deep else ():
             yield from _in_subfolder(path)
@@ -96,6 +103,11 @@ def named(file: Path) -> Found:
     return ModelFolder(file.parent) if file.name == FILE_NAME and file.exists() else file
 
 
+def _link(path: Path) -> Skipped | None:
+    reason = "It is a link. To import what it leads to, name it."
+    return Skipped(str(path), reason) if is_link(path) else None
+
+
 def _is_an_app(folder: Path, names: set[str]) -> bool:
     if names & _SIGNS_OF_AN_APP or folder.name.lower() == "user_data":
         return bool(names & _INSIDE_AN_APP)
@@ -103,8 +115,8 @@ def _is_an_app(folder: Path, names: set[str]) -> bool:
 
 
 def _in_subfolder(folder: Path) -> Iterator[Found]:
-    if folder.is_symlink():
-        yield Skipped(str(folder), "It is a link. To import what it leads to, name it.")
+    if link := _link(folder):
+        yield link
     elif folder.name.lower() in _NEVER:
         yield Skipped(str(folder), "A folder of this name holds models or code.")
     else:
@@ -114,32 +126,43 @@ def _in_subfolder(folder: Path) -> Iterator[Found]:
 def _in_app(folder: Path) -> Iterator[Found]:
     """`folder` is in an app's root, its data folder, or the folder of one of its users."""
     name = folder.name.lower()
-    if name in _DOCUMENTS or name in ("logs", "chats"):
-        yield from found_in(folder, is_deep=name == "chats")
-    elif name == "models":
+    if name == "models":
         yield ModelFolder(folder)
+    elif name in _INSIDE_AN_APP and (link := _link(folder)):
+        yield link
+    elif name in _DOCUMENTS or name in ("logs", "chats"):
+        yield from found_in(folder, is_deep=name == "chats")
     elif name == "user avatars" and (settings := folder.with_name("settings.json")).is_file():
-        yield TavernSettings(settings)
+        yield _link(settings) or TavernSettings(settings)
     elif name in _ON_THE_WAY:
         for path in sorted(folder.glob("*/*/" if name == "data" else "*/")):
-            if path.name.lower() not in _ON_THE_WAY:
+            if link := _link(path.parent):  # a user's folder
+                yield link
+            elif path.name.lower() not in _ON_THE_WAY:
                 yield from _in_app(path)
 
 
-def _in_logs(folder: Path) -> Iterator[Found]:
-    for path in sorted(folder.rglob("[!.]*.json*")):
+def _in_logs(logs: Path) -> Iterator[Found]:
+    waiting = sorted(logs.glob("[!.]*"), reverse=True)
+    while waiting:
+        path = waiting.pop()
         is_state = path.name == "chat_state.json" or path.name.startswith("session_")
-        if path.is_file() and not (is_state and path.parent == folder):
+        if link := _link(path):
+            yield link
+        elif os.path.isdir(path):
+            waiting += sorted(path.glob("[!.]*"), reverse=True)
+        elif path.parent == logs / "notebook" and path.suffix == ".txt":
+            yield Notebook(path)
+        elif ".json" in path.name and not (is_state and path.parent == logs):
             yield path
-    yield from map(Notebook, sorted(folder.glob("notebook/[!.]*.txt")))
 
 
 def _models_named_in_flags(app: Path) -> Iterator[Found]:
     root = app.parent if app.name.lower() == "user_data" else app
     for flags in filter(os.path.isfile, (app / "CMD_FLAGS.txt", app / "user_data/CMD_FLAGS.txt")):
         try:
-            stated = _MODEL_DIR.findall(decode_text(flags.read_bytes()))
-        except OSError as error:
-            yield Skipped(str(flags), f"It cannot be read: {error.strerror}.")
+            stated = _MODEL_DIR.findall(decode_text(read_at_most(flags, MAX_FLAGS_BYTES)))
+        except LoadstoneError as error:
+            yield Skipped(str(flags), str(error))
         else:
             yield from (ModelFolder(root / os.path.expanduser("".join(each))) for each in stated)

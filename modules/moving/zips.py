@@ -1,10 +1,6 @@
 """The zips that backups and ChatGPT's exports come in, and how large they may be."""
 
-import tempfile
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import IO
 
 from modules.characters.values import bad_file
@@ -23,21 +19,15 @@ def open_zip(file: IO[bytes]) -> zipfile.ZipFile:
         raise bad_file("The zip is damaged, or cut short. Copy it again.") from error
 
 
-@contextmanager
-def zipped_again(folder: Path) -> Iterator[zipfile.ZipFile]:
-    with tempfile.TemporaryFile() as file:
-        with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
-            for path in sorted([*folder.glob("*"), *folder.glob("*/*")]):
-                if path.is_file() and path.name != ".DS_Store":
-                    archive.write(path, path.relative_to(folder))
-        yield open_zip(file)
-
-
-def check_whole(archive: zipfile.ZipFile) -> None:
+def check_size(archive: zipfile.ZipFile) -> None:
     members = archive.infolist()
     if len(members) > MOST_MEMBERS or sum(each.file_size for each in members) > LARGEST_TOTAL:
         raise bad_file(f"It is too large: over {LARGEST_TOTAL >> 30} GiB, or a million files.")
-    for member in members:
+
+
+def check_whole(archive: zipfile.ZipFile) -> None:
+    check_size(archive)
+    for member in archive.infolist():
         for _ in unzipped(archive, member, LARGEST_MEMBER):
             pass
 

@@ -63,6 +63,7 @@ ODD_ENTRY = "keys key uid content enabled position insertion_order extensions co
 ODD_DATA = "description tags alternate_greetings extensions assets creation_date".split()
 
 
+@pytest.mark.parser
 @given(
     st.dictionaries(st.sampled_from(ODD_DATA), anything, max_size=3),
     st.dictionaries(st.sampled_from(ODD_ENTRY), anything, min_size=1, max_size=4),

@@ -2,7 +2,7 @@ import re
 from datetime import datetime
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from loaders.protocol import Message
@@ -298,7 +298,7 @@ def odd_fields(names, **fixed):
     return st.fixed_dictionaries(fixed, optional=dict.fromkeys(names.split(), ODD))
 
 
-@settings(max_examples=150)
+@pytest.mark.parser
 @given(
     odd_fields(
         "name nickname description mes_example system_prompt first_mes alternate_greetings",

@@ -3,6 +3,7 @@
 import io
 import zipfile
 
+import docx
 import pypdf
 from pypdf.generic import DictionaryObject, NameObject, StreamObject
 
@@ -28,6 +29,13 @@ def pdf_of(*pages, password=None, algorithm="AES-256"):
     if password is not None:
         writer.encrypt(password, "owner", algorithm=algorithm)
     return saved(writer.write)
+
+
+def docx_of(*paragraphs):
+    document = docx.Document()
+    for each in paragraphs:
+        document.add_paragraph(each)
+    return saved(document.save)
 
 
 def undecodable_page():

@@ -19,9 +19,9 @@ from modules.chat.names import LONGEST, checked, folded, made_safe
 from modules.chat.presets.imports import preset_in, unused_notes
 from modules.chat.presets.name_index import NameIndex
 from modules.chat.presets.orders import sampler_names
-from modules.chat.presets.preset import Preset, read_document, read_preset
+from modules.chat.presets.preset import MAX_BYTES, Preset, read_document, read_preset
 from modules.chat.presets.recommended import FALLBACK, RECOMMENDED, recommended_preset
-from modules.files import write_whole
+from modules.files import read_at_most, write_whole
 from modules.library.inspection import Model
 from modules.paths import ROOT, inside
 
@@ -86,12 +86,12 @@ class Presets:
         """Saves a new one, and gives its name."""
         with self._lock:
             path = self._new_file(preset.name, ".yaml")
-            write_whole(path, preset.as_yaml())
+            with writing(path):
+                write_whole(path, preset.as_yaml())
             return path.stem
 
     def save(self, preset: Preset) -> None:
-        with self._lock:
-            path = self._users_file(preset.name)
+        with self._lock, writing(path := self._users_file(preset.name)):
             written = path.with_suffix(".yaml") if path.suffix.lower() == ".txt" else path
             write_whole(written, preset.as_yaml())
             if written != path:
@@ -151,9 +151,9 @@ class Presets:
         if path is None:
             return recommended_preset(model, lambda: self.get(FALLBACK))
         try:
-            document = read_document(path.read_bytes())
+            document = read_document(read_at_most(path, MAX_BYTES))
             preset = read_preset(name, {} if document is None else document, self.settings)
-        except (LoadstoneError, OSError) as error:
+        except LoadstoneError as error:
             preset = Preset(name, problem=f"The preset {path} cannot be used. {error}")
         return replace(preset, is_ours=path.parent == OURS)
 

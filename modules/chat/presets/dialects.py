@@ -28,7 +28,7 @@ RENAMED = {
 _OLDEST = ("do_sample", "temperature", "top_p", "top_k", "typical_p", "repetition_penalty")
 _ONLY_NOVELAI = {"repetition_penalty_frequency", "repetition_penalty_presence", "phrase_rep_pen"}
 _NOVELAI_ORDER = [1, 5, 0, 2, 3, 4]  # SillyTavern's, for a preset that has none
-_ASSIGNMENT = re.compile(r"(\w+)\s*=\s*([^,]*?)[\s,]*")
+_ASSIGNMENT = re.compile(r"(\w+)\s*=([^,]*+)[\s,]*")
 _TOKEN_IDS = re.compile(r"\[[\d\s,]*\]")
 _NUMBER, _SWITCH = Setting(float, ""), Setting(bool, "")
 
@@ -36,7 +36,7 @@ _NUMBER, _SWITCH = Setting(float, ""), Setting(bool, "")
 def from_key_value_lines(text: str) -> Stated | None:
     """The first presets were Python arguments. What they left out had other defaults."""
     lines = [line.strip() for line in text.splitlines() if line.strip()[:1] not in ("", "#")]
-    pairs = [found.groups() for found in map(_ASSIGNMENT.fullmatch, lines) if found]
+    pairs = [(found[1], found[2].strip()) for found in map(_ASSIGNMENT.fullmatch, lines) if found]
     if len(pairs) * 2 <= len(lines) or not any(key in _OLDEST for key, _ in pairs):
         return None
     if odd := [line for line in lines if not _ASSIGNMENT.fullmatch(line)]:

@@ -8,10 +8,16 @@ from typing import Any
 from loaders.errors import LoadstoneError
 from loaders.settings import Setting, listed
 from modules.chat.presets.dialects import RENAMED, from_key_value_lines
-from modules.chat.presets.preset import MARK, Preset, read_document, read_preset, spellings
+from modules.chat.presets.preset import (
+    MARK,
+    MAX_BYTES,
+    Preset,
+    read_document,
+    read_preset,
+    spellings,
+)
 from modules.files import decode_text
 
-LARGEST_BYTES = 4 * 2**20
 MOST_LISTED = 200
 SUFFIXES = (".yaml", ".yml", ".json", ".txt", ".settings")  # SillyTavern's had the last in 2023
 
@@ -38,7 +44,7 @@ _IN_ANY_FILE = {"temperature", "temp", "seed", "stop", "max_tokens", "regex", "g
 def preset_in(data: bytes, file_name: str, settings: Mapping[str, Setting]) -> Preset | None:
     """None if the file is something else. Its notes name the keys that were ignored."""
     path = PurePath(file_name)
-    if len(data) > LARGEST_BYTES or path.suffix.lower() not in SUFFIXES:
+    if len(data) > MAX_BYTES or path.suffix.lower() not in SUFFIXES:
         return None
     try:
         document = read_document(data)

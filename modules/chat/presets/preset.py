@@ -11,9 +11,10 @@ from loaders.sampling import Sampling, constraint_of
 from loaders.settings import Setting, parsed, updated
 from modules.chat.presets.dialects import from_key_value_lines, translate
 from modules.files import decode_text
-from modules.parsing import check_size, parse_document
+from modules.parsing import parse_document
 
 MARK, VERSION = "loadstone", 1
+MAX_BYTES = 4 * 2**20
 _PRIVATE = re.compile(r"proxy|password|secret|api_?key|(^|_)(urls?|headers)($|_)", re.IGNORECASE)
 
 
@@ -38,9 +39,7 @@ class Preset:
 
 
 def read_document(data: bytes) -> Any:
-    document = from_key_value_lines(decode_text(data)) or parse_document(data)
-    check_size(document)
-    return document
+    return from_key_value_lines(decode_text(data)) or parse_document(data)
 
 
 def read_preset(name: str, document: Any, settings: Mapping[str, Setting]) -> Preset:

@@ -10,7 +10,8 @@ from loaders.sampling import Sampling
 from loaders.server_dialect import dialect_of
 from loaders.settings import Setting, declared, listed
 from modules.chat.presets.orders import llama_cpp_order
-from modules.chat.presets.preset import Preset
+from modules.chat.presets.preset import MAX_BYTES, Preset
+from modules.files import read_at_most
 from modules.library.gguf_header import read_gguf_header
 from modules.library.inspection import Model
 from modules.parsing import parse_document
@@ -86,7 +87,7 @@ def _stated(path: Path, is_gguf: bool, version: object) -> tuple[dict[str, Any],
 
 def _in_generation_config(path: Path) -> tuple[dict[str, Any], list[str]]:
     """Its lengths are left out: they are a demo's, and would cut replies short."""
-    config = parse_document(path.read_bytes())
+    config = parse_document(read_at_most(path, MAX_BYTES))
     if not isinstance(config, dict):
         raise LoadstoneError("It is not a JSON object.")
     # Transformers is greedy without do_sample too, but most makers who omit it meant nothing.

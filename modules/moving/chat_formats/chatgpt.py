@@ -71,7 +71,8 @@ def _add(draft: Draft, message: Any, parent_id: int | None, thought: str) -> tup
     kind, facts = dig(content, "content_type"), dig(message, "metadata")
     if kind == "thoughts":
         steps = [as_text(step.get("content")) for step in rows(content.get("thoughts"))]
-        return parent_id, "\n\n".join(filter(None, [thought, *steps]))
+        draft.count(thought := "\n\n".join(filter(None, [thought, *steps])))
+        return parent_id, thought
     if instructions := _custom_instructions(message):
         if not draft.messages:  # they may be repeated later
             draft.add(None, "system", instructions)

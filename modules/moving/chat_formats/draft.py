@@ -8,11 +8,13 @@ from pathlib import PurePath
 from typing import Any
 
 from loaders.protocol import well_formed
-from modules.characters.values import as_number, as_text
+from modules.characters.values import as_number, as_text, bad_file
 from modules.chat.archive import LONGEST_TITLE
-from modules.chat.chats import Attachment, StoredMessage
+from modules.chat.chats import Attachment, StoredMessage, with_attachments
 
 PICTURES, TOOL_CALLS, FILES = "Pictures", "Tool calls", "Attached files"
+MAX_CHARACTERS = 256 * 2**20  # in one chat
+MAX_MESSAGES = 500_000
 
 _LATEST = 32_503_680_000  # the year 3000, in seconds; a larger time is in milliseconds
 _END = "<|end|>"  # with which other models end an answer
@@ -46,6 +48,15 @@ class Draft:
     leaf_id: int | None = None
     messages: list[StoredMessage] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)
+    _characters: int = 0
+
+    def count(self, *texts: str) -> None:
+        """Versions each get a copy of what they share, so a small file can make a vast chat."""
+        self._characters += sum(map(len, texts))
+        if self._characters > MAX_CHARACTERS or len(self.messages) >= MAX_MESSAGES:
+            raise bad_file(
+                f"It has more than {MAX_MESSAGES:,} messages or {MAX_CHARACTERS:,} characters."
+            )
 
     def add(
         self,
@@ -65,11 +76,13 @@ class Draft:
             thought, content = without_thought(content)
         if role == "system" and parent_id is None and not (is_hidden or self.messages):
             self.system = "\n\n".join(filter(None, [self.system, content.strip()]))
+            self.count(self.system)
             return None
         if not (content.strip() or thought or attachments):
             return parent_id
         details = {"model": clean(model)} if model and role == "assistant" else {}
         details |= {"for_model": ""} if is_hidden else {}
+        self.count(content, thought, *details.values(), with_attachments("", attachments))
         id_, texts = len(self.messages) + 1, (role, content, thought, "complete")
         self.messages.append(StoredMessage(id_, parent_id, *texts, details, attachments, when(at)))
         return id_
