@@ -1,5 +1,6 @@
 """Starts Loadstone. In a checkout it first builds its own environment from `requirements/`."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -24,6 +25,10 @@ def prepare() -> None:
             "Loadstone needs Python {}.{} to {}.{}, and this is {}.{}. ".format(*versions)
             + "Start it with one of those, such as `python3.13` or on Windows `py -3.13`."
         )
+    if sys.platform == "linux" and sys.getfilesystemencoding() != "utf-8":  # a legacy locale
+        # Or a name with an accent could not be a file's, and such files would seem to be gone.
+        os.environ["PYTHONUTF8"] = "1"
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     sys.path.insert(0, str(Path(__file__).resolve().parent))
 
 
