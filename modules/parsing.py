@@ -119,6 +119,8 @@ def _may_be_a_number(value: str, tag: str | None) -> bool:
 def _yaml_problem(error: Exception, text: str) -> str:
     """Not the whole error, which quotes the line: that could hold a password."""
     cause = " ".join(str(getattr(error, "problem", error)).split())[:200].removeprefix("but ")
+    if "nesting depth" in cause:  # libyaml looks ahead, and may reach its own limit first
+        return _TOO_DEEP
     if not (mark := getattr(error, "problem_mark", None)):
         return f"It is not valid YAML: {cause}."
     line = "".join(text.split("\n", mark.line + 1)[mark.line : mark.line + 1])[:500]

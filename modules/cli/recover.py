@@ -20,9 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser, home: Home) -> None:
 def execute(arguments: argparse.Namespace, home: Home) -> None:
     for database in home.databases:
         database.close()  # the extensions' settings may have been read
-    broken = [each for each in home.databases if damage_in(each, with_search=True)]
-    if arguments.force and home.database.exists and home.database not in broken:
-        broken.append(home.database)
+    forced = [home.database] if arguments.force and home.database.exists else []
+    broken = [
+        each for each in home.databases if each in forced or damage_in(each, with_search=True)
+    ]
     for database in broken:
         print(*_recovered(database), sep="\n")
     if not broken:

@@ -1,14 +1,13 @@
 """One zip of everything that the user made. Its lasting format is in docs/reference/formats.md."""
 
-import io
-import json
+import re
 import time
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from modules.characters.values import json_bytes
 from modules.chat.exporting import as_json
@@ -19,11 +18,14 @@ from modules.storage.database import Database
 from modules.storage.records import Records
 
 MANIFEST, VERSION = "loadstone-backup.json", 1
-FOLDERS = ("lorebooks", "presets", "personas", "characters", "notebooks")
+FOLDERS = ("lorebooks", "presets", "personas", "characters", "notebooks", "comparisons")
 CHOICES, PRESET_NAMES, SETTINGS = "gallery.json", "presets/.names.json", "settings.json"
 # The sections of SETTINGS, and the kind of record that each holds.
 RECORDS = {"preferences": "preference", "models": "load_settings", "extensions": "extension"}
 LAST_MODEL = "last_model"  # a preference that stays behind, so that no import starts a model
+
+# An extension's setting is taken for a secret by the last word of its name.
+_SECRET = re.compile(r"(?i)(key|token|secret|pass(word|phrase|wd)?|credentials?|auth|cookie)$")
 
 
 @dataclass(frozen=True)
@@ -32,15 +34,7 @@ class Backups:
     database_path: Path | None
 
     def write(self, path: Path) -> None:
-        with new_file(path) as file:
-            self._write(file)
-
-    def as_bytes(self) -> bytes:
-        self._write(file := io.BytesIO())
-        return file.getvalue()
-
-    def _write(self, file: IO[bytes]) -> None:
-        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        with new_file(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
             manifest = {"version": VERSION, "created_at": time.time()}
             archive.writestr(MANIFEST, json_bytes(manifest))
             # Chats first: whatever they name was made before them, so the files will have it.
@@ -52,9 +46,11 @@ class Backups:
         """A connection of its own sees one moment, and holds up no reply."""
         with closing(Database(self.database_path)) as database:
             database.run("BEGIN")
-            settings = {name: _records(database, kind) for name, kind in RECORDS.items()}
+            settings = {name: Records(database, kind).by_name() for name, kind in RECORDS.items()}
             settings["preferences"].pop(LAST_MODEL, None)
             settings["models"] = {self._portable(k): v for k, v in settings["models"].items()}
+            for saved in settings["extensions"].values():
+                _drop_secrets(saved.get("settings", {}))
             yield SETTINGS, json_bytes(settings)
             store, hashes = ChatStore(database), Hashes(Records(database, RECORD_KIND))
             for chat in store.chats():
@@ -68,6 +64,7 @@ class Backups:
 
     def _from_files(self) -> Iterator[tuple[str, bytes]]:
         paths = [path for folder in FOLDERS for path in files_in(self.data / folder)]
+        paths = [path for path in paths if path.suffix != ".lock"]
         for path in (*paths, self.data / CHOICES, self.data / PRESET_NAMES):
             with suppress(FileNotFoundError):
                 yield path.relative_to(self.data).as_posix(), path.read_bytes()
@@ -78,6 +75,7 @@ class Backups:
         return path.relative_to(self.data).as_posix() if path.is_relative_to(self.data) else model
 
 
-def _records(database: Database, kind: str) -> dict[str, Any]:
-    rows = database.run("SELECT name, value FROM records WHERE kind = ? ORDER BY rowid", (kind,))
-    return {name: json.loads(value) for name, value in rows}
+def _drop_secrets(settings: dict[str, Any]) -> None:
+    for name in [*filter(_SECRET.search, settings)]:
+        if isinstance(settings[name], str):
+            del settings[name]

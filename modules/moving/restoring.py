@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from loaders.errors import LoadstoneError
+from modules.characters.choices import Choices
 from modules.characters.gallery import Imported
 from modules.characters.values import (
     as_text,
@@ -23,7 +24,7 @@ from modules.characters.values import (
 )
 from modules.chat.chats import Setup
 from modules.chat.names import folded
-from modules.files import decode_text, write_whole
+from modules.files import decode_text
 from modules.moving import backups
 from modules.moving.chat_formats import own
 from modules.moving.intake import Intake
@@ -143,15 +144,15 @@ class Restoration:
         return name if folded(name) not in stems and leads_to == here == present else here
 
     def _former_here(self) -> dict[str, Any]:
-        return section(_document_at(self._data / backups.PRESET_NAMES), "renamed")
+        renamed = Choices(self._data / backups.PRESET_NAMES).get("renamed")
+        return renamed if isinstance(renamed, dict) else {}
 
     def _fill(self, name: str, merge: Callable[[dict[str, Any], dict[str, Any]], Any]) -> None:
         """A small file of choices gains those that have not been made here."""
         with self._outcome.trying(f"{self._source}: {name}"):
-            if (ours := _document_at(self._data / name)) is None:
-                raise bad_file(f"{self._data / name} cannot be read. Mend it or delete it.")
-            if (theirs := self.document(name)) and (merged := merge(theirs, ours)) != ours:
-                write_whole(self._data / name, json_bytes(merged))
+            if theirs := self.document(name):
+                with Choices(self._data / name).editing() as ours:
+                    ours |= merge(theirs, ours)
 
     def _choices(self, theirs: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
         if persona := as_text(theirs.get("default_persona")):
@@ -182,11 +183,3 @@ def _json_object(data: bytes) -> dict[str, Any]:
         if isinstance(document := json.loads(decode_text(data)), dict):
             return document
     raise bad_file("It is not a JSON object.")
-
-
-def _document_at(path: Path) -> dict[str, Any] | None:
-    """Empty if it is absent, and None if it is damaged."""
-    try:
-        return _json_object(path.read_bytes()) if path.exists() else {}
-    except LoadstoneError:
-        return None

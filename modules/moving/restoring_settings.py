@@ -42,8 +42,7 @@ class SettingsRestorer:
                 outcome.remarks.append(f"{some(absent)}: That folder of models is not here.")
         if "usual_setup" in theirs:
             theirs["usual_setup"] = asdict(followed(setup_from(theirs["usual_setup"])))
-        for name in ("repack_budget", "receipt_budget"):
-            theirs[name] = as_whole(theirs.get(name))
+        theirs |= {k: as_whole(v) for k, v in theirs.items() if k.endswith("_budget")}
         for name, value in theirs.items():
             if name != LAST_MODEL and value is not None and records.get(name) is None:
                 records.set(name, value)

@@ -123,6 +123,8 @@ class Ledger:
     def _about(self, loaded: Loaded) -> tuple[Making, list[Content]]:
         if not (about := self._loads.get(loaded.backend)):
             making = describe_load(loaded.model, loaded.plan, loaded.environment, self._probe())
+            if loaded.draft:
+                making["model"]["draft"] = loaded.draft.model.name
             about = making, list(contents_of(loaded.model, loaded.plan).values())
             self._loads[loaded.backend] = about
         return about

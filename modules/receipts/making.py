@@ -24,6 +24,7 @@ from modules.storage.records import as_stored
 # They say where a thing is or what it is called, which changes no answer.
 _LABELS = {"model.name", "model.path", "model.size", "plan.lora", "preset", "loader.environment"}
 _LABELS |= {"model.source.repo", "model.source.commit", "model.source.path"}
+_LABELS |= {"model.draft"}  # its guesses only batch tokens, as any under plan.speculation do
 
 
 def describe_load(

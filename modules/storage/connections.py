@@ -11,6 +11,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 BUSY_SECONDS = 30
+FAULTS = (sqlite3.Error, UnicodeDecodeError)  # a message may quote a garbled name
+
+
+class Unsound(sqlite3.DatabaseError):
+    """A check has found damage."""
 
 
 def connect(path: Path | None, options: str = "mode=rw") -> sqlite3.Connection:
@@ -29,13 +34,30 @@ def connect_untouched(path: Path) -> sqlite3.Connection:
 
 def check_sound(connection: sqlite3.Connection, *, with_search: bool = False) -> None:
     """Reads all of it. To check the search index too, SQLite has to hold up every writer."""
-    ((verdict,),) = connection.execute("PRAGMA integrity_check(1)").fetchall()
-    if verdict != "ok":
-        error = sqlite3.DatabaseError(verdict.splitlines()[-1])
-        error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
-        raise error
-    if with_search and connection.execute("PRAGMA table_info(search)").fetchall():
-        connection.execute("INSERT INTO search (search) VALUES ('integrity-check')")
+    try:
+        ((verdict,),) = connection.execute("PRAGMA integrity_check(1)").fetchall()
+        if verdict != "ok":
+            raise Unsound(verdict.splitlines()[-1])
+        if with_search and connection.execute("PRAGMA table_info(search)").fetchall():
+            connection.execute("INSERT INTO search (search) VALUES ('integrity-check')")
+    except sqlite3.OperationalError as error:
+        if code_of(error) == sqlite3.SQLITE_ERROR:  # the SQL is right
+            raise Unsound(str(error)) from error
+        raise
+
+
+def is_damage(error: Exception) -> bool:
+    """As against trouble with the disk. The last two are how Python reports garbled text."""
+    return (
+        code_of(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+        or isinstance(error, Unsound | UnicodeDecodeError)
+        or str(error).startswith("Could not decode")
+    )
+
+
+def code_of(error: Exception) -> int:
+    """SQLite's, without its detail."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 def version_of(connection: sqlite3.Connection) -> int:

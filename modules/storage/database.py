@@ -11,6 +11,7 @@ from modules.files import written_whole
 from modules.locks import share
 from modules.storage.auto_backups import AutoBackups
 from modules.storage.connections import (
+    FAULTS,
     beside,
     check_sound,
     connect,
@@ -76,7 +77,7 @@ class Database:
         """Any other trouble is left for whoever needs the database."""
         if not self.path or size_of(self.path) < SMALLEST_PAGE:  # SQLite would delete its log
             return
-        with suppress(sqlite3.Error), closing(connect_untouched(self.path)) as connection:
+        with suppress(*FAULTS), closing(connect_untouched(self.path)) as connection:
             if version_of(connection) > len(self.steps):
                 raise too_new(self.path)
 
@@ -110,7 +111,7 @@ class Database:
             if error.code != FAILED or not self.path:
                 raise
             # On a full or read-only disk it can still be read. The next call tries again.
-            with suppress(sqlite3.Error), ExitStack() as opened:
+            with suppress(*FAULTS), ExitStack() as opened:
                 connection = opened.enter_context(closing(connect_untouched(self.path)))
                 if version_of(connection) == len(self.steps):
                     self._opened, self._is_stopgap = opened.pop_all(), True

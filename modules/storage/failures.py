@@ -13,6 +13,7 @@ from pathlib import Path
 from loaders.errors import LoadstoneError
 from modules.paths import data_folder
 from modules.storage.auto_backups import AutoBackups
+from modules.storage.connections import FAULTS, code_of, is_damage
 
 DAMAGED, TOO_NEW, FAILED = "data_damaged", "data_too_new", "store_failed"
 NEARLY_NO_BYTES = 2**20
@@ -26,7 +27,7 @@ class StoreError(LoadstoneError):
 def explained(path: Path | None) -> Iterator[None]:
     try:
         yield
-    except (sqlite3.Error, OSError) as error:
+    except (*FAULTS, OSError) as error:
         raise _explain(path or Path("The temporary store"), error) from error
 
 
@@ -64,12 +65,10 @@ def nearest(path: Path) -> Path:
     return next(filter(os.path.exists, (path, *path.absolute().parents)), path)
 
 
-def _explain(path: Path, error: sqlite3.Error | OSError) -> StoreError:
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # without its detail
-    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-        return damaged(path, f"is damaged ({error})")
-    if str(error).startswith("Could not decode"):  # the rest would quote a chat
-        return damaged(path, "is damaged (some of its text cannot be read)")
+def _explain(path: Path, error: Exception) -> StoreError:
+    if is_damage(error):
+        return damaged(path, "is damaged")  # SQLite's own words may quote a chat
+    code = code_of(error)
     if code == sqlite3.SQLITE_BUSY:
         cause = "Another program is holding it. Close that, and try again."
     elif is_read_only(path):

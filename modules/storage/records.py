@@ -13,11 +13,14 @@ class Records:
 
     def get(self, name: str) -> Any:
         rows = self._read("AND name = ?", _storable(name))
-        return self._parsed(rows[0][0]) if rows else None
+        return self._parsed(rows[0][1]) if rows else None
 
     def values(self) -> list[Any]:
+        return [*self.by_name().values()]
+
+    def by_name(self) -> dict[str, Any]:
         """Oldest first."""
-        return [self._parsed(value) for (value,) in self._read("ORDER BY rowid")]
+        return {name: self._parsed(value) for name, value in self._read("ORDER BY rowid")}
 
     def set(self, name: str, value: Any) -> None:
         query = "INSERT INTO records VALUES (?, ?, ?) ON CONFLICT (kind, name) "
@@ -38,7 +41,7 @@ class Records:
     def _read(self, clause: str, *values: str) -> list[Any]:
         if not self._database.exists:
             return []
-        query = f"SELECT value FROM records WHERE kind = ? {clause}"
+        query = f"SELECT name, value FROM records WHERE kind = ? {clause}"
         return self._database.run(query, (self._kind, *values))
 
 

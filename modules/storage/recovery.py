@@ -4,10 +4,9 @@ The damaged files are moved into `damaged/`, and only once their replacement is 
 """
 
 import shutil
-import sqlite3
 import tempfile
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from loaders.errors import LoadstoneError
 from modules.files import scratch_folder, written_whole
 from modules.locks import locked
 from modules.storage.auto_backups import AutoBackup
-from modules.storage.connections import beside, check_sound, connect, version_of
+from modules.storage.connections import FAULTS, beside, check_sound, connect, is_damage, version_of
 from modules.storage.database import Database, in_use_lock, make_current
 from modules.storage.failures import DAMAGED, StoreError, explained, too_new
 from modules.storage.salvage import salvage
@@ -58,10 +57,14 @@ def _start_from_backup(database: Database, partial: Path) -> AutoBackup | None:
         shutil.copyfile(backup.path, partial)
         if backup.version > len(database.steps):
             raise too_new(backup.path)
-        with suppress(sqlite3.DatabaseError), closing(connect(partial)) as copy:
-            check_sound(copy, with_search=True)
-            if version_of(copy) == backup.version:  # an empty file is sound too
-                return backup
+        try:
+            with closing(connect(partial)) as copy:
+                check_sound(copy, with_search=True)
+                if version_of(copy) == backup.version:  # an empty file is sound too
+                    return backup
+        except FAULTS as error:
+            if not is_damage(error):  # a full disk is no reason to pass a backup over
+                raise
     partial.write_bytes(b"")
     return None
 

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from modules.storage.connections import connect, version_of
+from modules.storage.connections import FAULTS, connect, version_of
 from modules.storage.search import searchable
 
 TABLES = ("chats", "messages", "prompts", "makings", "receipts", "citations", "records")
@@ -46,7 +46,7 @@ def salvage(broken: Path, sound: Path) -> None:
             source.execute("PRAGMA writable_schema = ON")  # or a file that was cut short is refused
             if version_of(source) != version_of(target):
                 return
-        except sqlite3.DatabaseError:
+        except FAULTS:
             return
         target.create_function("searchable", 1, searchable)
         with target:
@@ -76,7 +76,7 @@ def _check(name: str, kind: str, value: object) -> None:
 
 
 def _columns(connection: sqlite3.Connection, table: str) -> dict[str, str]:
-    """Their types, by name. None for a table that this kind of database lacks."""
+    """Their types, by name. Empty for a table that this kind of database lacks."""
     return dict(connection.execute("SELECT name, type FROM pragma_table_info(?)", (table,)))
 
 
@@ -88,7 +88,7 @@ def _readable_rows(source: sqlite3.Connection, table: str) -> Iterator[list[Any]
         try:
             if not (found := source.execute(query, (at,)).fetchone()):
                 return
-        except (sqlite3.DatabaseError, UnicodeDecodeError, MemoryError):
+        except (*FAULTS, MemoryError):
             at, misses = at + 2 ** (misses // 200), misses + 1
         else:
             yield found[1:]

@@ -1,6 +1,5 @@
 """What the server does for its data folder, and the backup that a command may leave."""
 
-import sqlite3
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,7 +9,7 @@ from loaders.errors import LoadstoneError
 from modules.files import sweep_partials
 from modules.locks import locked
 from modules.storage.auto_backups import INTERVAL_SECONDS
-from modules.storage.connections import size_of
+from modules.storage.connections import FAULTS, size_of
 from modules.storage.database import Database
 from modules.storage.failures import DAMAGED, StoreError, explained
 
@@ -24,7 +23,7 @@ def is_quick(database: Database) -> bool:
 
 def back_up_if_quick(database: Database, interval: float = INTERVAL_SECONDS) -> None:
     """A failure is no fault of the command's. The server and `doctor` report its cause."""
-    with suppress(sqlite3.Error, OSError):
+    with suppress(*FAULTS, OSError):
         if database.backups and is_quick(database) and database.backups.is_due(interval):
             database.backups.take()
 

@@ -1,10 +1,15 @@
 import io
 import json
 import shutil
+import tempfile
 import zipfile
+from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from loaders.errors import LoadstoneError
@@ -14,7 +19,17 @@ from modules.chat.exporting import as_json, as_markdown
 from modules.chat.presets.preset import Preset
 from modules.moving import backups, zips
 from modules.services import Services
-from tests.support.moving import branches, bring, only_chat, picture, shown, write_files, zipped
+from tests.support.damage import damaged_documents
+from tests.support.moving import (
+    backup_of,
+    branches,
+    bring,
+    only_chat,
+    picture,
+    shown,
+    write_files,
+    zipped,
+)
 
 MANIFEST = {"loadstone-backup.json": {"version": 1}}
 
@@ -35,7 +50,7 @@ def furnish(services, word="old", top_k=7):
     gallery.import_file(json.dumps(card).encode(), "Ivo.json", picture())
     gallery.users.set_default(gallery.users.save("", Persona("Ana", word)))
     gallery.books.use_everywhere("river", True)
-    write_files(services.data, {"notebooks/Story.txt": word})
+    write_files(services.data, {"notebooks/Story.txt": word, f"comparisons/1-{word}.json": {}})
     services.extensions.configure("character_cards", {"scan_depth": top_k})
     services.advisor.saved_settings.set(str(services.data / "models/heron"), {"threads": top_k})
     services.archive.make_usual(Setup(preset="Mine", system=word))
@@ -71,7 +86,7 @@ def test_a_backup_makes_an_empty_folder_equal(services, other, tmp_path, is_unpa
         shutil.unpack_archive(path, path := tmp_path / "all")
     outcome = other.importer.import_paths([path])
     assert (outcome.skipped, outcome.notes) == ([], [])
-    assert len(outcome.imported) == 7
+    assert len(outcome.imported) == 8
     assert rows_of(other) == rows_of(services)
     theirs, ours = files_of(other), files_of(services)
     names = str(services.presets.folder.relative_to(services.data) / ".names.json")
@@ -85,13 +100,48 @@ def test_it_leaves_out_what_is_deleted_temporary_or_large(services):
     write_files(
         services.data, dict.fromkeys(["models/a.gguf", "repacked/b", "extensions/c/d"], "x")
     )
-    names = zipfile.ZipFile(io.BytesIO(services.backups.as_bytes())).namelist()
+    names = zipfile.ZipFile(io.BytesIO(backup_of(services))).namelist()
     assert names == ["loadstone-backup.json", "settings.json"]
+
+
+def test_it_leaves_out_every_secret(services):
+    declared = "settings: {api_key: {type: text}, voice: {type: text}, max_token: {type: int}}"
+    files = {"extensions/speech/extension.yaml": declared, "extensions/speech/app.py": ""}
+    write_files(services.data, files | {"api_key": "marker", "remote/a.json": {"key": "marker"}})
+    services.own_models.set_token("marker")
+    services.extensions.reload()
+    services.extensions.configure("speech", {"api_key": "marker", "voice": "Ana", "max_token": 3})
+    archive = zipfile.ZipFile(io.BytesIO(backup_of(services)))
+    assert not any(b"marker" in archive.read(name) for name in archive.namelist())
+    saved = json.loads(archive.read("settings.json"))["extensions"]["speech"]
+    assert saved["settings"] == {"voice": "Ana", "max_token": 3}
+
+
+@pytest.fixture(scope="module")
+def members(tmp_path_factory):
+    furnish(services := Services(tmp_path_factory.mktemp("furnished")))
+    archive = zipfile.ZipFile(io.BytesIO(backup_of(services)))
+    names = (name for name in archive.namelist() if name.endswith(".json"))
+    return {name: json.loads(archive.read(name)) for name in names if "chats/" not in name}
+
+
+@pytest.mark.parser
+@settings(max_examples=settings().max_examples // 5)  # each makes a data folder
+@given(data=st.data())
+def test_a_backup_with_damaged_settings_leaves_a_folder_that_works(members, data):
+    name = data.draw(st.sampled_from([backups.SETTINGS] * 4 + sorted(members)))
+    damaged = MANIFEST | {name: json.dumps(data.draw(damaged_documents(members[name])))}
+    with tempfile.TemporaryDirectory() as folder, closing(Services(Path(folder))) as services:
+        bring(services, zipped(damaged), "all.zip")
+        services.archive.create()
+        services.extensions.reload()
+        assert services.added_folders == []
+        backup_of(services)
 
 
 def test_it_merges_into_a_used_folder_and_chats_keep_their_own_cast(services, other):
     chat, own_chat = furnish(services), furnish(other, "new", 9)
-    before, backup = files_of(other), services.backups.as_bytes()
+    before, backup = files_of(other), backup_of(services)
     assert bring(other, backup).skipped == []
     assert before.items() <= files_of(other).items()
     assert other.store.chat(own_chat.id) == own_chat
@@ -114,14 +164,14 @@ def test_it_merges_into_a_used_folder_and_chats_keep_their_own_cast(services, ot
 def test_a_restored_preset_does_not_take_a_former_name_that_chats_here_use(services, other):
     services.presets.add(Preset("Former", {"top_k": 3}))
     chat = furnish(other)
-    bring(other, services.backups.as_bytes())
+    bring(other, backup_of(services))
     assert other.presets.values(chat.setup.preset, None) == {"top_k": 7}
     assert other.presets.values("Former (2)", None) == {"top_k": 3}
 
 
 def test_an_old_backup_brings_back_what_was_lost_and_undoes_nothing(services):
     chat = furnish(services)
-    backup = services.backups.as_bytes()
+    backup = backup_of(services)
     services.store.remove(chat.id, services.store.whole(chat).messages[2], with_later=True)
     services.store.append(chat.id, chat.leaf_id, "user", "Later")
     assert [each.kind for each in bring(services, backup).imported] == ["chat"]
@@ -141,7 +191,7 @@ def test_it_holds_one_moment_and_does_not_hold_up_a_writer(services, other, monk
         return as_json(whole, prompts)
 
     monkeypatch.setattr(backups, "as_json", while_the_app_writes)
-    bring(other, services.backups.as_bytes())
+    bring(other, backup_of(services))
     assert [shown(other, chat) for chat in other.store.chats()] == [[], [], []]
 
 

@@ -13,6 +13,7 @@ from tests.support.moving import (
     CHARACTER,
     GREETING,
     as_bytes,
+    backup_of,
     branches,
     bring,
     chatgpt_chat,
@@ -255,7 +256,7 @@ def test_another_chat_in_a_file_of_the_same_name_is_another_chat(services, other
     assert [bring(services, each).already_here[0].id for each in (first, other)] == ids
     assert bring(services, other + turns("More")).imported[0].id == ids[1]
 
-    backup = services.backups.as_bytes()
+    backup = backup_of(services)
     for id_ in ids:
         erase_chat(services.store, id_)
     assert {each.id for each in bring(services, backup).imported} == set(ids)

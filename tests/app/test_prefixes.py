@@ -24,6 +24,7 @@ from modules.services import Services
 from modules.serving import prefix_cache, prefix_keeper
 from modules.serving.backend import Events
 from tests.support.chats import erase_chat
+from tests.support.moving import backup_of
 from tests.support.product import wait_until
 
 PLAN = {"loader": "llama.cpp", "threads": 1, "ctx_size": 1024}
@@ -88,7 +89,7 @@ def test_a_saved_chat_outlives_its_worker_and_nothing_else_is_written(app, monke
     (receipt_id,) = app.store.branch(unloaded, 1)[0].receipts
     receipt = app.ledger.find(receipt_id)
     assert (receipt.making["plan"]["speculation"], receipt.texts.request.owner) == ("off", "")
-    backup = zipfile.ZipFile(BytesIO(app.backups.as_bytes()))
+    backup = zipfile.ZipFile(BytesIO(backup_of(app)))
     assert [name for name in backup.namelist() if not name.endswith(".json")] == []
 
     reload(app, cache_type="q8")

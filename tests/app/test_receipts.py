@@ -6,8 +6,11 @@ import subprocess
 import threading
 from dataclasses import asdict, replace
 from functools import reduce
+from types import SimpleNamespace as Fields
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Accepted, Delta, Generate, Message, decode
@@ -17,10 +20,15 @@ from modules.receipts.hashes import Content, Hashes
 from modules.receipts.importing import imported_receipts
 from modules.receipts.making import differences
 from modules.receipts.options import options_for
+from modules.receipts.store import ReceiptStore
+from modules.receipts.summary import summarise
 from modules.services import Services
+from modules.storage.database import Database
 from modules.storage.records import Records
 from modules.ui.conversation.receipts import caution
 from tests.support.chats import App, done, erase_chat
+from tests.support.damage import damaged_documents
+from tests.support.moving import backup_of
 from tests.support.scripted import conversation
 
 SECRET = "quagga"
@@ -179,7 +187,7 @@ def test_a_fork_keeps_its_receipts_and_an_edit_does_not_pass_for_the_models(app)
 def test_a_backup_carries_receipts_which_are_then_marked(app, tmp_path):
     (receipt_id,) = app.last(app.turn("Hi", "Ho")).receipts
     there = Services(tmp_path / "there")
-    there.importer.import_file(Services(tmp_path).backups.as_bytes(), "backup.zip")
+    there.importer.import_file(backup_of(Services(tmp_path)), "backup.zip")
     assert there.ledger.find(receipt_id) == replace(app.ledger.find(receipt_id), is_imported=True)
 
 
@@ -207,3 +215,25 @@ def test_a_makings_options_name_no_place_and_open_no_port(services):
     options = options_for({"loader": {"id": "vllm"}, "plan": plan}, services.specs)
     chosen = {name: value for name, value in options.items() if value is not None}
     assert chosen == {"loader": "vllm", "ctx_size": 512, "gpu_layers": 7, "quantise": "8bit"}
+
+
+def test_a_receipt_names_the_draft_model(app):
+    app.draft = Fields(model=Fields(name="little"))
+    receipt = app.ledger.find(answer(app, "run")[0].receipt.id)
+    assert "draft little" in summarise(receipt)[0].more
+
+
+@pytest.fixture(scope="module")
+def stated(tmp_path_factory):
+    app = App(tmp_path_factory.mktemp("receipts") / "loadstone.db")
+    return json.loads(json.dumps(asdict(answer(app, "run")[0].receipt)))
+
+
+@pytest.mark.parser
+@given(data=st.data())
+def test_an_imported_receipt_is_dropped_or_can_be_stored_shown_and_compared(stated, data):
+    assert len([*imported_receipts([stated])]) == 1
+    for receipt in imported_receipts([data.draw(damaged_documents(stated))]):
+        (store := ReceiptStore(Database(None))).save(receipt)
+        summarise(store.find(receipt.id))
+        differences(receipt.making, stated["making"])

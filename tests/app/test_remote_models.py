@@ -19,6 +19,7 @@ from modules.services import Services
 from modules.serving.remotes import Changes
 from tests.support.llama_server import free_port
 from tests.support.mock_server import KEY, MockServer, fussy
+from tests.support.moving import backup_of
 
 HI = Ask("run", (Message("user", "Hi"),))
 
@@ -206,7 +207,7 @@ def test_no_download_or_import_plants_a_remote_model(services, server, tmp_path)
     for name in ("models/remote/box.json", "models/maker/repo/remote/box.json"):
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text(entry)
-    with zipfile.ZipFile(backup := io.BytesIO(services.backups.as_bytes()), "a") as archive:
+    with zipfile.ZipFile(backup := io.BytesIO(backup_of(services)), "a") as archive:
         for name in ("remote/box.json", "presets/../remote/box.json"):
             archive.writestr(name, entry)
     services.importer.import_files([("all.zip", backup.getvalue()), ("box.json", entry.encode())])

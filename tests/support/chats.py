@@ -40,6 +40,7 @@ class App:
         self.replies, self.ledger = replace(services.replies, manager=self), services.ledger
         self.chats = Conversations(self.archive, self.replies)
         self.started, self.holds = queue.SimpleQueue(), {}
+        self.draft = None
         self.capabilities = Capabilities(4096, True, "f16")
 
     def using(self, *_):
@@ -54,6 +55,7 @@ class App:
         vars(plan).update(ctx_size=4096, cache_type="f16", threads=1, deterministic=False)
         plan.speculates = False
         loaded = Fields(model=model, warnings=(), plan=plan, backend=self, environment=None)
+        loaded.draft = self.draft
         return nullcontext(loaded)
 
     def count_tokens(self, texts):

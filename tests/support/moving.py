@@ -2,7 +2,9 @@
 
 import io
 import json
+import tempfile
 import zipfile
+from pathlib import Path
 
 from PIL import Image
 
@@ -59,6 +61,12 @@ def chatgpt_chat(id_, current=None, **mapping):
 
 def bring(services, content, name="chat.json"):
     return services.importer.import_file(as_bytes(content), name)
+
+
+def backup_of(services):
+    with tempfile.TemporaryDirectory() as folder:
+        services.backups.write(path := Path(folder, "backup.zip"))
+        return path.read_bytes()
 
 
 def only_chat(services):
