@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -21,9 +22,15 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    gc.disable()  # its sweeps of torch's and Gradio's objects would slow every test
     if examples := config.getoption("--fuzz"):
         settings.register_profile("fuzz", settings(), derandomize=False, max_examples=examples)
         settings.load_profile("fuzz")
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.enable()
 
 
 def pytest_collection_modifyitems(config, items):

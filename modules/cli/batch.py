@@ -42,19 +42,15 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
     options, ask = load_options(arguments, services.specs), ask_from(arguments, "batch")
     check_ask(services, arguments, ask)
     columns = Columns(_prompt(arguments))
-    try:
-        with (
-            TerminalProgress() as progress,
-            open_job(arguments.input, arguments.output, columns, progress) as job,
-        ):
-            model, options = prepare_wanted(services, arguments, options, progress, ask)
-            loaded = services.manager.load(model, options, progress)
-            progress.say(describe(loaded))
-            asker = Asker(services.replies, ask, loaded, progress)
-            tally = job.run(asker, arguments.concurrency, retry_failed=arguments.retry_failed)
-    finally:
-        services.installations.installs.close()
-        services.manager.unload()
+    with (
+        TerminalProgress() as progress,
+        open_job(arguments.input, arguments.output, columns, progress) as job,
+    ):
+        model, options = prepare_wanted(services, arguments, options, progress, ask)
+        loaded = services.manager.load(model, options, progress)
+        progress.say(describe(loaded))
+        asker = Asker(services.replies, ask, loaded, progress)
+        tally = job.run(asker, arguments.concurrency, retry_failed=arguments.retry_failed)
     print(json.dumps(tally.as_json()) if arguments.json else _summary(tally, arguments.output))
 
 

@@ -71,12 +71,8 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
 
 
 def run(services: Services, first: Side, second: Side, material: Material) -> Comparison:
-    try:
-        with TerminalProgress() as progress:
-            return services.comparer.run(first, second, material, Task(show=progress))
-    finally:
-        services.installations.installs.close()
-        services.manager.unload()
+    with TerminalProgress() as progress:
+        return services.comparer.run(first, second, material, Task(show=progress))
 
 
 def _options(arguments: argparse.Namespace, services: Services, side: int) -> Options:

@@ -31,20 +31,16 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
     options, ask = load_options(arguments, services.specs), ask_from(arguments, "run")
     services.replies.check(ask)
     _check_free(path := arguments.output, arguments.force)
-    try:
-        with TerminalProgress() as progress:
-            check_can_lock(model := prepare(services, arguments.model, options, progress))
-            # Only a load shows which plan works, and only a prompt that the template does.
-            loaded = services.manager.load(model, options, progress)
-            progress.say(describe(loaded))
-            services.replies.render(replace(ask, messages=(Message("user", "Hi"),)))
-            shelf = services.installations.shelf_for(loaded.plan.loader)
-            lock = make_lock(path, loaded, ask, services.replies, shelf, progress)
-            if not lock.making["model"].get("source", {}).get("commit"):
-                progress.say(NO_SOURCE)
-    finally:
-        services.installations.installs.close()
-        services.manager.unload()
+    with TerminalProgress() as progress:
+        check_can_lock(model := prepare(services, arguments.model, options, progress))
+        # Only a load shows which plan works, and only a prompt that the template does.
+        loaded = services.manager.load(model, options, progress)
+        progress.say(describe(loaded))
+        services.replies.render(replace(ask, messages=(Message("user", "Hi"),)))
+        shelf = services.installations.shelf_for(loaded.plan.loader)
+        lock = make_lock(path, loaded, ask, services.replies, shelf, progress)
+        if not lock.making["model"].get("source", {}).get("commit"):
+            progress.say(NO_SOURCE)
     _check_free(path, arguments.force)
     write_whole(path, lock.text.encode())
     path.chmod(0o644)  # it is meant to be shared

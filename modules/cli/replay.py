@@ -19,12 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser, services: Services) -> None:
 
 def execute(arguments: argparse.Namespace, services: Services) -> None:
     overrides = load_options(arguments, services.specs)
-    try:
-        with TerminalProgress() as progress:
-            verdict = services.replay(arguments.id, progress).run(overrides)
-    finally:
-        services.installations.installs.close()
-        services.manager.unload()
+    with TerminalProgress() as progress:
+        verdict = services.replay(arguments.id, progress).run(overrides)
     if arguments.json:
         print(json.dumps(verdict.as_json()))
     elif verdict.divergence:

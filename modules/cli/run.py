@@ -33,22 +33,18 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
     text = read_stdin() if arguments.text == "-" else arguments.text
     ask = replace(ask, messages=(Message("user", text),))
     check_ask(services, arguments, ask)
-    try:
-        with TerminalProgress() as progress:
-            model, options = prepare_wanted(services, arguments, options, progress, ask)
-            loaded = services.manager.load(model, options, progress)
-            progress.say(describe(loaded))
-        if arguments.show_prompt:
-            prompt = services.replies.render(ask)
-            report = {"prompt": prompt.text, "usage": {"prompt_tokens": prompt.prompt_tokens}}
-            print(json.dumps(report) if arguments.json else prompt.text)
-        elif arguments.json:
-            print(json.dumps(_report(services.replies.start(ask))))
-        else:
-            _stream(services.replies.start(ask))
-    finally:
-        services.installations.installs.close()
-        services.manager.unload()
+    with TerminalProgress() as progress:
+        model, options = prepare_wanted(services, arguments, options, progress, ask)
+        loaded = services.manager.load(model, options, progress)
+        progress.say(describe(loaded))
+    if arguments.show_prompt:
+        prompt = services.replies.render(ask)
+        report = {"prompt": prompt.text, "usage": {"prompt_tokens": prompt.prompt_tokens}}
+        print(json.dumps(report) if arguments.json else prompt.text)
+    elif arguments.json:
+        print(json.dumps(_report(services.replies.start(ask))))
+    else:
+        _stream(services.replies.start(ask))
     sys.stdout.flush()
     services.ledger.hashes.finish(HASHING_SECONDS)
 

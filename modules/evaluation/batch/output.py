@@ -7,7 +7,6 @@ are only appended, so whatever ends a job leaves at worst one torn line, at the 
 import json
 import os
 import shutil
-import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -15,7 +14,7 @@ from typing import Any
 
 from loaders.errors import LoadstoneError
 from modules.evaluation.batch.rows import Record
-from modules.files import write_whole
+from modules.files import sweep_partials, write_whole, written_whole
 from modules.locks import locked
 
 FORMAT = 1
@@ -61,18 +60,12 @@ class Output:
 
     def keep_only(self, is_kept: Callable[[Record], bool]) -> None:
         """Whole or not at all."""
-        partial = self._beside("partial")
-        with self._writing():
-            try:
-                with partial.open("wb") as file:
-                    file.writelines(line for _, record, line in self._records() if is_kept(record))
-                    file.flush()
-                    os.fsync(file.fileno())
-                shutil.copymode(self._file, partial)
-                partial.replace(self._file)
-            finally:
-                partial.unlink(missing_ok=True)
-            self._whole_size = self._file.stat().st_size
+        sweep_partials(self._file.parent)
+        with self._writing(), written_whole(self._file) as partial:
+            with partial.open("wb") as file:
+                file.writelines(line for _, record, line in self._records() if is_kept(record))
+            shutil.copymode(self._file, partial)
+        self._whole_size = self._file.stat().st_size
 
     def begin(self, settings: dict[str, Any]) -> None:
         document = json.dumps({"format": FORMAT, "settings": settings}, indent=2)
@@ -136,8 +129,8 @@ class Output:
     def _writing(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, sqlite3.Error) as error:  # the lock is SQLite's
-            message = f"{self.path} cannot be written: {getattr(error, 'strerror', error)}."
+        except OSError as error:
+            message = f"{self.path} cannot be written: {error.strerror}."
             raise LoadstoneError(f"{message} Mend that, and start the job again.") from error
 
 
