@@ -11,7 +11,7 @@ from dataclasses import replace
 from loaders.errors import LoadstoneError
 from loaders.protocol import Message, count_opening_system
 from loaders.runtime.template import ChatTemplate
-from loaders.sandbox.process import TemplateRefusal
+from loaders.sandbox.templates import TemplateRefusal
 
 OPENING_TURN = "..."  # stands in for the user where a template will not let the assistant begin
 

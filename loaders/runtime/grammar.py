@@ -5,25 +5,18 @@ Only a request with a constraint imports this.
 
 import copy
 import functools
-import json
 import re
 from collections.abc import Sequence
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
-from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from loaders.errors import LoadstoneError
 from loaders.hooks import Tokenizer
 from loaders.runtime.sampling.candidates import Mask
-from loaders.runtime.tools.schemas import as_json, closed
 from loaders.sampling import CONSTRAINTS
+from loaders.sandbox.process import Overrun, shared_sandbox
 
-# A string or a set of characters; a comment; a rule's name; any character.
-_GBNF_PART = re.compile(r'"(?:\\.|[^"\\])*"|\[(?:\\.|[^]\\])*]|#.*|[\w-]+|\.')
-# An escape, or a character that needs one in llguidance's own syntax.
-_GBNF_ESCAPE = re.compile(r"\\(?:x(\w{2})|u(\w{4})|U(\w{8})|.)|[\x00-\x1f&~]")
-_GBNF_RENAMED = {"root": "root-rule", "start": "start-rule", ".": r"([^\n] | [\n])"}
 # Places in llguidance's translation of a constraint, which the user has never seen.
 _LISTING = re.compile(r"^(at )?\d+\(\d+\): |\n *\d+ \|.*", re.DOTALL)
 
@@ -37,9 +30,11 @@ class Grammar:
         self.name = name
         self._tokenizer = _tokenizer_for(tokenizer)
         try:
-            compiled = LLMatcher.grammar_from_lark(source) if is_lark else _compile(name, source)
-        except Exception as error:  # the GBNF converter raises plain ones
-            raise self.refusal(str(error)) from error
+            compiled, problem = _translated("lark" if is_lark else name, source)
+        except Overrun as error:
+            raise self.refusal(f"It is too complex: {error}.") from error
+        if problem:
+            raise self.refusal(problem)
         limits = LLParserLimits(verbose_errors=False)
         self._matcher = LLMatcher(self._tokenizer, compiled, log_level=0, limits=limits)
         self.allowed()  # some faults show only now
@@ -92,39 +87,10 @@ class Grammar:
         return LoadstoneError(f"{self.name} cannot be used. {cause}", "invalid_request", param)
 
 
-def _compile(name: str, source: str) -> str:
-    if name == "json_schema":
-        narrow = _from_schema(as_json(closed(json.loads(source))))
-        # It may need properties that it does not name, as with minProperties.
-        return _from_schema(source) if LLMatcher.validate_grammar(narrow) else narrow
-    if name == "regex":
-        return LLMatcher.grammar_from_regex(source)
-    # Under a root of its own, a grammar with no recursion becomes one regex. That is exact,
-    # whereas llguidance lets each part of a rule match as much as it can, and never backs up.
-    rules = _GBNF_PART.sub(_gbnf_part, source.lstrip("\ufeff"))
-    return LLMatcher.grammar_from_lark(gbnf_to_lark(f"{rules}\nroot ::= root-rule\n"))
-
-
-def _from_schema(source: str) -> str:
-    """On one line: given the freedom, a small model can write white space for ever."""
-    return LLMatcher.grammar_from_json_schema(
-        source, {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-    )
-
-
-def _gbnf_part(found: re.Match[str]) -> str:
-    """Spells out what llguidance's converter reads otherwise than llama.cpp does."""
-    part = found[0]
-
-    def respelt(escape: re.Match[str]) -> str:
-        if len(escape[0]) == 2:
-            return escape[0][1] if part[0] == '"' and escape[0][1] in "[]" else escape[0]
-        code = int(escape[escape.lastindex], 16) if escape.lastindex else ord(escape[0])
-        return f"\\x{code:02x}" if code < 128 else chr(code)
-
-    if part[0] in '"[':
-        return _GBNF_ESCAPE.sub(respelt, part)
-    return "" if part[0] == "#" else _GBNF_RENAMED.get(part, part)
+@functools.lru_cache(maxsize=32)  # a client sends the same tools or schema with every request
+def _translated(kind: str, source: str) -> tuple[str, str]:
+    translated, problem = shared_sandbox().run("loaders.sandbox.grammars", kind, source)
+    return translated, problem
 
 
 @functools.lru_cache(maxsize=1)

@@ -27,10 +27,10 @@ from loaders.runtime.slots import Slots
 from loaders.runtime.speculation.draft import DraftModel, open_draft
 from loaders.runtime.speculation.speculator import Speculator
 from loaders.runtime.steady import CPU_BLOCK, GPU_BLOCK, STOPPED_CLOCK, SteadyScheduler
-from loaders.runtime.template import shared_sandbox
 from loaders.runtime.thinking import thinking_modes
 from loaders.runtime.threads import use_threads
 from loaders.runtime.tokenizer import EngineTokenizer
+from loaders.sandbox.process import shared_sandbox
 
 
 class Service:

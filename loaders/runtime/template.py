@@ -1,20 +1,12 @@
 """Renders a chat template, in the one sandbox that all of a worker's templates share."""
 
-import atexit
-import functools
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
 from loaders.protocol import Message, well_formed
-from loaders.sandbox.process import Sandbox
-
-
-@functools.cache
-def shared_sandbox() -> Sandbox:
-    sandbox = Sandbox()
-    atexit.register(sandbox.close)
-    return sandbox
+from loaders.sandbox import templates
+from loaders.sandbox.process import shared_sandbox
 
 
 class ChatTemplate:
@@ -44,5 +36,7 @@ class ChatTemplate:
         """The same, of messages and tools in the shape that templates read."""
         variables |= {"messages": turns, "tools": tools, "documents": None}
         variables |= {"add_generation_prompt": open_reply}
-        text = shared_sandbox().render(self._source, self._variables | variables, self.now)
+        text = templates.render(
+            shared_sandbox(), self._source, self._variables | variables, self.now
+        )
         return well_formed(text)

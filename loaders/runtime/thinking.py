@@ -7,7 +7,8 @@ from typing import Any
 from loaders.errors import LoadstoneError
 from loaders.protocol import Message
 from loaders.runtime.template import ChatTemplate
-from loaders.sandbox.process import MAX_SECONDS, TemplateRefusal
+from loaders.sandbox.process import MAX_SECONDS
+from loaders.sandbox.templates import TemplateRefusal
 
 Variables = Mapping[str, Any]
 

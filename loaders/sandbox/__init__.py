@@ -1,5 +1,5 @@
-"""Runs chat templates, which are programs that come with downloaded models.
+"""Runs chat templates and compiles grammars, which come from strangers, in a process of their own.
 
-Jinja keeps one from reaching Python, but not from spending time or memory: a filter, a method or
-a comparison can do either within one call. So they run in a process that can be ended.
+Within one call, Jinja or llguidance can use up the time, the memory or the stack. Only a process
+can be held to limits, and be lost without the model.
 """

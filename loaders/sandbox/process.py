@@ -1,20 +1,16 @@
 """Our end of the sandbox, and its limits. Standard library only."""
 
+import atexit
+import functools
 import json
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
-from contextlib import closing, suppress
-from datetime import datetime
+from contextlib import suppress
 from typing import Any
 
-from loaders.errors import LoadstoneError
-
-MAX_SOURCE = 256_000  # characters; the longest real templates have about 20,000
-MAX_SECONDS = 5  # for one prompt, compiling included
+MAX_SECONDS = 5  # for one prompt or one grammar
 MAX_MEBIBYTES = 512  # only Linux holds a process to this
-MAX_ADDED = 1_000_000  # characters that a template may add to what it is given
 
 _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
@@ -22,8 +18,8 @@ _START = (
 )
 
 
-class TemplateRefusal(LoadstoneError):
-    """The template fails on these messages, within its limits. It may take others."""
+class Overrun(Exception):
+    """Its text says which limit was passed."""
 
 
 class Sandbox:
@@ -53,27 +49,20 @@ class Sandbox:
                 with suppress(OSError), process:
                     process.kill()
 
-    def render(self, source: str, variables: Mapping[str, Any], now: datetime) -> str:
-        if len(source) > MAX_SOURCE:
-            raise _failure(f"it is longer than {MAX_SOURCE:,} characters")
-        # Tools may be indented, and a message may be both escaped and repeated.
-        given = 2 * len(str(variables.get("messages"))) + 8 * len(str(variables.get("tools")))
-        order = [MAX_SECONDS, MAX_MEBIBYTES, source, variables, now.isoformat(), MAX_ADDED + given]
-        match self._exchange(json.dumps(order).encode()):
-            case ["text", str(text)]:
-                return text
-            case ["refused", cause]:
-                raise _failure(cause, TemplateRefusal)
-            case ["output", _]:
-                raise _failure(f"it adds more than {MAX_ADDED:,} characters to the chat")
-            case ["memory", _]:
+    def run(self, module: str, *arguments: Any) -> Any:
+        """What that module's `run` returns. Both ways, the values are JSON."""
+        order = json.dumps([MAX_SECONDS, MAX_MEBIBYTES, module, arguments]).encode()
+        match self._exchange(order):
+            case ["result", result]:
+                return result
+            case ["memory"]:
                 self.close()  # or it would keep what it took
-                raise _failure(f"it needs more than {MAX_MEBIBYTES} MiB of memory")
-            case ["ended", str(words)] if words.startswith("Timeout"):
-                raise _failure(f"it ran for more than {MAX_SECONDS} seconds")
-            case other:
-                last_words = other[1].strip().rpartition("\n")[2][:200]
-                raise _failure(f"the process that ran it ended. {last_words}".strip())
+            case ["ended", words] if "Timeout (" in words:
+                raise Overrun(f"it ran for more than {MAX_SECONDS} seconds")
+            case ["ended", words] if "memory allocation of" not in words:  # as Rust says
+                last_words = words.strip().rpartition("\n")[2][:200]
+                raise Overrun(last_words or "it is nested too deeply, or its process was ended")
+        raise Overrun(f"it needs more than {MAX_MEBIBYTES} MiB of memory")
 
     def _exchange(self, order: bytes) -> Any:
         with self._lock:
@@ -96,12 +85,9 @@ class Sandbox:
                 raise
 
 
-def check_limits(source: str) -> None:
-    """For a template that a server will run, with no limits: raises if one question passes ours."""
-    question = {"messages": [{"role": "user", "content": "Hi"}], "add_generation_prompt": True}
-    with closing(Sandbox()) as sandbox, suppress(TemplateRefusal):
-        sandbox.render(source, question | {"bos_token": "", "eos_token": ""}, datetime.now())
-
-
-def _failure(cause: str, kind: type[LoadstoneError] = LoadstoneError) -> LoadstoneError:
-    return kind(f"The chat template failed: {cause}", "invalid_template")
+@functools.cache
+def shared_sandbox() -> Sandbox:
+    """A worker has one."""
+    sandbox = Sandbox()
+    atexit.register(sandbox.close)
+    return sandbox

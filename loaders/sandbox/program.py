@@ -1,106 +1,35 @@
-"""The sandbox's process: a line of JSON in, a line of JSON out. It ends if it takes too long.
-
-A template gets the variables and filters that Transformers gives one.
-"""
+"""The sandbox's process: a line of JSON in, a line of JSON out. It ends if it takes too long."""
 
 import faulthandler
-import functools
 import json
 import signal
 import sys
-from datetime import datetime
-from typing import Any, NoReturn
+from importlib import import_module
 
-from jinja2 import Template, TemplateError, TemplateSyntaxError, nodes
-from jinja2.exceptions import SecurityError
-from jinja2.ext import Extension, loopcontrols
-from jinja2.parser import Parser
-from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-MAX_PRODUCT = 2**26  # items of a repeated text or list, or bits of a power
+from loaders import lending
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C reaches us too
+    lending.borrow()
+    import_module("loaders.sandbox.jinja")  # while the model loads
     for line in sys.stdin.buffer:
-        seconds, mebibytes, *order = json.loads(line)
-        _limit_memory(mebibytes << 20)
+        seconds, mebibytes, module, arguments = json.loads(line)
+        run = import_module(module).run
+        _limit(mebibytes << 20)
         faulthandler.dump_traceback_later(seconds, exit=True)  # works even inside one long call
-        answer = json.dumps(_answer(*order))
+        try:
+            answer = json.dumps(["result", run(*arguments)])
+        except MemoryError:
+            answer = '["memory"]'
         faulthandler.cancel_dump_traceback_later()
         print(answer, flush=True)
 
 
-def _limit_memory(size: int) -> None:
+def _limit(memory: int) -> None:
     if sys.platform == "linux":
         import resource
 
-        ours = resource.getrlimit(resource.RLIMIT_DATA)[1]
-        resource.setrlimit(resource.RLIMIT_DATA, (size if ours < 0 else min(size, ours), ours))
-
-
-def _answer(source: str, variables: dict[str, Any], now: str, room: int) -> tuple[str, str]:
-    clock, pieces = datetime.fromisoformat(now), []
-    try:
-        for piece in _compiled(source).generate(variables, strftime_now=clock.strftime):
-            if (room := room - len(piece)) < 0:
-                return "output", ""
-            pieces.append(piece)
-    except MemoryError:
-        return "memory", ""
-    except TemplateSyntaxError as error:
-        return "refused", f"line {error.lineno}: {str(error.message)[:500]}"
-    except Exception as error:  # a template is a program, and can raise anything
-        return "refused", str(error)[:500] or type(error).__name__
-    return "text", "".join(pieces)
-
-
-@functools.lru_cache(maxsize=8)
-def _compiled(source: str) -> Template:
-    environment = _Environment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
-    )
-    environment.filters["tojson"] = _to_json
-    return environment.from_string(source, {"raise_exception": _raise_exception})
-
-
-class _Environment(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"*", "**"})
-
-    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        """The plainest ways to fill the memory, for the systems that do not limit it."""
-        if _result_size(operator, left, right) > MAX_PRODUCT:
-            raise MemoryError
-        return super().call_binop(context, operator, left, right)
-
-    def unsafe_undefined(self, obj: Any, attribute: str) -> NoReturn:
-        # Jinja would print nothing here and go on, which hides the attempt.
-        raise SecurityError(f"it reaches for {attribute!r}, which is unsafe")
-
-
-def _result_size(operator: str, left: Any, right: Any) -> int:
-    sizes = [len(side) for side in (left, right) if isinstance(side, (str, list, tuple))]
-    numbers = [side for side in (left, right) if isinstance(side, int)]
-    if operator == "**" and len(numbers) == 2:
-        return numbers[0].bit_length() * numbers[1]
-    return sizes[0] * numbers[0] if sizes and numbers else 0
-
-
-class _GenerationTag(Extension):
-    """`{% generation %}` marks the assistant's text for training, and renders as its body."""
-
-    tags = {"generation"}  # noqa: RUF012
-
-    def parse(self, parser: Parser) -> list[nodes.Node]:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
-
-
-def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
-    # Jinja's own filter escapes for HTML and sorts keys; models were trained on neither.
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
-
-
-def _raise_exception(message: str) -> NoReturn:
-    raise TemplateError(message)
+        most = resource.getrlimit(resource.RLIMIT_DATA)[1]
+        resource.setrlimit(resource.RLIMIT_DATA, (memory if most < 0 else min(memory, most), most))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

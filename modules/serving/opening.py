@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from loaders.errors import LoadstoneError
 from loaders.hardware import Hardware
 from loaders.protocol import Progress
-from loaders.sandbox.process import check_limits
+from loaders.sandbox.templates import check_limits
 from modules.environments.environment import Environment
 from modules.library.inspection import Model
 from modules.planning.gpus import variables_showing

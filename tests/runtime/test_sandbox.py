@@ -1,8 +1,8 @@
-"""A chat template is a stranger's program. Whatever it does, the worker answers and goes on."""
+"""A template or a grammar is a stranger's program. Whatever it does, the worker goes on."""
 
+import json
 import subprocess
 import sys
-from datetime import datetime
 
 import psutil
 import pytest
@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from loaders.errors import LoadstoneError
 from loaders.protocol import Done, Message
 from loaders.runtime.prompt import PromptFormat
-from loaders.runtime.template import ChatTemplate, shared_sandbox
-from loaders.sandbox import process
+from loaders.runtime.template import ChatTemplate
+from loaders.sandbox import process, templates
 from modules.paths import ROOT
 from tests.runtime.test_templates import OWN, REAL, engine_for
 from tests.support import tools
@@ -106,21 +106,59 @@ def test_no_filter_method_or_operator_can_fill_the_memory(source, monkeypatch):
 @on_linux
 def test_the_usual_limit_holds_within_a_lower_one_of_the_users():
     code = """
-        from loaders.sandbox.process import check_limits
+        from loaders.sandbox.templates import check_limits
         check_limits("{{ 'a'.ljust(2000000000) }}")
     """
     assert "MiB of memory" in refusal_under_cap(code, mebibytes=256)
 
 
 def test_a_servers_template_may_refuse_a_question_but_not_pass_a_limit(monkeypatch):
-    process.check_limits("{{ raise_exception('No') }}")
+    templates.check_limits("{{ raise_exception('No') }}")
     monkeypatch.setattr(process, "MAX_SECONDS", 0.1)
     with pytest.raises(LoadstoneError, match="ran for more than"):
-        process.check_limits(ENDLESS)
+        templates.check_limits(ENDLESS)
+
+
+def chained(count, step):
+    """Each definition is made of the next."""
+    parts = {f"a{n}": step({"$ref": f"#/$defs/a{n + 1}"}) for n in range(count)}
+    return {"properties": {"a": {"$ref": "#/$defs/a0"}}, "$defs": parts | {f"a{count}": {}}}
+
+
+RULES = "".join(f'r{n} ::= "a" r{n + 1}\n' for n in reversed(range(6000)))
+
+
+@pytest.mark.parametrize(
+    ("values", "limits", "cause"),
+    [
+        ({"grammar": f'r6000 ::= "a"\n{RULES}root ::= r0'}, {}, "nested too deeply"),
+        ({"grammar": "root ::= " + "[" * 200_000}, {"MAX_SECONDS": 0.3}, "0.3 seconds"),
+        pytest.param({"regex": r"\w" * 400_000}, {"MAX_MEBIBYTES": 96}, "96 MiB", marks=on_linux),
+    ],
+    ids=["stack", "time", "memory"],
+)
+def test_a_grammar_that_would_end_the_worker_is_refused(values, limits, cause, monkeypatch):
+    bench = Bench(ScriptedEngine(["ok"]))
+    bench.ask(max_tokens=0)
+    with monkeypatch.context() as patch:
+        for name, value in limits.items():
+            patch.setattr(process, name, value)
+        (failure,) = bench.ask(**values).events
+    assert (failure.code, failure.param) == ("invalid_request", *values)
+    assert cause in failure.message
+    assert bench.ask(regex="ok").text == "ok"
+
+
+def test_a_tool_whose_choices_multiply_without_end_is_called_with_a_warning():
+    schema = chained(8, lambda next_one: {"anyOf": [next_one] * 20})
+    model, offered = tools.model_for("tagged"), tools.Tool("add", parameters=json.dumps(schema))
+    reply = model.says(model.writing(tools.call("add", a=1)), tools=(offered,), choice="required")
+    assert tools.calls_of(reply) == [("add", {"a": 1})]
+    assert "anyOf" in reply.end.warnings[0]
 
 
 def test_a_sandbox_that_was_killed_is_started_again():
-    (first := shared_sandbox().start()).kill()
+    (first := process.shared_sandbox().start()).kill()
     first.wait()
     assert "text0." in ChatTemplate(CHATML).render(conversation("user"))
 
@@ -128,7 +166,7 @@ def test_a_sandbox_that_was_killed_is_started_again():
 def test_a_sandbox_that_cannot_start_says_why(monkeypatch):
     monkeypatch.setattr(sys, "path", [path for path in sys.path if "site-packages" not in path])
     with pytest.raises(LoadstoneError, match="No module named 'jinja2'"):
-        process.Sandbox().render(CHATML, {}, datetime.now())
+        templates.check_limits(CHATML)
 
 
 def test_the_sandbox_does_not_outlive_its_owner():
@@ -151,7 +189,7 @@ def test_real_templates_render_a_long_chat(name):
     roles = ["system", *["user", "assistant"] * 200, "user"]
     chat = [Message(role, f"<{n}>" + "word " * 600) for n, role in enumerate(roles)]
     prompt = ChatTemplate(engine_for(name)["template"]).render(chat[1:])
-    assert len(prompt) > process.MAX_ADDED
+    assert len(prompt) > templates.MAX_ADDED
     assert all(f"<{n}>" in prompt for n in (1, 200, 401))
 
 

@@ -25,7 +25,7 @@ _FORMATS = {
 }
 _BEYOND_US = {
     *("$ref", "allOf", "not", "if", "contains", "prefixItems", "uniqueItems", "propertyNames"),
-    *("patternProperties", "minProperties", "maxProperties", "dependentRequired"),
+    *("patternProperties", "minProperties", "maxProperties", "dependentRequired", "anyOf", "oneOf"),
 }
 _ANY_TEXT = "/(?s:.*)/"
 _KINDS = ("string", "number", "boolean", "null", "array", "object")

@@ -12,7 +12,7 @@ from loaders.runtime.tools.scanner import ID, TAG, Mismatch, Scanner, Unfinished
 from loaders.runtime.tools.schemas import as_json
 from loaders.runtime.tools.syntax import Syntax
 from loaders.runtime.tools.turns import definition_of, turn_for
-from loaders.sandbox.process import TemplateRefusal
+from loaders.sandbox.templates import TemplateRefusal
 
 MAX_CALL = 1_000  # characters of a tiny call; the patterns below are slow on a long text
 NAME = "probename"

@@ -6,6 +6,10 @@ from typing import Any
 
 Schema = dict[str, Any]
 
+# Past these, the rest of a schema is not looked into.
+MAX_REFERENCES = 64  # one after another
+MAX_BRANCHES = 1_000
+
 TYPES = {
     str: "string",
     bool: "boolean",
@@ -33,9 +37,9 @@ def as_json(value: Any) -> str:
 
 def resolved(schema: Any, root: Schema) -> Schema:
     """With a reference into the same schema followed. Whatever is no schema allows anything."""
-    seen = []
+    seen: list[str] = []
     while isinstance(schema, dict) and isinstance(path := schema.get("$ref"), str):
-        if path in seen or not path.startswith("#"):
+        if path in seen or len(seen) == MAX_REFERENCES or not path.startswith("#"):
             break
         seen.append(path)
         target: Any = root
@@ -53,15 +57,16 @@ def properties(schema: Schema) -> Schema:
     return found if isinstance(found, dict) else {}
 
 
-def branches(schema: Any, root: Schema, depth: int = 8) -> list[Schema]:
+def branches(schema: Any, root: Schema, depth: int = 8, room: int = MAX_BRANCHES) -> list[Schema]:
     """Its alternatives, each of one type or of none."""
     schema = resolved(schema, root)
     for word in ("anyOf", "oneOf", "allOf"):
         options = schema.get(word)
-        if depth and isinstance(options, list) and (word != "allOf" or len(options) == 1):
+        if depth and isinstance(options, list) and len(options) <= (1 if word == "allOf" else room):
             shared = {key: value for key, value in schema.items() if key != word}
             merged = (shared | resolved(option, root) for option in options)
-            return [branch for each in merged for branch in branches(each, root, depth - 1)]
+            inner = (branches(each, root, depth - 1, room // len(options)) for each in merged)
+            return [branch for each in inner for branch in each]
     values = [schema["const"]] if "const" in schema else schema.get("enum")
     if isinstance(values, list):
         return [{"type": TYPES[type(value)], "const": value} for value in values]
