@@ -15,7 +15,7 @@ from loaders.settings import Setting, declared, listed
 from modules.extensions.cache_types import read_cache_types
 from modules.extensions.tgw_source import read_params
 from modules.files import read_at_most
-from modules.parsing import check_size, parse_document
+from modules.parsing import parse_document
 
 MAX_BYTES = 2**20
 
@@ -64,7 +64,6 @@ def read_manifest(name: str, folder: Path, origin: str) -> Manifest:
     display_name, params = read_params(folder) if is_script else ("", {})
     try:
         document = (parse_document(read_at_most(path, MAX_BYTES)) if path.is_file() else None) or {}
-        check_size(document)
         _check_keys(document, KEYS, "It")
         if Setting(int, "", 1).parse("api", document.get("api", 1)) > API_VERSION:
             raise LoadstoneError("It was written for a newer Loadstone's hooks. Update Loadstone.")

@@ -7,6 +7,7 @@ from typing import cast
 from weakref import WeakSet
 
 from loaders import protocol
+from loaders.errors import LoadstoneError
 from loaders.protocol import Capabilities, Failure, Final
 from modules.environments.environment import Environment
 from modules.progress import Report
@@ -152,11 +153,9 @@ class WorkerBackend:
         """Returns what is wrong with it."""
         try:
             request_id, event = protocol.decode(line)
-        except (KeyError, TypeError):  # a kind or a field that this process never heard of
-            return UPDATED
-        except (ValueError, RecursionError):
-            return GARBLED
-        if not (isinstance(request_id, int) and isinstance(event, protocol.Event)):
+        except LoadstoneError as error:
+            return UPDATED if error.code == protocol.UNKNOWN_LINE else GARBLED
+        if not isinstance(event, protocol.Event):
             return GARBLED
         is_held_up = not request_id and isinstance(event, protocol.Fault)
         self._watchdog.hear(cast(protocol.Fault, event).extension if is_held_up else "")
