@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from loaders.errors import LoadstoneError
 
 SAVE_SECONDS = 1.0
+UNSAVED = "This text is not saved yet. Leave Loadstone running, and it will be once it can."
 
 
 class Saver:
@@ -20,8 +21,7 @@ class Saver:
         try:
             self._save()
         except LoadstoneError as error:
-            advice = "Leave Loadstone running, and it is saved as soon as that is mended."
-            self.warning = f"This text is not saved yet. {error} {advice}"
+            self.warning = f"{UNSAVED} {error}"
             return False
         self.warning = ""
         return True
