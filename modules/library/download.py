@@ -72,9 +72,9 @@ def download_model(
                     finished += file.size
             if not is_gguf:
                 _set_aside_others(first.parent, files, needed)
-            # The library recognises a model by its config.json or first GGUF, so that goes last.
-            key = Path(files[0].name) if is_gguf else Path(files[0].name).with_name("config.json")
-            for file in sorted(parts, key=lambda file: Path(file.name) == key):
+            # The library takes a folder for whole once it has its config.json, so that goes last.
+            config = Path(files[0].name).with_name("config.json")
+            for file in sorted(parts, key=lambda file: Path(file.name) == config):
                 inside(folder, file.name).parent.mkdir(parents=True, exist_ok=True)
                 parts[file].replace(inside(folder, file.name))
             _note_source(model, folder, address.repo, commit, files)

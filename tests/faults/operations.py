@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 from modules.environments.environment import Environment
-from modules.library.catalog import Library
+from modules.library.catalog import Broken, Library
 from modules.paths import ROOT
 from modules.services import Services
 from modules.storage.database import Database
@@ -41,8 +41,12 @@ class Download(Command):
         return {"HF_ENDPOINT": self._hub.url, "HF_HUB_OFFLINE": "0"}
 
     def made(self, folder):
-        models = Library([folder / "data/models"]).paths().items()
-        return {name: _digests(path if path.is_dir() else path.parent) for name, path in models}
+        """One that lacks a file may be listed, but only as broken."""
+        return {
+            each.name: _digests(each.files[0].parent)
+            for each in Library([folder / "data/models"]).scan()
+            if not isinstance(each, Broken)
+        }
 
 
 class Repack(Command):

@@ -12,7 +12,7 @@ from tests.support.extensions import write_extension
 from tests.support.product import Server
 
 MOST_SECONDS_LOST = 2
-LATEST_KILL_SECONDS = 4
+LATEST_KILL_SECONDS = 5
 # Twenty letters a second, which Markdown leaves alone. It never ends unless asked to be brief.
 PACER = """
     import time
@@ -69,7 +69,8 @@ def kill_during_replies(model, victims, seed, scratch):
         page.server = servers.enter_context(Server(*flags, data=data))
         for trial, victim in enumerate(victims):
             page.send(f"Go on for ever, {trial}.")
-            seen = _watch_for(page, random.Random(f"{seed} {trial}").random() * LATEST_KILL_SECONDS)
+            share = (trial + random.Random(f"{seed} {trial}").random()) / len(victims)
+            seen = _watch_for(page, share * LATEST_KILL_SECONDS)  # ever later, to cover it all
             reply_id, killed_at = page.last, time.monotonic()
             if victim == "app":
                 tally["processes that ended with it"] += kill_outright(page.server.process)
@@ -82,11 +83,12 @@ def kill_during_replies(model, victims, seed, scratch):
                 ((text, status),) = ask(_REPLY, reply_id)
                 assert [each for (each,) in ask(_QUESTIONS)] == page.accepted
             assert status == {"app": "writing", "worker": "failed"}[victim]
-            assert (_MARKS[victim] in row, _letters(row)) == (True, text)
+            assert (_MARKS[victim] in row, _letters(row)) == (True, text), row
             lost = [killed_at - at for at, letters in seen if not text.startswith(letters)]
             assert max(lost, default=0) <= (MOST_SECONDS_LOST if victim == "app" else 0)
             tally["most ms lost"] = max(tally["most ms lost"], int(1000 * max(lost, default=0)))
-            tally.update(landed=1, **{"with text on the page": int(bool(seen and seen[-1][1]))})
+            tally["landed"] += 1
+            tally["with text on the page"] += bool(seen[-1][1])
 
             page.send(f"Be brief, {trial}.")
             row = page.settled_row()

@@ -23,7 +23,7 @@ def lay(folder, hold):
         with turn:
             if is_held := next(numbers) == hold:
                 then()
-            os.write(log, f"{time.monotonic()} {step!a}\n".encode())
+            os.write(log, f"{time.monotonic()} {ascii(step)[1:-1]}\n".encode())
             if is_held:
                 threading.Event().wait()
 
