@@ -20,7 +20,7 @@ SLIDING, FULL = "sliding_attention", "full_attention"
 
 class Model:
     def __init__(self, values: dict[str, Any]) -> None:
-        kind = str(values.get("model_type"))
+        kind = str(values.get("model_type") or "unnamed")
         if kind in TEXT_HALVES:
             shared = {
                 key: values[key] for key in ("tie_word_embeddings", "auto_map") if key in values

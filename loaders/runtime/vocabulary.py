@@ -3,11 +3,14 @@
 Every loader that starts from a folder uses this, so they all prompt and stop alike.
 """
 
+import re
 from pathlib import Path
 from typing import Any
 
 from loaders.model_folder import read_chat_template, read_json
 from loaders.runtime.engine import Vocabulary
+
+_TOKEN_ID = re.compile(r"([0-9]{1,9})(\.0)?")  # also as text, or as a tool wrote it back
 
 
 def read_vocabulary(folder: Path, tokenizer: dict[str, Any]) -> Vocabulary:
@@ -48,7 +51,8 @@ def _listed(configs: list[dict[str, Any]], key: str) -> set[int]:
     """A token id is given as a number, as a list, or not at all."""
     values = [config.get(key) for config in configs]
     flat = [item for value in values for item in (value if isinstance(value, list) else [value])]
-    return {item for item in flat if isinstance(item, int) and item >= 0}
+    found = (_TOKEN_ID.fullmatch(str(item)) for item in flat)
+    return {int(each[1]) for each in found if each}
 
 
 def _prepends(processor: dict[str, Any] | None) -> bool:

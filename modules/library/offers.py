@@ -86,7 +86,7 @@ def _folder_of(address: Address, names: list[str]) -> str:
 
 def _weights(names: list[str], named: str) -> list[str]:
     """Old GPTQ repositories hold several variants side by side, each in one file."""
-    if named.endswith(WEIGHTS) and "-of-" not in named:
+    if named in names and named.endswith(WEIGHTS) and "-of-" not in named:
         return [named]
     for pattern in (
         "model*.safetensors",

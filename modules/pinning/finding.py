@@ -1,5 +1,6 @@
 """Finds a lock's model and adapter by their hashes. Names and paths only say where to look."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -78,7 +79,7 @@ class Finder:
         """Where it was when it was locked, and beside the lock."""
         path, folder = Path(locked.get("path", "")), self.lock.path.resolve().parent
         places = (folder / path, folder / path.name) if path.name else ()
-        return [place.resolve() for place in places if place.exists()]
+        return [place.resolve() for place in places if os.path.exists(place)]
 
     def _problem(self, section: str, path: Path, content: Content) -> str | None:
         locked = self.lock.making[section]

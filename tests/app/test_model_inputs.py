@@ -19,10 +19,12 @@ from loaders.registry import find_loaders
 from loaders.repack.pickles import read_pickle
 from loaders.weight_headers import HEADER_LIMIT
 from modules.library import catalog
+from modules.library.address import Address
 from modules.library.catalog import Broken, Library, entry_json
 from modules.library.facts import gguf_facts
 from modules.library.gguf_header import GgufHeader, read_gguf_start, read_gguf_tokens
 from modules.library.inspection import inspect_model
+from modules.library.offers import choose_files
 from modules.library.sources import note_for, noted_hashes, source_of
 from modules.pinning.lockfile import parse_lock
 from modules.planning.gpus import find_amd_gpus
@@ -252,6 +254,20 @@ def test_any_manifest_or_note_names_only_files_beside_it(scratch, sound_gguf, fi
     source_of(model, [model], is_proved=True)
     named = [*Library([scratch]).paths().values(), *noted_hashes(model, even_if_touched=True)]
     assert all(path.resolve().is_relative_to(scratch) for path in named)
+
+
+PARTS = (
+    "config.json modules.json 1_a a.safetensors a.gguf a-00002-of-00002.gguf a.pt a.py".split()
+)
+HUB_NAMES = st.lists(st.sampled_from(PARTS), min_size=1, max_size=2).map("/".join)
+
+
+@pytest.mark.parser
+@given(st.lists(HUB_NAMES, unique=True), HUB_NAMES | st.just(""))
+@example(["a.pt/config.json"], "a.pt")
+def test_of_any_repository_only_its_own_files_are_chosen_and_no_code(names, path):
+    chosen = read_or_refused(choose_files, names, Address("o/m", path=path)) or []
+    assert all(name in names and not name.endswith(".py") for name in chosen)
 
 
 @pytest.mark.parser

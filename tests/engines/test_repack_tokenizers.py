@@ -55,7 +55,7 @@ def test_each_kind_of_tokenizer_is_the_same_on_both_loaders(style, folder):
 @pytest.mark.known_fault("only one of the end tokens is honoured")
 @pytest.mark.parametrize(
     ("in_config", "in_generation_config", "ends"),
-    [(7, [8, 9], {1, 3, 7, 8, 9}), ([7, 8], None, {1, 3, 7, 8}), (None, None, {1, 3})],
+    [(7, ["8", 9.0], {1, 3, 7, 8, 9}), ([7, 8], None, {1, 3, 7, 8}), (None, None, {1, 3})],
 )
 def test_a_reply_ends_at_any_token_that_a_file_or_the_template_names(
     folder, in_config, in_generation_config, ends
