@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from loaders.errors import LoadstoneError
+from loaders.protocol import well_formed
 from modules.library.inspection import Model, gguf_stem, inspect_model
 from modules.library.layouts import find_models, is_model_folder
 from modules.library.other_apps import other_apps_folders
@@ -48,8 +49,8 @@ class Library:
         found: dict[str, Path] = {}
         remote = self._remote.paths().items() if self._remote else ()
         for name, path in itertools.chain(*map(find_models, self.folders), remote):
-            if found.setdefault(name, path) != path:
-                found[str(path)] = path
+            if found.setdefault(well_formed(name), path) != path:
+                found[well_formed(str(path))] = path
         return dict(sorted(found.items(), key=lambda item: item[0].lower()))
 
     def scan(self) -> list[Model | Broken]:
@@ -116,6 +117,8 @@ class Library:
         return LoadstoneError(f"There is no model {wanted!r}. {advice}", "model_not_found")
 
     def _inspect(self, name: str, path: Path, weights_needed: bool = True) -> Model:
+        if (shown := well_formed(str(path))) != str(path):  # no page or JSON could hold it
+            raise LoadstoneError(f"The name of {shown} is not UTF-8. Rename it.", "invalid_request")
         if self.is_remote(path):
             return model_of(name, path, read_remote(path))
         return inspect_model(name, path, weights_needed=weights_needed)

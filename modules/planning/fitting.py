@@ -110,7 +110,8 @@ class Fitter:
             setups = list(self._setups(target))
             ladders.append([(target, s) for s in setups if s.cache_type == setups[-1].cache_type])
         for rung in zip(*ladders, strict=False):
-            if relieved := [found for each in rung if (found := self._relieved(*each, steps))]:
+            tries = (self._relieved(target, setup, steps) for target, setup in rung)
+            if relieved := list(filter(None, tries)):
                 yield min(relieved, key=lambda attempt: attempt.placement.ram.weights)
 
     def _relieved(

@@ -20,7 +20,7 @@ from loaders.repack.pickles import read_pickle
 from loaders.weight_headers import HEADER_LIMIT
 from modules.library import catalog
 from modules.library.address import Address
-from modules.library.catalog import Broken, Library, entry_json
+from modules.library.catalog import Broken, Library
 from modules.library.facts import gguf_facts
 from modules.library.gguf_header import GgufHeader, read_gguf_start, read_gguf_tokens
 from modules.library.inspection import inspect_model
@@ -256,9 +256,7 @@ def test_any_manifest_or_note_names_only_files_beside_it(scratch, sound_gguf, fi
     assert all(path.resolve().is_relative_to(scratch) for path in named)
 
 
-PARTS = (
-    "config.json modules.json 1_a a.safetensors a.gguf a-00002-of-00002.gguf a.pt a.py".split()
-)
+PARTS = "config.json modules.json 1_a a.safetensors a.gguf a-00002-of-00002.gguf a.pt a.py".split()
 HUB_NAMES = st.lists(st.sampled_from(PARTS), min_size=1, max_size=2).map("/".join)
 
 
@@ -324,9 +322,9 @@ def test_no_odd_file_or_failure_hides_the_other_models(tmp_path, monkeypatch):
     for name, target in {"gone.gguf": "absent", "self.gguf": "self.gguf", "loop": "."}.items():
         (tmp_path / name).symlink_to(target)
     entries = Library([tmp_path]).scan()
-    assert [each.name for each in entries if not isinstance(each, Broken)][1:] == ["good"]
-    assert {"piped", "unforeseen"} < {each.name for each in entries}
-    assert len(json.loads(json.dumps([*map(entry_json, entries)]))) == len(entries)
+    assert [each.name for each in entries if not isinstance(each, Broken)] == ["good"]
+    assert "caf\ufffd.gguf is not UTF-8. Rename it" in entries[0].problem
+    assert {"caf\ufffd", "piped", "unforeseen"} < {each.name for each in entries}
 
 
 def gguf_start(tensors, keys):

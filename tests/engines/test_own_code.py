@@ -135,7 +135,7 @@ def test_trust_lasts_for_one_command_and_one_model(folder, tmp_path):
     asked = "Hi", "--temperature", 0, "--max-tokens", 4
     reply = reply_from(folder, *asked, "--trust_remote_code", data=data)
     assert reply["text"]
-    assert loadstone("lock", folder, FLAG, "--output", lock, data=data).returncode == 0
+    assert loadstone("lock", folder, FLAG, *asked[1:], "--output", lock, data=data).returncode == 0
     assert reply_from("--lock", lock, *asked, FLAG, data=data)["text"] == reply["text"]
     other = shutil.copytree(folder, folder.with_name("other"))
     with Server(folder, FLAG, "--no-ui", "--model-dir", folder.parent, data=data) as server:
