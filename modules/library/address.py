@@ -7,7 +7,8 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from loaders.errors import LoadstoneError
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
-_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)/?(?::(\S+))?", re.ASCII)
+_REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_ID = re.compile(rf"({_REPO.pattern})/?(?::(\S+))?", re.ASCII)
 _PAGE = re.compile(
     r"/([^/]+/[^/]+)"
     r"(?:/(?:tree|blob|resolve|raw|commits?)/([^/]+)(?:/(.+?))?|/(?:discussions|settings).*)?/?"
@@ -42,15 +43,21 @@ class Address:
 
 def parse_address(text: str) -> Address:
     """An id, `id:branch`, `id:commit` or the address of a page, whose host is never contacted."""
-    text = text.strip().strip("\"'<>")
+    address = _read(text.strip().strip("\"'<>"))
+    if not address or ":" in address.revision or not address.key.isprintable():
+        message = "Give a model as owner/name, as owner/name:branch, or as the address of its page."
+        raise LoadstoneError(message, "invalid_request")
+    return address
+
+
+def _read(text: str) -> Address | None:
     if re.match(r"(www\.)?(huggingface|hf)\.co/", text):
         text = f"https://{text}"
-    if re.match(r"https?://[\w.:-]+/", text):
+    if re.match(r"https?://[\w.:-]+/", text, re.ASCII):
         page = _PAGE.fullmatch(urlsplit(text).path)
-        if page and _ID.fullmatch(page[1]):
+        if page and _REPO.fullmatch(page[1]):
             shown = parse_qs(urlsplit(text).query).get("show_file_info", [""])[0]
             return Address(page[1], unquote(page[2] or "main"), shown or unquote(page[3] or ""))
     elif found := _ID.fullmatch(text):
         return Address(found[1], found[2] or "main")
-    message = "Give a model as owner/name, as owner/name:branch, or as the address of its page."
-    raise LoadstoneError(message, "invalid_request")
+    return None

@@ -12,7 +12,7 @@ from modules.serving.http.calls import Pieces, add_piece, is_json
 from modules.serving.http.odds import read_odds
 from modules.serving.http.prompts import Prompt
 from modules.serving.http.refusals import plain
-from modules.serving.http.tokens import estimate
+from modules.serving.http.tokens import count_in, estimate
 
 ESTIMATED = "The server did not count the tokens, so the counts are estimates."
 FILTERED = "The server's content filter ended this reply."
@@ -94,25 +94,25 @@ class Answer:
             NOT_JSON: is_whole_json and not is_json("".join(self._text)),
             NO_CALL: request.toolbox and request.toolbox.choice == "required" and reason == "stop",
             NO_ODDS: request.odds is not None and self._text and not self._has_odds,
-            ESTIMATED: _count(self._usage, "completion_tokens") is None,
+            ESTIMATED: count_in(self._usage, "completion_tokens") is None,
         }
         return self.done(reason, *dict.fromkeys(warnings), *(k for k in remarks if remarks[k]))
 
     def done(self, reason: str, *warnings: str) -> Done:
         usage, seconds = self._usage, self._last_at - self._first_at
-        if (written := _count(usage, "completion_tokens")) is None:
+        if (written := count_in(usage, "completion_tokens")) is None:
             written = max(len(self._written), estimate("".join(self._written)))
         return Done(
             finish_reason=reason,
-            prompt_tokens=_count(usage, "prompt_tokens") or self._prompt.size,
-            cached_tokens=_count(usage.get("prompt_tokens_details"), "cached_tokens") or 0,
+            prompt_tokens=count_in(usage, "prompt_tokens") or self._prompt.size,
+            cached_tokens=count_in(usage.get("prompt_tokens_details"), "cached_tokens") or 0,
             completion_tokens=written,
             seed=self._request.sampling.seed or 0,
             first_token_seconds=self._first_at - self._began,
             tokens_per_second=max(0, written - 1) / seconds if seconds else 0.0,
             warnings=warnings,
             stopped_at=self._stopped_at,
-            reasoning_tokens=_count(usage.get("completion_tokens_details"), "reasoning_tokens")
+            reasoning_tokens=count_in(usage.get("completion_tokens_details"), "reasoning_tokens")
             or 0,
         )
 
@@ -145,8 +145,3 @@ def _text_of(content: Any) -> str:
     if isinstance(content, list):
         content = "".join(part.get("text") or "" for part in content)
     return well_formed(content or "")
-
-
-def _count(counts: Any, name: str) -> int | None:
-    value = counts.get(name) if isinstance(counts, dict) else None
-    return int(value) if isinstance(value, int | str) and str(value).isdecimal() else None

@@ -2,10 +2,13 @@
 
 import json
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from loaders.errors import LoadstoneError
 from loaders.protocol import ToolCall, well_formed
+
+MOST_CALLS = 1024
 
 
 @dataclass
@@ -13,7 +16,11 @@ class Pieces:
     index: Any
     id: str = ""
     name: str = ""
-    arguments: str = ""
+    parts: list[str] = field(default_factory=list)
+
+    @property
+    def arguments(self) -> str:
+        return "".join(self.parts)
 
     def whole(self) -> ToolCall | None:
         """None if it was cut short, or is not a call at all."""
@@ -29,11 +36,14 @@ def add_piece(calls: list[Pieces], piece: dict[str, Any]) -> None:
     same = (call for call in reversed(calls) if call.index == index)
     call = next(same, None)
     if call is None or (id_ and call.id and id_ != call.id):
+        if len(calls) == MOST_CALLS:
+            message = f"The server sent more than {MOST_CALLS:,} tool calls in one reply."
+            raise LoadstoneError(message, "server_failed")
         calls.append(call := Pieces(index))
     arguments = function.get("arguments") or ""
-    call.id = call.id or str(id_)
-    call.name = call.name or str(function.get("name") or "")
-    call.arguments += arguments if isinstance(arguments, str) else json.dumps(arguments)
+    call.id = call.id or well_formed(str(id_))
+    call.name = call.name or well_formed(str(function.get("name") or ""))
+    call.parts.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
 
 
 def is_json(text: str) -> bool:

@@ -9,7 +9,7 @@ from loaders.errors import LoadstoneError
 from loaders.protocol import Embed, Embedded
 from modules.serving.http.refusals import ODD, odd_answer
 from modules.serving.http.replica import Replica
-from modules.serving.http.tokens import estimate
+from modules.serving.http.tokens import count_in, estimate
 
 
 async def embedded(replica: Replica, model: str, request: Embed) -> Embedded:
@@ -18,7 +18,7 @@ async def embedded(replica: Replica, model: str, request: Embed) -> Embedded:
     try:
         rows = sorted(answer["data"], key=lambda row: row.get("index", 0))
         vectors = tuple(_packed(_shortened(row["embedding"], request.dimensions)) for row in rows)
-        counted = int((answer.get("usage") or {}).get("prompt_tokens") or 0)
+        counted = count_in(answer.get("usage"), "prompt_tokens")
     except (*ODD, struct.error):
         raise odd_answer(replica.host) from None
     if len(vectors) != len(request.inputs):
@@ -38,4 +38,6 @@ def _shortened(numbers: list[float], size: int | None) -> list[float]:
 
 
 def _packed(numbers: Any) -> str:
+    if not all(map(math.isfinite, numbers)):
+        raise ValueError("JSON cannot hold it")
     return base64.b64encode(struct.pack(f"<{len(numbers)}f", *numbers)).decode()

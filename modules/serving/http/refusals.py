@@ -18,10 +18,10 @@ NOT_THERE = "server_lacks_route"
 SERVER_FAULTS = (UNREACHABLE, NOT_THERE, "server_failed", "server_busy", "key_refused")
 
 # What reading an answer of the wrong shape raises.
-ODD = (AttributeError, LookupError, TypeError, ValueError, OverflowError)
+ODD = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
 
 _SAYS_TOO_LONG = re.compile(
-    r"context.length.exceeded|exceed\w*.(the )?(\w+ )?context|maximum (context|model) length"
+    r"context.length.exceeded|exceed\w{0,3}.(the )?(\w+ )?context|maximum (context|model) length"
     r"|longer than the (model's )?(context|maximum)|(prompt|input) is too long|context window",
     re.IGNORECASE,
 )
@@ -70,6 +70,10 @@ def odd_answer(host: str) -> LoadstoneError:
     return LoadstoneError(message, "server_failed")
 
 
+def too_much(host: str, limit: str) -> LoadstoneError:
+    return LoadstoneError(f"{host} sent more than {limit} in one answer.", "server_failed")
+
+
 def without_key(text: str, key: str) -> str:
     """A server may echo it whole, escaped, or with its middle left out."""
     if len(key) < KEY_PART:
@@ -84,7 +88,7 @@ def without_key(text: str, key: str) -> str:
 
 def plain(text: str) -> str:
     """A server's words, fit to be printed in a terminal."""
-    return "".join(filter(str.isprintable, " ".join(text.split())[:LONGEST]))
+    return "".join(filter(str.isprintable, " ".join(text.split(maxsplit=LONGEST))[:LONGEST]))
 
 
 def _words(body: Any) -> str:

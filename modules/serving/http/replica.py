@@ -11,11 +11,12 @@ import httpx2
 from loaders.errors import LoadstoneError
 from loaders.protocol import well_formed
 from modules.library.remote_addresses import base_of, host_of, is_loopback
-from modules.serving.http.refusals import UNREACHABLE, odd_answer, refusal
+from modules.serving.http.refusals import UNREACHABLE, odd_answer, refusal, too_much
 
 CONNECT_SECONDS = 10
 SILENT_SECONDS = 900  # a long prompt on a CPU, or a long queue
 LARGEST_ANSWER, LARGEST_ERROR = 256 * 2**20, 2**16
+MOST_VALUES = 10_000_000  # 2,048 vectors of 4,096 numbers fit
 END = None  # stands for the event that closes a stream
 
 
@@ -40,7 +41,7 @@ class Replica:
     async def ask(self, path: str, body: Any = None, seconds: float = SILENT_SECONDS) -> Any:
         """The JSON that it answers. Without a body, it is a GET."""
         async with self._opened(path, body, seconds) as response:
-            return self._parsed(await _read(response, LARGEST_ANSWER) or b"{}")
+            return self._parsed(await self._whole(response) or b"{}")
 
     async def check(self, path: str, seconds: float) -> None:
         try:
@@ -54,15 +55,21 @@ class Replica:
         async with self._opened(path, body, SILENT_SECONDS) as response:
             kind = response.headers.get("content-type", "")
             if "json" in kind or "html" in kind:
-                yield self._parsed(await _read(response, LARGEST_ANSWER))
+                yield self._parsed(await self._whole(response))
                 yield END
                 return
             response.headers["content-type"] = "text/event-stream"  # some say text/plain
-            async for event in httpx2.EventSource(response, LARGEST_ANSWER):
-                if event.event == "error":
-                    raise refusal(self.host, 200, event.data.encode())
-                if data := event.data.strip():
-                    yield END if data == "[DONE]" else self._parsed(data)
+            size = 0
+            try:
+                async for event in httpx2.EventSource(response, LARGEST_ANSWER):
+                    size += len(data := event.data.strip().encode())
+                    self._check_size(size)
+                    if event.event == "error":
+                        raise refusal(self.host, 200, data[:LARGEST_ERROR])
+                    if data:
+                        yield END if data == b"[DONE]" else self._parsed(data)
+            except httpx2.SSEError:  # with the type set, only for an event's size
+                raise self._too_large() from None
 
     @asynccontextmanager
     async def _opened(self, path: str, body: Any, seconds: float) -> AsyncIterator[httpx2.Response]:
@@ -77,6 +84,21 @@ class Replica:
                 yield response
         except httpx2.HTTPError as error:
             raise LoadstoneError(f"{self.host} {_what_happened(error)}", UNREACHABLE) from None
+        except (httpx2.InvalidURL, UnicodeError):
+            message = f"The address at {self.host} cannot be used. Check its spelling."
+            raise LoadstoneError(message, UNREACHABLE) from None
+
+    async def _whole(self, response: httpx2.Response) -> bytes:
+        data = await _read(response, LARGEST_ANSWER)
+        self._check_size(len(data))
+        return data
+
+    def _check_size(self, size: int) -> None:
+        if size > LARGEST_ANSWER:
+            raise self._too_large()
+
+    def _too_large(self) -> LoadstoneError:
+        return too_much(self.host, f"{LARGEST_ANSWER >> 20} MiB")
 
     def _url(self, path: str) -> str:
         """The OpenAI routes are under the address. A server's own are beside its /v1."""
@@ -84,7 +106,9 @@ class Replica:
             return self._base + path.removeprefix("/v1")
         return self._base.removesuffix("/v1") + path
 
-    def _parsed(self, data: bytes | str) -> Any:
+    def _parsed(self, data: bytes) -> Any:
+        if sum(map(data.count, b",[{")) > MOST_VALUES:
+            raise too_much(self.host, f"{MOST_VALUES:,} values")
         try:
             answer = json.loads(data)
         except (ValueError, RecursionError):

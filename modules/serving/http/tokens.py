@@ -1,6 +1,7 @@
 """Asks a server about tokens, and estimates where it cannot be asked."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,12 @@ def estimate(text: str) -> int:
     """Outside ASCII, a character tends to be a token."""
     plain = len(text.encode("ascii", "ignore"))
     return math.ceil(plain / LETTERS_PER_TOKEN) + len(text) - plain
+
+
+def count_in(counts: Any, name: str) -> int | None:
+    """From a `usage`, if it has one that can be believed."""
+    value = counts.get(name) if isinstance(counts, dict) else None
+    return int(str(value)) if re.fullmatch(r"\d{1,9}", str(value)) else None
 
 
 @dataclass(frozen=True)
