@@ -1,25 +1,29 @@
-"""Reads requests' bodies: within a size limit, and as JSON whatever type they claim to be.
+"""Reads requests' bodies as JSON, whatever type they claim to be.
 
 A route of an `api_router` declares its body as in any FastAPI app, with a subclass of `Body`.
 """
 
-import json
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import reduce
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from starlette.datastructures import MutableHeaders
 
 from loaders.errors import LoadstoneError
-from loaders.protocol import well_formed
 from modules.api.errors import ErrorBody, invalid
+from modules.json_bodies import parse_body
 
-BODY_LIMIT = 64 * 2**20
-DEPTH_LIMIT = 100
+MOST_FIELDS = 1000
+MOST_MESSAGES = 100_000
+MOST_TOOLS = 2048
+
+Item = TypeVar("Item")
+# Or a million wrong items would make a million errors.
+Items = Annotated[list[Item], Field(fail_fast=True)]
 
 
 class Body(BaseModel):
@@ -30,7 +34,11 @@ class Body(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, data: Any) -> Any:
-        return {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
+        if not isinstance(data, dict):
+            return data
+        if len(data) > MOST_FIELDS:
+            raise ValueError(f"It has more than {MOST_FIELDS:,} fields")
+        return {name: value for name, value in data.items() if value is not None}
 
 
 def api_router(tag: str) -> APIRouter:
@@ -44,7 +52,7 @@ class _JsonRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def handle_as_json(request: Request) -> Response:
-            read = _ReadRequest(request, await _within_limit(request))
+            read = _ReadRequest(request, await request.body())
             try:
                 return await handle(read)
             except RequestValidationError as error:
@@ -57,46 +65,13 @@ class _ReadRequest(Request):
     def __init__(self, request: Request, data: bytes) -> None:
         MutableHeaders(scope=request.scope)["content-type"] = "application/json"
         super().__init__(request.scope, request.receive)
-        self.value = _parsed(data) if data.strip() else {}
+        self.value, self.state.body_size = parse_body(data), len(data)
 
     async def body(self) -> bytes:
         return b"{}"  # FastAPI asks only whether there is one
 
     async def json(self) -> Any:
         return self.value
-
-
-async def _within_limit(request: Request) -> bytes:
-    data = bytearray()
-    async for block in request.stream():
-        data += block
-        if len(data) > BODY_LIMIT:
-            message = f"The request is larger than {BODY_LIMIT // 2**20} MiB."
-            raise LoadstoneError(message, "request_too_large")
-    return bytes(data)
-
-
-def _parsed(data: bytes) -> Any:
-    def refuse(word: str) -> None:
-        raise ValueError(f"{word} is not a number")
-
-    try:
-        value = _mended(json.loads(data, parse_constant=refuse))
-    except (ValueError, RecursionError) as error:
-        raise LoadstoneError(f"The body is not valid JSON: {error}.", "invalid_request") from error
-    if not isinstance(value, dict):
-        raise LoadstoneError("The body must be a JSON object.", "invalid_request")
-    return value
-
-
-def _mended(value: Any, depth: int = 0) -> Any:
-    if depth > DEPTH_LIMIT:
-        raise ValueError(f"it is nested more than {DEPTH_LIMIT} deep")
-    if isinstance(value, dict):
-        return {well_formed(key): _mended(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_mended(item, depth + 1) for item in value]
-    return well_formed(value) if isinstance(value, str) else value
 
 
 def _explained(faults: Sequence[Mapping[str, Any]], body: Any) -> LoadstoneError:

@@ -13,7 +13,7 @@ from starlette.responses import Response, StreamingResponse
 from loaders.errors import LoadstoneError
 from loaders.protocol import Embed, Embedded
 from loaders.settings import listed
-from modules.api.bodies import Body, api_router
+from modules.api.bodies import Body, Items, api_router
 from modules.api.errors import invalid
 from modules.api.queue import Place, Queue
 from modules.library.inspection import Model
@@ -24,13 +24,13 @@ MOST_INPUTS = 2048
 EXAMPLE = "sentence-transformers/all-MiniLM-L6-v2"
 
 Text = Annotated[str, Field(min_length=1)]
-Tokens = Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)]
+Tokens = Annotated[Items[Annotated[int, Field(ge=0)]], Field(min_length=1)]
 
 
 class EmbeddingBody(Body):
     model_config = ConfigDict(extra="forbid")
 
-    input: Text | Annotated[list[Text], Field(min_length=1)] | Tokens | list[Tokens]
+    input: Text | Annotated[Items[Text], Field(min_length=1)] | Tokens | Items[Tokens]
     """A text, its tokens, or a list of up to 2,048 of either."""
     model: str = ""
     """A library name loads that model. Any other name goes to the only embedding model."""

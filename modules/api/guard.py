@@ -3,7 +3,6 @@
 It checks the name that the server was called by, the web page that is calling, and the key.
 """
 
-import re
 from collections.abc import Callable
 
 from starlette.datastructures import Headers, MutableHeaders
@@ -13,21 +12,19 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from loaders.errors import LoadstoneError
 from modules.api import sign_in
+from modules.api.credentials import Credentials
 from modules.api.errors import error_response
-from modules.api.lock import Lock
-from modules.api.site import Site, is_foreign
+from modules.api.site import Site, is_api, is_foreign
 
 UNKNOWN_HOST = "Loadstone does not answer to this name. Use localhost, or add it with --allow-host."
 FOREIGN_PAGE = (
     "Loadstone answers only to its own page. --allow-origin lets another web page call the API."
 )
 NO_KEY = "This server needs its key, as `Authorization: Bearer KEY` or as `x-api-key: KEY`."
-# Gradio's routes that read, store or fetch files. The page uses none of them.
-_FILE_ROUTES = re.compile(r"/+gradio_api/+(file|proxy|upload|process_recording|vibe|deep_link)")
 _RESPONSE_HEADERS = {
     # Nothing is loaded from another host, whatever a model writes. Gradio needs inline and eval.
     "Content-Security-Policy": "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; "
-    "frame-ancestors 'none'; form-action 'self'; base-uri 'self'",
+    "object-src 'none'; frame-ancestors 'none'; form-action 'self'; base-uri 'self'",
     # Over plain http, a browser does not say which site asks for a picture or a script.
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
@@ -37,9 +34,15 @@ _RESPONSE_HEADERS = {
 
 class Guard:
     def __init__(
-        self, app: ASGIApp, site: Site, lock: Lock | None, is_ready: Callable[[], bool]
+        self,
+        app: ASGIApp,
+        site: Site,
+        credentials: Credentials | None,
+        is_ready: Callable[[], bool],
     ) -> None:
-        self._app, self._site, self._lock, self._is_ready = app, site, lock, is_ready
+        """With no `credentials`, nobody is asked for a key."""
+        self._app, self._site, self._is_ready = app, site, is_ready
+        self._credentials = credentials
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -50,31 +53,35 @@ class Guard:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message.setdefault("headers", [])
-                _add_headers(MutableHeaders(scope=message), guest)
+                _add_headers(headers := MutableHeaders(scope=message), guest)
+                if self._credentials and not is_api(scope["path"]):
+                    headers["X-Can-Sign-Out"] = "true"
             await send(message)
 
         try:
             answer = await self._own_answer(request, bool(guest))
+        except LoadstoneError as error:
+            answer = error_response(error, scope["path"])
         except ClientDisconnect:
             return None
         return await (answer or self._app)(scope, receive, send_with_headers)
 
     async def _own_answer(self, request: Request, is_guest: bool) -> Response | None:
         """None lets the request in."""
-        headers, path = request.headers, request.scope["path"]
+        headers, path, credentials = request.headers, request.scope["path"], self._credentials
         if not self._site.answers_to(headers):
-            return _refusal(request, UNKNOWN_HOST, "forbidden")
+            raise LoadstoneError(UNKNOWN_HOST, "forbidden")
         if is_foreign(headers) and not is_guest:
-            return _refusal(request, FOREIGN_PAGE, "forbidden")
+            raise LoadstoneError(FOREIGN_PAGE, "forbidden")
         if is_guest and request.method == "OPTIONS":  # which never carries the key
             return _preflight(headers)
-        if self._lock and path == sign_in.PATH:
-            return await sign_in.sign_in(request, self._lock)
-        if self._lock and not sign_in.is_admitted(request, self._lock):
-            return self._turn_away(request)
-        if _FILE_ROUTES.match(path):
-            return _refusal(request, "Loadstone does not serve or fetch files.", "forbidden")
-        return None
+        if not credentials:
+            return None
+        if path == sign_in.PATH:
+            return await sign_in.sign_in(request, credentials)
+        if (request.method, path) == ("POST", sign_in.OUT_PATH):
+            return await sign_in.sign_out(request, credentials)
+        return None if sign_in.is_admitted(request, credentials) else self._turn_away(request)
 
     def _turn_away(self, request: Request) -> Response:
         if (request.method, request.scope["path"]) == ("GET", "/health"):
@@ -82,12 +89,8 @@ class Guard:
             return JSONResponse({"status": status}, code)
         if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
             return sign_in.sign_in_page(request)
-        problem = "That is not this server's key." if sign_in.keys_shown(request) else NO_KEY
-        return _refusal(request, problem, "invalid_api_key")
-
-
-def _refusal(request: Request, reason: str, code: str) -> Response:
-    return error_response(LoadstoneError(reason, code), request.scope["path"])
+        problem = sign_in.WRONG_KEY if sign_in.keys_shown(request) else NO_KEY
+        raise LoadstoneError(problem, "invalid_api_key")
 
 
 def _preflight(asked: Headers) -> Response:

@@ -18,10 +18,11 @@ from modules.api.running import Running
 from modules.chat.ask import Ask
 from modules.chat.reply import Reply
 from modules.library.inspection import Model
-from modules.progress import Cancelled
+from modules.progress import Cancelled, format_size
 from modules.services import Services
 
 USUAL_LIMIT = 256
+COPIES_LIMIT = 256 * 2**20  # of a body times its replies, since each is sent the whole prompt
 _REMEMBERED = 64
 
 Result = TypeVar("Result")
@@ -32,7 +33,6 @@ Work = Callable[[Model | None, Callable[[], bool]], Result]
 class Queue:
     def __init__(self, services: Services, limit: int = USUAL_LIMIT) -> None:
         self.services, self.limit = services, limit
-        self.refused = 0
         self.on_done: Callable[[str, Done | None], None] = lambda *_: None  # for each reply
         # Requests may wait long for a model, so they stay out of the pool that serves the page.
         self.threads = ThreadPoolExecutor(limit)
@@ -52,7 +52,6 @@ class Queue:
     async def place(self, request: Request) -> AsyncIterator["Place"]:
         """A FastAPI dependency. The place is held until the response has been sent."""
         if len(self._places) >= self.limit:
-            self.refused += 1
             message = f"The queue is full, with {self.limit} requests. Try again in a moment."
             raise LoadstoneError(message, "queue_full")
         self._places.add(place := Place(self, request))
@@ -81,6 +80,7 @@ class Queue:
 class Place:
     def __init__(self, queue: Queue, request: Request) -> None:
         self._queue, self._path = queue, request.scope["path"]
+        self._body_size: int = request.state.body_size
         self._running: Running | None = None
         self._gone = asyncio.create_task(_departure(request))
 
@@ -101,16 +101,21 @@ class Place:
 
     async def reply(self, model_name: str, ask: Ask, count: int = 1) -> Running:
         start = partial(self._queue.services.replies.start_several, ask, count)
-        return await self._start(model_name, ask, start)
+        return await self._start(model_name, ask, count, start)
 
     async def complete(
         self, model_name: str, ask: Ask, prompts: Sequence[Generate], count: int
     ) -> Running:
         start = partial(self._queue.services.replies.complete_several, ask, prompts, count)
-        return await self._start(model_name, ask, start)
+        return await self._start(model_name, ask, count, start)
 
-    async def _start(self, model_name: str, ask: Ask, start: Work[Sequence[Reply]]) -> Running:
+    async def _start(
+        self, model_name: str, ask: Ask, count: int, start: Work[Sequence[Reply]]
+    ) -> Running:
         """Returns once all are accepted, so that a refusal still has a status to go with."""
+        if count * self._body_size > COPIES_LIMIT:
+            problem = f"{count} copies of this request are larger than {format_size(COPIES_LIMIT)}."
+            raise LoadstoneError(f"{problem} Ask for fewer replies.", "request_too_large", "n")
 
         def start_and_watch(model: Model | None, is_abandoned: Callable[[], bool]) -> Running:
             running = Running(start(model, is_abandoned), self._path, self._queue.on_done)

@@ -10,10 +10,12 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from modules.api.lock import PASS_SECONDS, Lock
+from loaders.errors import LoadstoneError
+from modules.api.credentials import PASS_SECONDS, Credentials
 from modules.api.site import is_foreign, own_origin
 
-PATH = "/sign-in"
+PATH, OUT_PATH = "/sign-in", "/sign-out"
+WRONG_KEY = "That is not this server's key."
 _CHALLENGE = {"WWW-Authenticate": "Bearer", "Cache-Control": "no-store"}
 FORM_LIMIT = 2**14
 _LOCAL_ADDRESS = re.compile(r"/(?![/\\])[!-~]*")
@@ -26,28 +28,30 @@ def keys_shown(request: Request) -> list[str]:
     return [key for key in (bearer, request.headers.get("x-api-key")) if key]
 
 
-def is_admitted(request: Request, lock: Lock) -> bool:
-    if any(map(lock.is_key, keys_shown(request))):
-        return True
+def is_admitted(request: Request, credentials: Credentials) -> bool:
     # A page on another port is sent with our cookie too, and must show the key itself.
-    token = request.cookies.get(_cookie_name(request), "")
-    return lock.is_pass(token) and not is_foreign(request.headers)
+    if credentials.is_pass(_pass_shown(request)) and not is_foreign(request.headers):
+        return True
+    return credentials.has_key(keys_shown(request), _address(request))
 
 
-async def sign_in(request: Request, lock: Lock) -> Response:
+async def sign_in(request: Request, credentials: Credentials) -> Response:
     if request.method == "POST":
         form = await _read_form(request)
         target = form["next"] if _LOCAL_ADDRESS.fullmatch(form.get("next", "")) else "/"
-        if not lock.is_key(form.get("key", "")):
-            return _page(target, is_wrong=True)
-    elif lock.take_ticket(request.query_params.get("ticket", "")):
+        try:
+            if not credentials.has_key([form.get("key", "")], _address(request)):
+                return _page(target, WRONG_KEY)
+        except LoadstoneError as error:
+            return _page(target, str(error), 429)
+    elif credentials.take_ticket(request.query_params.get("ticket", "")):
         target = "/"
     else:
         return RedirectResponse("/", 303)
     response = RedirectResponse(target, 303)
     response.set_cookie(
         _cookie_name(request),
-        await run_in_threadpool(lock.issue_pass),
+        await run_in_threadpool(credentials.issue_pass),
         max_age=PASS_SECONDS,
         secure=own_origin(request.headers).startswith("https:"),
         httponly=True,
@@ -56,10 +60,26 @@ async def sign_in(request: Request, lock: Lock) -> Response:
     return response
 
 
+async def sign_out(request: Request, credentials: Credentials) -> Response:
+    await run_in_threadpool(credentials.revoke_pass, _pass_shown(request))
+    response = RedirectResponse("/", 303)
+    response.delete_cookie(_cookie_name(request))
+    return response
+
+
 def sign_in_page(request: Request) -> Response:
     """It stands in for the page that was asked for, and leads back there."""
     query = request.scope["query_string"].decode("latin-1")
     return _page(quote(request.scope["path"], errors="replace") + (f"?{query}" if query else ""))
+
+
+def _address(request: Request) -> str:
+    """uvicorn takes it from X-Forwarded-For, if the proxy is on this machine."""
+    return request.client.host if request.client else ""
+
+
+def _pass_shown(request: Request) -> str:
+    return request.cookies.get(_cookie_name(request), "")
 
 
 def _cookie_name(request: Request) -> str:
@@ -76,8 +96,8 @@ async def _read_form(request: Request) -> dict[str, str]:
     return dict(parse_qsl(body.decode("latin-1")))
 
 
-def _page(target: str, is_wrong: bool = False) -> Response:
-    return HTMLResponse(_template().render(target=target, is_wrong=is_wrong), 401, _CHALLENGE)
+def _page(target: str, problem: str = "", status: int = 401) -> Response:
+    return HTMLResponse(_template().render(target=target, problem=problem), status, _CHALLENGE)
 
 
 @functools.cache

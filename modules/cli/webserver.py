@@ -10,8 +10,9 @@ from starlette.responses import RedirectResponse
 
 from loaders.errors import LoadstoneError
 from modules.api import sign_in
+from modules.api.bounds import HEAD_LIMIT, Bounded
+from modules.api.credentials import Credentials
 from modules.api.guard import Guard
-from modules.api.lock import Lock
 from modules.api.metrics import Counted
 from modules.api.queue import USUAL_LIMIT
 from modules.api.routes import NO_TELEMETRY, create_api
@@ -28,11 +29,14 @@ def create_app(
     # First, since the page takes every other path.
     app = create_api(services, is_ready, queue_length or USUAL_LIMIT)
     if scratch:
+        from modules.ui.intake import LARGER_BODIES
         from modules.ui.page import mount_page  # and with it Gradio
 
         mount_page(app, services, scratch, telemetry=NO_TELEMETRY)
+        app.add_middleware(Bounded, larger_bodies=LARGER_BODIES)
     else:
         app.add_route("/", lambda _: RedirectResponse("/docs"))
+        app.add_middleware(Bounded, larger_bodies={})
     return app
 
 
@@ -45,11 +49,13 @@ class WebServer:
         access: Access,
         is_ready: Callable[[], bool],
     ) -> None:
-        self._lock = Lock(access.key, Records(services.database, "sign_in")) if access.key else None
+        passes = Records(services.database, "sign_in")
+        self._credentials = Credentials(access.key, passes) if access.key else None
         site = Site(access.hosts, access.origins, takes_numbers=bool(access.key))
-        guarded = Guard(app, site, self._lock, is_ready)
+        guarded = Guard(app, site, self._credentials, is_ready)
         counted = Counted(guarded, app.state.metrics, app.state.public_paths)
-        config = uvicorn.Config(counted, log_config=None, access_log=False, ws="none")
+        config = uvicorn.Config(counted, log_config=None, access_log=False, http="h11", ws="none")
+        config.h11_max_incomplete_event_size = 4 * HEAD_LIMIT  # past it, the refusal says less
         config.timeout_keep_alive = 120  # clients reuse an idle connection for uvicorn's whole 5 s
         # asyncio leaves this off for such a socket, and each response then waits 40 ms for an ACK.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -58,7 +64,8 @@ class WebServer:
 
     def entrance(self) -> str:
         """A path that opens the page without asking for the key, once."""
-        return f"{sign_in.PATH}?ticket={self._lock.issue_ticket()}" if self._lock else ""
+        ticket = self._credentials and self._credentials.issue_ticket()
+        return f"{sign_in.PATH}?ticket={ticket}" if ticket else ""
 
     def __enter__(self) -> "WebServer":
         self._thread.start()

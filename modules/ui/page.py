@@ -17,6 +17,7 @@ from modules.ui.extensions_tab import ExtensionsTab
 from modules.ui.frame.regions import Regions
 from modules.ui.frame.routes import frame_routes
 from modules.ui.frame.window import EarlyHead, KeptAssets, window_routes
+from modules.ui.intake import Intake
 from modules.ui.loaders_tab import LoadersTab
 from modules.ui.models_tab import ModelsTab
 from modules.ui.notebook_tab import add_notebook, notebook_routes
@@ -25,6 +26,7 @@ from modules.ui.presets_tab import PresetsTab
 
 STATIC = FOLDER / "static"
 EARLY = ("theme.css", "kept.js", "theme.js", "loading_timer.js")  # before Gradio starts
+MOST_WAITING_EVENTS = 1000
 TAB_ICONS = {
     "Chat": "chat",
     "Notebook": "book",
@@ -56,6 +58,7 @@ def mount_page(app: FastAPI, services: Services, scratch: str, telemetry: Any) -
     app.include_router(window_routes())
     app.add_middleware(EarlyHead, head="".join(_inline(STATIC / name) for name in EARLY))
     app.add_middleware(KeptAssets)
+    app.add_middleware(Intake)
     icons = {f"#{_tab_id(name)}-button": icon for name, icon in TAB_ICONS.items()}
     gr.mount_gradio_app(
         app,
@@ -109,6 +112,7 @@ def _build(services: Services) -> tuple[gr.Blocks, Regions]:
         extensions.connect(page, tab)
     # An idle queue looks for work a thousand times a second, and has no setting for that.
     page._queue.sleep_when_free, page._queue.progress_update_sleep_when_free = 0.03, 0.1
+    page._queue.max_size = MOST_WAITING_EVENTS
     return page, {**models.regions, **download.regions, **loaders.regions, **benchmarks.regions}
 
 

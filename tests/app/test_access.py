@@ -11,7 +11,8 @@ import pytest
 from starlette.datastructures import Headers
 
 from loaders.errors import LoadstoneError
-from modules.api.lock import MOST_PASSES, PASS_SECONDS, Lock
+from modules.api.credentials import MOST_PASSES, PASS_SECONDS, Credentials
+from modules.api.guesses import GUESS_SECONDS, MOST_GUESSES
 from modules.api.site import Site
 from modules.cli.access import add_access_flags, addresses, claim_port, read_access
 from modules.storage.database import Database
@@ -98,12 +99,25 @@ def test_the_addresses_to_use(monkeypatch):
 
 def test_a_pass_outlasts_a_restart_but_not_its_time_or_its_key(monkeypatch):
     records = Records(Database(None), "sign_in")
-    lock = Lock("key", records)
-    oldest, *_, token = (lock.issue_pass() for _ in range(MOST_PASSES + 1))
-    ticket = lock.issue_ticket()
-    assert (lock.is_pass(oldest), lock.is_pass(ticket)) == (False, False)
-    assert [Lock(key, records).is_pass(token) for key in ("key", "new")] == [True, False]
-    assert not any(map(lock.is_pass, records.get("passes")))
+    issuer = Credentials("key", records)
+    oldest, *_, token = (issuer.issue_pass() for _ in range(MOST_PASSES + 1))
+    ticket = issuer.issue_ticket()
+    assert (issuer.is_pass(oldest), issuer.is_pass(ticket)) == (False, False)
+    assert [Credentials(key, records).is_pass(token) for key in ("key", "new")] == [True, False]
+    assert not any(map(issuer.is_pass, records.get("passes")))
     later = time.time() + PASS_SECONDS + 1
     monkeypatch.setattr(time, "time", lambda: later)
-    assert (lock.is_pass(token), lock.take_ticket(ticket)) == (False, False)
+    assert (issuer.is_pass(token), issuer.take_ticket(ticket)) == (False, False)
+
+
+def test_guesses_from_one_address_are_held_up_and_an_old_key_is_no_guess(monkeypatch):
+    credentials = Credentials("key", Records(Database(None), "sign_in"))
+    for number in range(MOST_GUESSES):
+        assert not credentials.has_key(["old"], "forgetful")
+        assert not credentials.has_key([str(number)], "guesser")
+    assert credentials.has_key(["key"], "forgetful")
+    with pytest.raises(LoadstoneError, match="Try again in a minute"):
+        credentials.has_key(["key"], "guesser")
+    later = time.monotonic() + GUESS_SECONDS
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    assert credentials.has_key(["key"], "guesser")

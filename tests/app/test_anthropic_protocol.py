@@ -8,7 +8,7 @@ import pytest
 import typing_extensions
 from anthropic import types
 from anthropic.types.beta import message_create_params as beta
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from loaders.protocol import Message, Tool
@@ -317,7 +317,7 @@ OPTIONS = st.sampled_from(
 ) | st.dictionaries(st.sampled_from(sorted(MessagesBody.model_fields)), VALUES, max_size=1)
 
 
-@settings(max_examples=100)
+@pytest.mark.parser
 @given(st.lists(TURNS, min_size=1, max_size=3), OPTIONS)
 def test_no_request_gives_a_500(api, turns, options):
     api.use(template=THINKER)

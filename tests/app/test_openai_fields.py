@@ -6,14 +6,13 @@ import typing
 
 import pytest
 import typing_extensions
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from openai.types import completion_create_params
 from openai.types.chat import completion_create_params as chat_create_params
 
 from loaders.sampling import Sampling
 from loaders.settings import declared
-from modules.api import bodies
 from modules.api.routes import create_api
 from tests.support.scripted_api import HI, scripted_api
 
@@ -242,9 +241,10 @@ def test_a_wrong_base_address_is_told_how_to_mend_it(api, path, advice):
     assert (response.status_code, f"{advice} /v1" in response.text) == (404, True)
 
 
-def test_a_body_has_a_limit(api, monkeypatch):
-    monkeypatch.setattr(bodies, "BODY_LIMIT", 2**20)
-    assert api.post(TEXT, prompt="a" * 2**20).status_code == 413
+def test_a_large_prompt_is_not_copied_for_many_replies(api):
+    api.use()
+    error = api.post(TEXT, prompt="a" * 2**21, n=128).json()["error"]
+    assert (error["code"], error["param"], api.requests) == ("request_too_large", "n", [])
 
 
 ODD = st.recursive(
@@ -256,7 +256,7 @@ ODD = st.recursive(
 )
 
 
-@settings(max_examples=150)
+@pytest.mark.parser
 @given(st.data(), st.sampled_from([CHAT, TEXT]), ODD)
 def test_no_value_in_any_place_gives_a_500(api, data, route, odd):
     def spoilt(value):

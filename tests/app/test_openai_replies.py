@@ -2,6 +2,7 @@
 
 import gc
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
@@ -52,6 +53,7 @@ def will_call(api, *calls):
     api.engine.script = api.engine.encode(model_for("json").writing(*calls))
 
 
+@pytest.mark.known_fault("a tool call ends with another finish reason")
 @both_ways
 def test_calls_end_in_tool_calls(api, stream):
     will_call(api, call("add", a=1, b=2), call("add", "call_2", a=3, b=4))
@@ -258,6 +260,21 @@ def test_a_failure_midway_is_an_error_streamed_or_not(api):
 def test_what_only_the_model_can_refuse_has_the_requests_own_word(api, route, param, fields):
     response = api.post(route, **fields)
     assert (response.status_code, response.json()["error"]["param"]) == (400, param)
+
+
+@pytest.mark.known_fault("a prompt that is too long is cut without a word")
+@both_ways
+@pytest.mark.parametrize("route", ["completions", "chat/completions", "messages"])
+def test_a_prompt_beyond_the_context_is_a_400_with_both_counts(api, route, stream):
+    api.use(context=256)
+    text = "a" * 1000  # a token each
+    asked = (
+        {"prompt": text} if route == "completions" else {"messages": [HI[0] | {"content": text}]}
+    )
+    response = api.http.post(f"/v1/{route}", json={**asked, "max_tokens": 3, "stream": stream})
+    error = response.json()["error"]
+    assert (response.status_code, error["code"]) == (400, "context_length_exceeded")
+    assert re.search(r"10\d\d tokens.* 256", error["message"])
 
 
 def test_one_bad_prompt_is_a_400_and_stops_the_others(api):

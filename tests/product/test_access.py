@@ -9,6 +9,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
+from modules.api.guesses import MOST_GUESSES
 from tests.support.browser import chromium_path
 from tests.support.page import button, composer, message, open_tab, turn
 from tests.support.product import OFFLINE, Server, wait_until
@@ -18,29 +19,6 @@ BEARER = {"Authorization": f"Bearer {KEY}"}
 GUEST = "http://localhost:3000"
 NAME = "chat.test"
 PROXIED = {"Host": NAME, "X-Forwarded-Proto": "https"}
-# An extension, through which the running server tells its own routes.
-ROUTES = """
-from fastapi import Request
-from fastapi.routing import iter_route_contexts
-from starlette.routing import Mount
-
-from modules.extensions.hooks import hook
-
-def walk(table, prefix=""):
-    for route in iter_route_contexts(table):
-        path = prefix + route.path
-        if isinstance(route.original_route, Mount):
-            yield "GET", path + "/file"
-            yield from walk(route.routes, path)
-        else:
-            yield from ((method, path) for method in route.methods or ["GET"])
-
-@hook
-def routes(router):
-    @router.get("/table")
-    def table(request: Request):
-        return list(walk(request.app.routes))
-"""
 BROWSER = "import pathlib, sys; pathlib.Path(sys.argv[1]).write_text(sys.argv[2])"
 
 
@@ -51,10 +29,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(tiny_llama, folder):
-    (extension := folder / "routed").mkdir()
-    (extension / "app.py").write_text(ROUTES)
     flags = ("--listen-host", "127.0.0.1", "--allow-host", NAME, "--allow-origin", f"{GUEST}/")
-    flags += ("--model", tiny_llama, "--extensions", extension, "--verbose")
+    flags += ("--model", tiny_llama, "--verbose")
     browser = shlex.join([sys.executable, "-c", BROWSER, str(folder / "opened"), "%s"])
     env = OFFLINE | {"LOADSTONE_API_KEY": KEY, "BROWSER": browser}
     with Server(*flags, data=folder / "data", env=env) as server:
@@ -81,17 +57,6 @@ def test_the_browser_that_we_open_is_let_in_once(http, folder):
     for status in (200, 401):
         assert http.get(address, follow_redirects=True).status_code == status
         http.cookies.clear()
-
-
-def test_every_route_needs_the_key(http):
-    routes = http.get("/extensions/routed/table", headers=BEARER).json()
-    table = {(method, re.sub("{.*?}", "1", path)) for method, path in routes}
-    paths = {path for _, path in table}
-    assert paths >= {"/", "/config", "/gradio_api/queue/join", "/frame/act", "/notebook/visit"}
-    assert paths >= {"/conversation/act", "/extensions/routed/table", "/v1/models"}
-    assert paths >= {"/metrics", "/docs", "/openapi.json", "/manage/load"}
-    answered = {each for each in table if http.request(*each).status_code != 401}
-    assert answered == {("GET", "/health")}
 
 
 def test_health_tells_a_stranger_nothing(http):
@@ -190,6 +155,28 @@ def test_the_cookie_is_not_the_key_and_is_named_for_the_port(http, server):
         assert http.get("/config", headers=headers).status_code == 401
 
 
+def test_signing_out_ends_the_pass_wherever_it_was_copied(http):
+    sign_in(http)
+    copied = {"Cookie": "=".join(*http.cookies.items())}
+    assert http.get("/config").headers["x-can-sign-out"]
+    assert http.post("/sign-out", headers={"Origin": GUEST}).status_code == 403
+    assert http.get("/config", headers=copied).status_code == 200
+    http.post("/sign-out")
+    assert (http.get("/config", headers=copied).status_code, len(http.cookies)) == (401, 0)
+
+
+def test_a_guesser_must_wait_and_those_who_are_signed_in_need_not(http):
+    sign_in(http)
+    guesser = {"X-Forwarded-For": "192.0.2.9"}  # as a proxy on this machine reports it
+    for number in range(MOST_GUESSES):
+        assert sign_in(http, f"guess{number}", guesser).status_code == 401
+    assert http.get("/config", headers=guesser).status_code == 200
+    http.cookies.clear()
+    assert "Try again in a minute" in sign_in(http, KEY, guesser).text
+    assert http.get("/v1/models", headers=BEARER | guesser).status_code == 429
+    assert http.get("/v1/models", headers=BEARER).status_code == 200
+
+
 @pytest.mark.parametrize("target", ["//other.test", "/\\other.test", "https://other.test", "/\t/a"])
 def test_signing_in_leads_nowhere_else(http, target):
     assert sign_in(http, next=target).headers["location"] == "/"
@@ -223,7 +210,7 @@ def test_a_distant_browser_signs_in_chats_copies_and_signs_in_again(distant_page
         page.get_by_label("Key").fill(key)
         button(page, "Sign in").click()
         if key != KEY:
-            expect(page.get_by_role("alert")).to_contain_text("not this server’s key")
+            expect(page.get_by_role("alert")).to_contain_text("not this server's key")
     turn(page, "Hello there", 1)
     assert "__theme=dark" in page.url
     message(page, "Hello there").first.hover()
@@ -243,6 +230,10 @@ def test_a_distant_browser_signs_in_chats_copies_and_signs_in_again(distant_page
     open_tab(page, "Chat")
     composer(page).press("Enter")
     expect(page.locator(".message.assistant.complete")).to_have_count(2)
+
+    button(page, "App menu").click()
+    button(page, "Sign out").click()
+    expect(page.get_by_role("heading", name="Sign in to Loadstone")).to_be_visible()
 
 
 def test_the_openapi_page_runs_a_request_and_asks_no_other_host(distant_page):

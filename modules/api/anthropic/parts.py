@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from modules.api.bodies import Body
+from modules.api.bodies import Body, Items
 
 
 class Part(Body):
@@ -71,7 +71,7 @@ ResultBlock = Annotated[TextBlock | ToolReference, _BY_TYPE, _only("text", "tool
 class ToolResultBlock(Cacheable):
     type: Literal["tool_result"]
     tool_use_id: str
-    content: list[ResultBlock] | str = ""
+    content: Items[ResultBlock] | str = ""
     is_error: bool = False
     status: Literal["completed", "failed"] | None = None
 
@@ -82,7 +82,7 @@ _KINDS = "text", "thinking", "redacted_thinking", "tool_use", "tool_result"
 
 class Turn(Part):
     role: Literal["user", "assistant", "system"]
-    content: list[Annotated[Block, _BY_TYPE, _only(*_KINDS)]] | str
+    content: Items[Annotated[Block, _BY_TYPE, _only(*_KINDS)]] | str
 
     @property
     def blocks(self) -> list[Block]:
@@ -95,13 +95,13 @@ class CustomTool(Cacheable):
     name: str
     description: str = ""
     input_schema: dict[str, Any]
-    input_examples: list[dict[str, Any]] = Field(default_factory=list)
+    input_examples: Items[dict[str, Any]] = Field(default_factory=list)
     """They are added to the description."""
     strict: bool = False
     """Hold its input to the schema, even in a call that is not forced."""
     defer_loading: bool = False
     """Offer it only once a tool_reference has named it."""
-    allowed_callers: list[Literal["direct"]] | None = None
+    allowed_callers: Items[Literal["direct"]] | None = None
     eager_input_streaming: bool = False
     """It has no effect: a call is sent once it is whole."""
 
@@ -145,4 +145,4 @@ class KeepThinking(Part):
 class ContextManagement(Part):
     """Only the edit that removes nothing, which coding agents send."""
 
-    edits: list[Annotated[KeepThinking, _only("clear_thinking_20251015")]] | None = None
+    edits: Items[Annotated[KeepThinking, _only("clear_thinking_20251015")]] | None = None

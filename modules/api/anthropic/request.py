@@ -10,6 +10,7 @@ from pydantic import Field
 from loaders.protocol import Tool, Toolbox
 from modules.api.anthropic import parts
 from modules.api.anthropic.conversation import read_conversation
+from modules.api.bodies import MOST_MESSAGES, MOST_TOOLS, Items
 from modules.api.errors import invalid, unsupported
 from modules.api.extras import ReplyBody
 from modules.chat.ask import Ask
@@ -29,16 +30,16 @@ WORDS = {
 
 
 class CountBody(ReplyBody):
-    messages: Annotated[list[parts.Turn], Field(min_length=1)]
+    messages: Items[parts.Turn] = Field(min_length=1, max_length=MOST_MESSAGES)
     """If the last is the assistant's, the reply goes on from it."""
-    system: list[parts.TextBlock] | str = ""
-    tools: list[parts.OwnTool] = Field(default_factory=list)
+    system: Items[parts.TextBlock] | str = ""
+    tools: Items[parts.OwnTool] = Field(default_factory=list, max_length=MOST_TOOLS)
     tool_choice: parts.ToolChoice = parts.ToolChoice(type="auto")
     thinking: parts.KnownThinking = parts.Thinking(type="disabled")
     output_config: parts.OutputConfig = parts.OutputConfig()
     output_format: parts.JsonFormat | None = None
     """The older name of output_config.format."""
-    stop_sequences: list[str] | None = None
+    stop_sequences: Items[str] | None = None
     """End the reply before any of these."""
     context_management: parts.ContextManagement | None = None
     cache_control: dict[str, Any] | None = None

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends
 from pydantic import ConfigDict, Field
 
-from modules.api.bodies import Body, api_router
+from modules.api.bodies import Body, Items, api_router
 from modules.api.queue import Place, Queue
 from modules.library.inspection import Model
 from modules.services import Services
@@ -25,7 +25,7 @@ class Text(_ForModel):
 
 
 class Tokens(_ForModel):
-    tokens: list[Annotated[int, Field(ge=0, lt=2**31)]]
+    tokens: Items[Annotated[int, Field(ge=0, lt=2**31)]]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from loaders.protocol import Toolbox
-from modules.api.bodies import Body
+from modules.api.bodies import MOST_MESSAGES, MOST_TOOLS, Body, Items
 from modules.api.errors import invalid, unsupported
 from modules.api.openai.common import MOST_RIVALS, OpenAIBody
 from modules.api.openai.messages import ChatMessage, conversation
@@ -61,7 +61,7 @@ class ResponseFormat(Body):
 
 
 class ChatRequest(OpenAIBody):
-    messages: list[ChatMessage] = Field(min_length=1)
+    messages: Items[ChatMessage] = Field(min_length=1, max_length=MOST_MESSAGES)
     logprobs: bool = False
     """Give each token of the content with its log-probability, before any sampler."""
     top_logprobs: int = Field(default=0, ge=0, le=MOST_RIVALS)
@@ -69,10 +69,10 @@ class ChatRequest(OpenAIBody):
     reasoning_effort: Effort | None = None
     """The nearest choice that the model's template has is taken."""
     response_format: ResponseFormat = ResponseFormat(type="text")
-    tools: list[ToolDefinition] = Field(default=[])
+    tools: Items[ToolDefinition] = Field(default=[], max_length=MOST_TOOLS)
     tool_choice: Choice = "auto"
     parallel_tool_calls: bool = True
-    functions: list[Function] = Field(default=[])
+    functions: Items[Function] = Field(default=[], max_length=MOST_TOOLS)
     """The older form of tools. A call then comes in `function_call`."""
     function_call: Literal["none", "auto"] | Named = "auto"
     store: bool = False

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from loaders.protocol import Generate
+from modules.api.bodies import Items
 from modules.api.errors import invalid, unsupported
 from modules.api.openai.common import MOST_CHOICES, MOST_RIVALS, OpenAIBody
 from modules.chat.ask import Ask
@@ -14,7 +15,7 @@ MOST_REPLIES = 1024
 
 
 class CompletionRequest(OpenAIBody):
-    prompt: str | list[str] | list[int] | list[list[int]] = ""
+    prompt: str | Items[str] | Items[int] | Items[Items[int]] = ""
     """A text or token ids, or a list of either. Ids are taken as they are, with no BOS added."""
     echo: bool = False
     """Put the prompt before the reply, in `logprobs` too."""

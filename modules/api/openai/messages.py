@@ -1,12 +1,12 @@
 """OpenAI's messages, and ours that they stand for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import Field
 
 from loaders.protocol import Message, ToolCall
-from modules.api.bodies import Body
+from modules.api.bodies import Body, Items
 from modules.api.errors import invalid, unsupported
 
 
@@ -32,12 +32,12 @@ class Call(Body):
 
 class ChatMessage(Body):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | list[Part] | None = None
+    content: str | Items[Part] | None = None
     name: str = ""
     refusal: str = ""
     reasoning_content: str = ""
     """An assistant's reasoning, for the templates that keep it between tool calls."""
-    tool_calls: list[Call] = Field(default=[])
+    tool_calls: Items[Call] = Field(default=[])
     tool_call_id: str = ""
     function_call: FunctionCall | None = None
     audio: dict[str, Any] | None = None
@@ -46,7 +46,7 @@ class ChatMessage(Body):
 
 def conversation(messages: Sequence[ChatMessage]) -> tuple[Message, ...]:
     result: list[Message] = []
-    calls: list[ToolCall] = []  # so far
+    calls: dict[tuple[str, str], ToolCall] = {}  # the latest, by its id and by its name
     for number, message in enumerate(messages):
         place = f"messages[{number}]"
         if message.audio:
@@ -58,7 +58,7 @@ def conversation(messages: Sequence[ChatMessage]) -> tuple[Message, ...]:
         role = "system" if message.role == "developer" else message.role
         about = {"name": message.name, "reasoning": message.reasoning_content}
         result.append(Message(role, text, optional=False, calls=own_calls, **about))
-        calls += own_calls
+        calls |= {(key, getattr(call, key)): call for call in own_calls for key in ("id", "name")}
     return tuple(result)
 
 
@@ -94,12 +94,13 @@ def _calls(message: ChatMessage, number: int) -> tuple[ToolCall, ...]:
     return tuple(calls)
 
 
-def _result(message: ChatMessage, text: str, calls: Sequence[ToolCall], place: str) -> Message:
+def _result(
+    message: ChatMessage, text: str, calls: Mapping[tuple[str, str], ToolCall], place: str
+) -> Message:
     """Some templates want the call's id and others its name. A message gives only one."""
     key, given = ("id", message.tool_call_id) if message.role == "tool" else ("name", message.name)
     if not given:
         raise invalid(f"{place}.{'tool_call_id' if key == 'id' else key}", "is required.")
     # A client that shortens a conversation may have dropped the call.
-    unseen = ToolCall(message.tool_call_id, message.name, "{}")
-    call = next((each for each in reversed(calls) if getattr(each, key) == given), unseen)
+    call = calls.get((key, given)) or ToolCall(message.tool_call_id, message.name, "{}")
     return Message("tool", text, name=call.name, call_id=call.id)

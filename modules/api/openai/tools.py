@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from loaders.protocol import Tool, Toolbox
-from modules.api.bodies import Body
+from modules.api.bodies import MOST_TOOLS, Body, Items
 from modules.api.errors import invalid, unsupported
 
 
@@ -31,7 +31,7 @@ class ToolDefinition(Body):
 
 class AllowedTools(Body):
     mode: Literal["auto", "required"]
-    tools: list[ToolDefinition] = Field(min_length=1)
+    tools: Items[ToolDefinition] = Field(min_length=1, max_length=MOST_TOOLS)
 
 
 class ToolChoice(ToolDefinition):

@@ -82,7 +82,7 @@ async def _turn_of_user(services: Services, action: Action) -> AsyncIterator[dic
 def _answer(make: Callable[[], object]) -> Response:
     try:
         return Response(_line(make()), media_type=_JSON_LINES)
-    except LoadstoneError as error:
+    except (LoadstoneError, OSError) as error:
         return Response(_line({"problem": str(error)}), media_type=_JSON_LINES)
 
 
@@ -91,7 +91,7 @@ def _stream(values: AsyncIterator[object]) -> Response:
         try:
             async for value in values:
                 yield _line(value)
-        except LoadstoneError as error:
+        except (LoadstoneError, OSError) as error:
             yield _line({"problem": str(error)})
 
     return StreamingResponse(lines(), media_type=_JSON_LINES)

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import tempfile
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -42,9 +43,10 @@ def add_transfer_routes(router: APIRouter, services: Services) -> None:
 
     @router.post("/backup")
     def backup() -> Response:
-        folder = tempfile.mkdtemp(prefix="loadstone-")
-        services.backups.write(path := Path(folder, f"loadstone-backup-{date.today()}.zip"))
-        tidy = BackgroundTask(shutil.rmtree, folder, ignore_errors=True)
+        with ExitStack() as stack:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="loadstone-"))
+            services.backups.write(path := Path(folder, f"loadstone-backup-{date.today()}.zip"))
+            tidy = BackgroundTask(stack.pop_all().close)
         return FileResponse(path, headers=_saved_as(path.name), background=tidy)
 
     @router.post("/export/{suffix}")

@@ -3,13 +3,19 @@ window.loadstoneWire = (() => {
   const SILENCE = "Loadstone is not answering. What you have written is kept here.";
   class Refusal extends Error {}
 
+  async function check(response) {
+    if (loadstoneSignIn.hasLapsed(response)) throw new Refusal(loadstoneSignIn.LAPSED);
+    if (response.ok) return;
+    const answer = await response.json().catch(() => null);
+    throw new Refusal(answer?.error?.message ?? `Loadstone failed (${response.status}). Its terminal says why.`);
+  }
+
   async function* lines(route, body, signal) {
     const isFile = body instanceof Blob;
     const headers = { "Content-Type": isFile ? "application/octet-stream" : "application/json" };
     const request = { method: "POST", headers, signal, body: isFile ? body : JSON.stringify(body) };
     const response = await fetch(`conversation/${route}`, request);
-    if (loadstoneSignIn.hasLapsed(response)) throw new Refusal(loadstoneSignIn.LAPSED);
-    if (!response.ok) throw new Refusal(`Loadstone failed (${response.status}). Its terminal says why.`);
+    await check(response);
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let unended = "";
     for (let piece; !(piece = await reader.read()).done; ) {
@@ -33,5 +39,5 @@ window.loadstoneWire = (() => {
 
   const explain = (error) => (error instanceof Refusal ? error.message : SILENCE);
 
-  return { lines, ask, explain, Refusal };
+  return { check, lines, ask, explain, Refusal };
 })();

@@ -71,6 +71,7 @@ window.loadstoneFrame = (() => {
       dialog: (id) => byId(id).showModal(),
       help: () => byId("shortcuts").showModal(),
       api: () => open("/docs"),
+      "sign-out": loadstoneSignIn.signOut,
       install: () => installPrompt.prompt().finally(() => (installPrompt = null)),
     });
     loadstoneShortcuts.mount();

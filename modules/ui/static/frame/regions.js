@@ -21,8 +21,7 @@ window.loadstoneRegions = (() => {
     const response = await fetch(`/frame/${route}`, request).catch(() => null);
     document.getElementById("offline").hidden = Boolean(response);
     if (!response) throw new Error("Loadstone is not answering.");
-    if (loadstoneSignIn.hasLapsed(response)) throw new Error(loadstoneSignIn.LAPSED);
-    if (!response.ok) throw new Error("Something went wrong. Loadstone’s terminal says what.");
+    await loadstoneWire.check(response);
     const name = response.headers.get("X-File-Name");
     if (name) return { name: decodeURIComponent(name), blob: await response.blob() };
     const answer = await response.json();

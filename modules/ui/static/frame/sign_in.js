@@ -1,10 +1,12 @@
 // When the sign-in has lapsed, asks for the key in place, so that nothing half written is lost.
 window.loadstoneSignIn = (() => {
   const LAPSED = "You are signed out. Give the key at the top of the page.";
+  const PROBLEMS = { 401: "That is not this server’s key.", 429: "Too many wrong keys. Try again in a minute." };
   const form = () => document.getElementById("signed-out");
 
   function hasLapsed(response) {
     form().hidden = response.status !== 401;
+    document.querySelector("[data-do=sign-out]").hidden = !response.headers.has("X-Can-Sign-Out");
     return response.status === 401;
   }
 
@@ -13,7 +15,8 @@ window.loadstoneSignIn = (() => {
     const body = new URLSearchParams(new FormData(form()));
     const response = await fetch("/sign-in", { method: "POST", body, redirect: "manual" }).catch(() => null);
     if (!response) return;
-    if (hasLapsed(response)) return loadstoneToast.show("That is not this server’s key.", { isProblem: true });
+    if (response.status in PROBLEMS) return loadstoneToast.show(PROBLEMS[response.status], { isProblem: true });
+    form().hidden = true;
     form().reset();
     loadstoneRegions.redraw();
     loadstone.refresh();
@@ -28,7 +31,12 @@ window.loadstoneSignIn = (() => {
     requestAnimationFrame(() => loadstone.openTab(tab));
   }
 
+  async function signOut() {
+    await fetch("/sign-out", { method: "POST", redirect: "manual" });
+    location.assign("/");
+  }
+
   const mount = () => form().addEventListener("submit", submit);
 
-  return { LAPSED, hasLapsed, mount };
+  return { LAPSED, hasLapsed, signOut, mount };
 })();

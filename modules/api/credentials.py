@@ -8,7 +8,9 @@ key signs every browser out.
 import hmac
 import secrets
 import time
+from collections.abc import Sequence
 
+from modules.api.guesses import Guesses
 from modules.storage.records import Records
 
 PASS_SECONDS = 30 * 24 * 3600
@@ -16,15 +18,23 @@ TICKET_SECONDS = 120
 MOST_PASSES = 100
 
 
-class Lock:
+class Credentials:
     def __init__(self, key: str, records: Records) -> None:
         self._key, self._records = key.encode(), records
         self._passes: dict[str, float] = records.get("passes") or {}  # and when each lapses
         self._tickets: dict[str, float] = {}
+        self._guesses = Guesses()
 
-    def is_key(self, text: str) -> bool:
+    def has_key(self, shown: Sequence[str], address: str) -> bool:
         """Compares digests, so that the time taken tells neither its letters nor its length."""
-        return hmac.compare_digest(self._signed(text.strip()), self._signed(self._key.decode()))
+        if not shown:
+            return False
+        self._guesses.check(address)
+        key = self._signed(self._key.decode())
+        if any(hmac.compare_digest(self._signed(text.strip()), key) for text in shown):
+            return True
+        self._guesses.note(address, shown)
+        return False
 
     def issue_pass(self) -> str:
         token, now = secrets.token_urlsafe(32), time.time()
@@ -32,6 +42,10 @@ class Lock:
         self._passes = dict([*current, (self._signed(token), now + PASS_SECONDS)][-MOST_PASSES:])
         self._records.set("passes", self._passes)
         return token
+
+    def revoke_pass(self, token: str) -> None:
+        if self._passes.pop(self._signed(token), None):
+            self._records.set("passes", self._passes)
 
     def is_pass(self, token: str) -> bool:
         return self._passes.get(self._signed(token), 0) > time.time()
