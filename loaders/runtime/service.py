@@ -10,6 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 from loaders import protocol
+from loaders.lasting import made_to_last
 from loaders.plugins import import_part
 from loaders.protocol import Event, Final, Generate, Request
 from loaders.runtime.ahead import known_start
@@ -112,7 +113,8 @@ class Service:
         report("Starting the loader", None)
         shared_sandbox().start()  # so that the first reply does not wait for it
         name, home, on_gpu = request.engine, request.home, bool(request.gpu_layers)
-        module = import_part(Path(home.folder), name) if home else import_module(name)
+        with made_to_last():
+            module = import_part(Path(home.folder), name) if home else import_module(name)
         engine, problem = module.open_engine(request, report), ""
         if request.draft:
             report("Loading the draft model", None)

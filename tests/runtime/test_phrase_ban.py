@@ -76,3 +76,8 @@ def test_with_no_phrase_nothing_runs():
     hooks = RequestHooks(Generate((), extensions=(bundled("phrase_ban"),)), None, pytest.fail)
     hooks.start([], 0, frozenset())
     assert hooks.processors == []
+
+
+def test_a_phrase_that_is_too_long_is_named():
+    fault = says("a", extensions=(bundled("phrase_ban", phrases=["b" * 201]),)).events[0]
+    assert "longer than 200 characters" in fault.cause

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from loaders.protocol import Delta, Message, Toolbox, ToolCall
 from loaders.runtime.tools.notations import Json, Quoted
 from loaders.runtime.tools.reader import CallReader
+from loaders.runtime.tools.syntax import Syntax
 from tests.support import tools
 from tests.support.scripted import says
 from tests.support.tools import ADD, TEMPLATES, Model, call, calls_of, model_for, tool
@@ -71,6 +72,19 @@ def test_the_result_does_not_depend_on_where_the_text_is_split(name):
         parts += reader.feed("", is_last=True)
         shown = "".join("*" if isinstance(p, ToolCall) else getattr(p, "text", p) for p in parts)
         assert shown == f"So <tool {{ to*\nThen {opener}sum!* and {whole}"
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_a_long_call_is_not_read_again_for_each_token_and_is_not_late(name, monkeypatch):
+    model, readings = model_for(name), []
+    calling = model.prompt([Message("user", "Hi")], tools.NOTE).calling
+    text = model.writing(call("add_note", text="a" * 3000))
+    read = Syntax.read
+    monkeypatch.setattr(Syntax, "read", lambda *given: readings.append(1) or read(*given))
+    reader = CallReader(calling, "")
+    parts = [part for at in range(0, len(text), 3) for part in reader.feed(text[at : at + 3])]
+    assert json.loads(parts[0].arguments) == {"text": "a" * 3000}
+    assert len(readings) < 200
 
 
 def test_text_streams_before_and_after_calls_and_each_call_has_its_own_id():

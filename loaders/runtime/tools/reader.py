@@ -12,6 +12,7 @@ from loaders.runtime.tools.schemas import Schema, as_json
 from loaders.runtime.tools.syntax import Syntax
 
 MOST_FORCED_CALLS = 16
+LONG_CALL = 500  # characters, past which it is read again only where it could end
 REPEATED = "The model began to repeat a call, so the reply was ended before the repeat."
 
 
@@ -45,7 +46,7 @@ class CallReader:
         self._starts = re.compile(rf"(?<!\s)\s*(?:[{firsts}]|\Z)")
         markers = (*syntax.openers, *syntax.middles, syntax.closer, syntax.tail, syntax.again)
         self._markers = "".join(map(str, (*markers, *vars(syntax.notation).values())))
-        self._held = ""
+        self._ending, self._held = syntax.ending, ""
         self._controls: list[str] = []  # in the held text, and shown only as part of a call
         self._name_at: int | None = None  # in the held text, once a call is open
         self._follows_call = False
@@ -70,6 +71,9 @@ class CallReader:
 
     def feed(self, text: str, *, is_last: bool = False) -> Iterator[Part]:
         self._held += text
+        is_long = self._name_at is not None and len(self._held) > LONG_CALL
+        if is_long and not is_last and self._ending not in self._held[-len(text + self._ending) :]:
+            return
         while self._held and not self.is_full:
             if self._name_at is None:
                 start, self._name_at = self._find_opener(is_last)

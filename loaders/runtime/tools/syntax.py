@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from loaders.protocol import ToolCall
-from loaders.runtime.tools.notations import Json, Notation
-from loaders.runtime.tools.scanner import Mismatch, Scanner, Unfinished
+from loaders.runtime.tools.notations import Json, Notation, Tagged
+from loaders.runtime.tools.scanner import ID, Mismatch, Scanner, Unfinished, atoms
 from loaders.runtime.tools.schemas import Schema
 
 
@@ -25,6 +25,14 @@ class Syntax:
     tail: str = ""  # follows the last call
     end: str = ""  # a token that ends a turn of calls, if the usual one does not
     aside: str = "{}\n\n"  # how text stands before the calls
+
+    @property
+    def ending(self) -> str:
+        """What every whole call ends in, or "" if that is not known."""
+        last = atoms(self.closer.rstrip())[-1:] or [
+            "" if isinstance(self.notation, Tagged) else "}"
+        ]
+        return "" if last == [ID] else last[0]
 
     def read(self, scanner: Scanner, schemas: Mapping[str, Schema]) -> tuple[str, dict[str, Any]]:
         """The name and the arguments of a call whose opener has been passed."""
