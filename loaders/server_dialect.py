@@ -62,7 +62,6 @@ class ServerDialect:
     render: Route | None = None  # messages to their prompt: its text, or its ids
     continues: Fields | None = None  # these make the model go on from the last message
     continues_user: bool = False  # even if that is the user's
-    template: str = ""  # the field that takes a chat template
     template_values: str = ""  # the field for a template's variables, such as enable_thinking
     echoes_odds: bool = False  # `echo` with `logprobs` gives the odds of a prompt's tokens
     parts_reasoning: bool = False  # it always gives reasoning in a field of its own
@@ -79,7 +78,7 @@ class ServerDialect:
         has = {
             "prefill": self.continues is not None,
             "role": self.continues_user or (self.render and self.spell),
-            "template": self.template,
+            "template": False,  # a server would run it outside our sandbox
             "thinking": self.template_values,
             "reasoning_limit": False,
             "prompt_odds": self.echoes_odds,

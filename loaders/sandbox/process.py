@@ -33,9 +33,10 @@ class Sandbox:
         with self._lock:
             if not self._process or self._process.poll() is not None:
                 self.close()
+                utf8 = f"-Xutf8={sys.flags.utf8_mode}"  # so that it spells paths as we do
                 path = json.dumps([*map(str, sys.path)])
                 self._process = subprocess.Popen(
-                    [sys.executable, "-I", "-S", "-W", "ignore", "-c", _START, path],
+                    [sys.executable, "-I", "-S", "-Wignore", utf8, "-c", _START, path],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,

@@ -45,8 +45,6 @@ def chat_fields(
         messages.append(Message(request.role, request.prefill, reasoning=request.thought))
         fields |= dialect.continues or {}
     fields["messages"] = written.as_json(messages, is_strict=is_strict)
-    if request.template:
-        fields[dialect.template] = request.template
     if thinking:
         fields[dialect.template_values] = thinking
     return fields | (_tool_fields(request.toolbox) if request.toolbox else {})
