@@ -2,15 +2,12 @@
 
 import json
 import re
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from llguidance import LLMatcher
 from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from loaders.runtime.tools.schemas import as_json, closed
-
-STACK_BYTES = 2**20  # half of what a worker has on Windows, so that what passes here is safe there
 
 # A string or a set of characters; a comment; a rule's name; any character.
 _GBNF_PART = re.compile(r'"(?:\\.|[^"\\])*"|\[(?:\\.|[^]\\])*]|#.*|[\w-]+|\.')
@@ -32,7 +29,7 @@ def run(kind: str, source: str) -> tuple[str, str]:
 
 
 def _problem(grammar: str) -> str:
-    threading.stack_size(STACK_BYTES)
+    """On a thread, whose stack is smaller than a worker's: what passes here is safe there."""
     with ThreadPoolExecutor(1) as small:
         return small.submit(LLMatcher.validate_grammar, grammar).result()
 

@@ -11,6 +11,7 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
 
 MAX_PRODUCT = 2**26  # items of a repeated text or list, or bits of a power
 
@@ -48,6 +49,12 @@ class _Environment(ImmutableSandboxedEnvironment):
         if _result_size(operator, left, right) > MAX_PRODUCT:
             raise MemoryError
         return super().call_binop(context, operator, left, right)
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """Gemma 4 reads a flag once for each pair of messages, and Jinja's checks are slow."""
+        if type(obj) is Namespace and type(flag := getattr(obj, attribute, None)) is bool:
+            return flag
+        return super().getattr(obj, attribute)
 
     def unsafe_undefined(self, obj: Any, attribute: str) -> NoReturn:
         # Jinja would print nothing here and go on, which hides the attempt.

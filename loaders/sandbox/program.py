@@ -4,13 +4,17 @@ import faulthandler
 import json
 import signal
 import sys
+import threading
 from importlib import import_module
 
 from loaders import lending
 
+STACK_BYTES = 2**20  # of each thread; a worker has at least twice as much
+
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C reaches us too
+    threading.stack_size(STACK_BYTES)
     lending.borrow()
     import_module("loaders.sandbox.jinja")  # while the model loads
     for line in sys.stdin.buffer:

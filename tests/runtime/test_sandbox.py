@@ -48,6 +48,7 @@ def assert_refused_and_serving(source, cause):
         ("{{ messages.append(1) }}", "unsafe"),
         ("{{ '{0.__class__}'.format(messages) }}", "unsafe"),
         ("{{ raise_exception | attr('__globals__') }}", "unsafe"),
+        ("{{ namespace().__class__ }}", "unsafe"),
         ("{% include 'marker.txt' %}", "no loader"),
         ("{{ 'a' * 10**10 }}", "more than 512 MiB"),
         ("{{ 9 ** (9 ** 9) }}", "more than 512 MiB"),

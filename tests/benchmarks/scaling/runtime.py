@@ -5,18 +5,16 @@ import json
 from loaders import protocol
 from loaders.protocol import Generate, Message
 from loaders.reasoning import THINK, ReasoningSplitter
-from loaders.runtime.grammar import Grammar
 from loaders.runtime.prefix_disk import PrefixDisk
-from loaders.runtime.template import ChatTemplate
-from loaders.runtime.tokenizer import EngineTokenizer
 from loaders.runtime.tools.reader import CallReader
 from loaders.sampling import Sampling
+from loaders.sandbox import grammars, jinja
 from loaders.settings import updated
 from loaders.stops import StopFilter
 from modules.extensions.manifest import read_manifest
 from modules.ui.prose import blocks, inline, mathml
 from tests.support import tools
-from tests.support.scripted import CHATML, ScriptedEngine
+from tests.support.scripted import CHATML
 
 
 def chat(size):
@@ -24,9 +22,9 @@ def chat(size):
 
 
 def template(size, _):
-    """Only our end is measured: the sandbox's own time is another process's."""
-    messages = chat(size)
-    return lambda: ChatTemplate(CHATML).render(messages)
+    """This and the grammars run here, since the sandbox's time would not be counted."""
+    variables = {"messages": [*map(vars, chat(size))]}
+    return lambda: jinja.run(CHATML, variables, "2030-01-01", 10**9)
 
 
 def line(size, _):
@@ -41,8 +39,8 @@ def biases(size, _):
 
 def constraint(name, write):
     def prepare(size, _):
-        source, tokenizer = write(size), EngineTokenizer(ScriptedEngine())
-        return lambda: Grammar(name, source, tokenizer)
+        source = write(size)
+        return lambda: grammars.run(name, source)
 
     return prepare
 
