@@ -15,7 +15,7 @@ from loaders.errors import LoadstoneError
 from modules.characters import pictures
 from modules.characters.card import Card
 from modules.characters.documents import card_document, card_from, tidy_card
-from modules.characters.folder import Folder, by_name, find, ids_for, writing
+from modules.characters.folder import Folder, by_name, find, ids_for, slug, writing
 from modules.characters.values import as_words, bad_file, dig, readable
 from modules.files import write_whole
 from modules.paths import ROOT
@@ -50,9 +50,7 @@ class Cards:
         self._thumbnail = functools.lru_cache(maxsize=2048)(_thumbnail)
 
     def listings(self) -> dict[str, Listing]:
-        bundled = {f"{BUNDLED}:{id}": each for id, each in self._bundled.summaries().items()}
-        offered = {id: Listing.of(card) for id, card in self._offers().items()}
-        return offered | bundled | self._own.summaries()
+        return self._not_own() | self._own.summaries()
 
     def names(self) -> dict[str, str]:
         return by_name({id: each.name or "Unnamed" for id, each in self.listings().items()})
@@ -101,6 +99,11 @@ class Cards:
                 return id
         return None
 
+    def has_namesake(self, id: str, name: str) -> bool:
+        """For one just added. A first id spares a look at each of what may be thousands."""
+        listings = self._not_own() if id == slug(name) else self.listings()
+        return any(each.name == name for other, each in listings.items() if other != id)
+
     def add(self, card: Card) -> str:
         picture = pictures.portrait(card.picture) if card.picture else None
         return self._own.add(card.name, card_document(card), picture)
@@ -134,6 +137,10 @@ class Cards:
         if source_of(whole_id) == BUNDLED:
             return self._bundled, whole_id.partition(":")[2]
         return self._own, whole_id
+
+    def _not_own(self) -> dict[str, Listing]:
+        bundled = {f"{BUNDLED}:{id}": each for id, each in self._bundled.summaries().items()}
+        return {id: Listing.of(card) for id, card in self._offers().items()} | bundled
 
     def _offers(self) -> dict[str, Card]:
         offers: dict[str, Card] = {}

@@ -111,6 +111,6 @@ class Gallery:
             card = replace(card, picture=None)
             id = (here := self.cards.holding(card)) or self.cards.add(card)
             notes.append(f"{error} The character was imported without it.")
-        if list(self.characters().values()).count(card.name) > 1:
+        if self.cards.has_namesake(id, card.name):
             notes.append(f"Another character is called {card.name}, so this one's id is {id}.")
         return Imported("character", id, card.name, tuple(map(readable, notes)), not here)

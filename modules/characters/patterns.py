@@ -48,8 +48,9 @@ def _compiled(source: str, flags: str) -> Any:
 
 def _unrolled_size(source: str) -> float:
     """At most. Compiling has no time limit, and writes out each repeat that must happen."""
-    if len(source) > MAX_UNROLLED or re.search(r"\(\?[a-zA-Z01]*x", source):
-        return math.inf  # JavaScript has no (?x), and its comments could hide a repeat
+    # JavaScript has none of these flags. Comments could hide a repeat, and full folding is vast.
+    if len(source) > MAX_UNROLLED or re.search(r"\(\?[a-zA-Z01]*[xfV]", source):
+        return math.inf
     counts = re.findall(r"\{(\d+)", source)
     repeats = math.prod(float(each) + 1 for each in counts)
     return len(source) * repeats * 2.0 ** min(source.count(")+"), 100)

@@ -284,6 +284,10 @@ def test_a_pattern_that_would_never_end_does_not_match(fired, pattern):
     assert fired("a" * 90 + "!", entry("#a", pattern), entry("#b", "/a!/")) == "b"
 
 
+def test_a_flag_that_is_slow_to_compile_makes_no_pattern(fired):
+    assert fired("owl", entry("#a", "/(?fi)owl/"), entry("#b", "/(?i)OWL/")) == "b"
+
+
 @pytest.mark.long
 def test_many_slow_patterns_share_one_time_limit(fired):
     slow = [entry("#a", f"/(a|aa)+$|x{n}/") for n in range(5000)]
