@@ -20,7 +20,7 @@ PAGES = {page: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.gl
 FENCE = re.compile(r"^```(\w*).*?\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 LINK = re.compile(r'\[([^\]]*)\]\((?!http)([^)#\s]*)#?([^)\s]*)(?: "(\w+)")?\)')
 COMMAND = re.compile(r"(?:loadstone|python server\.py)( .*|$)")
-UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "million": 10**6, "minutes": 60}
+UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "million": 10**6, "minutes": 60, "days": 86_400}
 
 
 def prose(text):
