@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from collections.abc import Callable
 
 from modules.characters.patterns import Patterns
@@ -15,7 +16,8 @@ _UNSPACED = ("Han", "Hiragana", "Katakana", "Hangul", "Thai", "Lao", "Khmer", "M
 
 class Haystack:
     def __init__(self, text: str) -> None:
-        self.text, self.folded = text, text.lower()
+        self.text = _composed(text)
+        self.folded = self.text.lower()
 
 
 class Keys:
@@ -48,6 +50,7 @@ class Keys:
         self._check_time()
         if ("{{" in key or "<" in key) and not (key := self._expand(key)):
             return False
+        key = _composed(key)
         if key[0] == "/" and (written := _WRITTEN_PATTERN.fullmatch(key)):
             source = written[1].replace("[^]", r"[\s\S]")
             if (found := self._patterns.search(source, written[2], haystack.text)) is not None:
@@ -68,6 +71,11 @@ class Keys:
             if not (runs_on_before or runs_on_after):
                 return True
         return False
+
+
+def _composed(text: str) -> str:
+    """An accent may be a character of its own, as macOS has it."""
+    return unicodedata.normalize("NFC", text)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -3,7 +3,6 @@
 import itertools
 import os
 import re
-import sys
 import threading
 import unicodedata
 from collections import defaultdict
@@ -157,9 +156,7 @@ class Folder(Generic[Summary]):
 
 
 def slug(name: str) -> str:
-    encoding = sys.getfilesystemencoding()
-    letters = _folded(name).encode(encoding, "ignore").decode(encoding)
-    words = "".join(each if _is_in_word(each) else " " for each in letters).split()
+    words = "".join(each if _is_in_word(each) else " " for each in _folded(name)).split()
     return "-".join(words)[:MAX_ID_LENGTH].strip("-") or "unnamed"
 
 

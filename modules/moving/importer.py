@@ -18,7 +18,7 @@ from modules.chat.store import ChatStore
 from modules.files import decode_text
 from modules.moving import backups, zips
 from modules.moving.chat_formats.draft import Draft, clean
-from modules.moving.chat_formats.json_values import Damage
+from modules.moving.chat_formats.json_values import Damage, values_in
 from modules.moving.chat_formats.reading import Read, chats_in
 from modules.moving.incoming import (
     DOCUMENTS,
@@ -138,9 +138,7 @@ class _Run:
         name, portrait = file.path.name, picture.read() if picture else None
         imported = self._to.gallery.import_file(data, name, portrait) or self._preset(data, name)
         if not imported:
-            if file.path.suffix.lower() in DOCUMENTS:
-                parse_document(data)  # if it is damaged, that is the better reason
-            raise bad_file("It is not a chat, character, lorebook, persona, preset or backup.")
+            raise bad_file(_why_unknown(data, file.path.suffix.lower()))
         self.outcome.add(imported)
         if imported.kind == "character":
             self._links.note(file.path.stem, imported)
@@ -192,6 +190,15 @@ class _Run:
                 setup, notes = self._links.present(read.whole.chat.setup)
                 whole = replace(read.whole, chat=replace(read.whole.chat, setup=setup))
                 self._intake.add(whole, read.prompts, notes)
+
+
+def _why_unknown(data: bytes, suffix: str) -> str:
+    """If it is damaged, that is the better reason."""
+    if suffix == ".json" and isinstance(first := next(values_in(decode_text(data)), None), Damage):
+        return first.problem
+    if suffix in DOCUMENTS:
+        parse_document(data)
+    return "It is not a chat, character, lorebook, persona, preset or backup."
 
 
 def _found_at(path: Path) -> Iterator[Found]:

@@ -14,6 +14,7 @@ from loaders.errors import LoadstoneError
 from modules.files import decode_text, read_at_most
 from modules.library.catalog import Library
 from modules.moving.backups import MANIFEST
+from modules.moving.chat_formats.draft import clean
 from modules.moving.incoming import is_link
 from modules.moving.model_settings import FILE_NAME
 from modules.moving.outcome import Skipped
@@ -165,4 +166,5 @@ def _models_named_in_flags(app: Path) -> Iterator[Found]:
         except LoadstoneError as error:
             yield Skipped(str(flags), str(error))
         else:
-            yield from (ModelFolder(root / os.path.expanduser("".join(each))) for each in stated)
+            folders = (os.path.expanduser(clean("".join(each))) for each in stated)
+            yield from (ModelFolder(root / folder) for folder in folders)

@@ -2,10 +2,10 @@
 
 import io
 import json
+import re
 import shutil
 import zipfile
 
-import docx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,8 +19,9 @@ from tests.support.cards import WORLD, as_file, charx, picture, png_card, v3
 from tests.support.casts import book, chat, entry, hooks_for, request_for
 from tests.support.chat_samples import CHATGPT, TAVERN, TGW
 from tests.support.damage import damaged_bytes, damaged_documents, read_or_refused
-from tests.support.documents import pdf_of, saved, zip_of
-from tests.support.moving import lines, turns, zipped
+from tests.support.documents import docx_of, pdf_of, zip_of
+from tests.support.models import write_gguf
+from tests.support.moving import lines, turns, write_files, zipped
 
 pytestmark = pytest.mark.parser
 
@@ -142,6 +143,24 @@ def test_sillytaverns_personas(settings):
     assert all(each.name.encode() for each in tavern_personas(settings))
 
 
+MODELS = {"m.*": {"loader": "llama.cpp", "n_ctx": 64, "cpu": True, "cache_type": "q8_0", "x": 1}}
+
+
+@pytest.fixture(scope="module")
+def install(tmp_path_factory):
+    (folder := tmp_path_factory.mktemp("tgw") / "models").mkdir()
+    write_gguf(folder / "m.gguf")
+    return folder.parent
+
+
+@given(saved_as(MODELS), damaged_bytes(b"--listen --model-dir ~nobody-here-at-all\n"))
+def test_the_settings_of_models(services, install, settings, flags):
+    flags = re.sub(rb"[./\\]|~(?!nobody-)", b"_", flags)  # so that it names no real folder
+    write_files(install, {"models/config-user.yaml": settings, "CMD_FLAGS.txt": flags})
+    services.database.run("DELETE FROM records WHERE kind = 'load_settings'")
+    assert services.importer.import_paths([install]).model_folders
+
+
 def made_of(pieces):
     return st.lists(st.sampled_from([*pieces.split(), " ", "\n"]), max_size=14).map("".join)
 
@@ -183,7 +202,7 @@ def test_attached_text(data):
 
 
 def docx_with(body):
-    with zipfile.ZipFile(io.BytesIO(saved(docx.Document().save))) as archive:
+    with zipfile.ZipFile(io.BytesIO(docx_of())) as archive:
         parts = {name: archive.read(name) for name in archive.namelist()}
     return zip_of(parts | {"word/document.xml": body})
 

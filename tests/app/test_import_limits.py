@@ -12,11 +12,15 @@ from tests.support.damage import refusal_under_cap
 from tests.support.moving import bring, chatgpt_chat, lines, node, zipped
 
 IMPORT = """
+    import json
     from pathlib import Path
     from modules.services import Services
-    path = Path(sys.argv[1])
-    outcome = Services(path.with_name("data")).importer.import_paths([path])
-    raise LoadstoneError(" ".join([*(each.reason for each in outcome.skipped), *outcome.notes]))
+    data, *paths = map(Path, sys.argv[1:])
+    importer, said = Services(data).importer, {}
+    for path in paths:
+        outcome = importer.import_paths([path])
+        said[path.stem] = " ".join([*(each.reason for each in outcome.skipped), *outcome.notes])
+    raise LoadstoneError(json.dumps(said))
 """
 
 
@@ -42,48 +46,56 @@ CARD = png.Chunk(b"tEXt", b"chara\0" + as_file(v2()))
 ALIASES = "".join(f"x{n + 1}: &x{n + 1} [*x{n}, *x{n}], " for n in range(40))
 FILE = {"file": {"name": "a", "text": "x" * 2**20}}
 ASSETS = v3(assets=[{"uri": "embeded://a"}] * 10_000)
-# The file's name, a maker of its content or else its size, and the limit.
+# The file's suffix, a maker of its content or else its size, and the limit.
 PAST_A_LIMIT = {
-    "a huge card": ("a.png", 257 << 20, "256 MiB"),
-    "a huge chat": ("a.jsonl", 2049 << 20, "2,048 MiB"),
-    "a film": ("a.mp4", 17 << 20, "16 MiB"),
-    "a zipped chat": ("a.zip", lambda: claiming(3 << 30, "conversations.json"), "2,048 MiB"),
-    "a zipped card": ("a.charx", lambda: claiming(65 << 20, "card.json"), "64 MiB"),
+    "a huge card": (".png", 257 << 20, "256 MiB"),
+    "a huge chat": (".jsonl", 2049 << 20, "2,048 MiB"),
+    "a film": (".mp4", 17 << 20, "16 MiB"),
+    "a zipped chat": (".zip", lambda: claiming(3 << 30, "conversations.json"), "2,048 MiB"),
+    "a zipped card": (".charx", lambda: claiming(65 << 20, "card.json"), "64 MiB"),
     "many members": (
-        "a.charx",
+        ".charx",
         lambda: charx(dict.fromkeys(map(str, range(50_001)), b""), zipfile.ZIP_STORED),
         "50,000 files",
     ),
     "one asset many times": (
-        "a.charx",
+        ".charx",
         lambda: charx({"card.json": as_file(ASSETS), "a": bytes(2**20)}),
         "128 MiB",
     ),
     "compressed text": (
-        "a.png",
+        ".png",
         lambda: with_chunks(png.Chunk(b"zTXt", b"chara\0\0" + zlib.compress(bytes(65 << 20), 1))),
         "64 MiB",
     ),
-    "chunks": ("a.png", lambda: picture()[:33] + bytes(12 * 2_000_000), "100,000 chunks"),
-    "pixels": ("a.png", lambda: with_chunks(CARD, size=(9000, 9000)), "80,000,000 pixels"),
-    "aliases": ("a.yaml", f"{{x0: &x0 [a], {ALIASES}spec: *x40}}".encode, "too large"),
-    "nesting": ("a.json", (b'{"first_mes": ' + b"[" * 99 + b"]" * 99 + b"}").__bytes__, "deeply"),
+    "chunks": (".png", lambda: picture()[:33] + bytes(12 * 2_000_000), "100,000 chunks"),
+    "pixels": (".png", lambda: with_chunks(CARD, size=(9000, 9000)), "80,000,000 pixels"),
+    "aliases": (".yaml", f"{{x0: &x0 [a], {ALIASES}spec: *x40}}".encode, "500,000 values"),
+    "nesting": (".json", f'{{"first_mes": {"[" * 99}{"]" * 99}}}'.encode, "64 levels"),
     "swipes that share a file": (
-        "a.jsonl",
+        ".jsonl",
         lines({"mes": "a", "swipes": ["a"] * 100_000, "extra": FILE}).encode,
         "268,435,456 characters",
     ),
-    "thoughts that add up": ("a.json", lambda: thinking(10_000), "268,435,456 characters"),
-    "a line of spaces": ("a.txt", f"top_k=1\ntop_p=1\na={' ' * 10**6}x,y".encode, "line of 'a'"),
+    "thoughts that add up": (".json", lambda: thinking(3000), "268,435,456 characters"),
+    "a line of spaces": (".txt", f"top_k=1\ntop_p=1\na={' ' * 10**6}x,y".encode, "line of 'a'"),
 }
 
 
+@pytest.fixture(scope="module")
+def refusals(tmp_path_factory):
+    """They share one process, and so one cap."""
+    folder, paths = tmp_path_factory.mktemp("limits"), []
+    for case, (suffix, content, _) in PAST_A_LIMIT.items():
+        paths.append(folder / f"{case}{suffix}")
+        with paths[-1].open("wb") as file:
+            file.write(content()) if callable(content) else file.truncate(content)
+    return json.loads(refusal_under_cap(IMPORT, folder / "data", *paths, cpu_seconds=40))
+
+
 @pytest.mark.parametrize("case", PAST_A_LIMIT)
-def test_a_file_past_a_limit_is_refused_under_a_cap(tmp_path, case):
-    name, content, limit = PAST_A_LIMIT[case]
-    with (tmp_path / name).open("wb") as file:
-        file.write(content()) if callable(content) else file.truncate(content)
-    assert limit in refusal_under_cap(IMPORT, tmp_path / name)
+def test_a_file_past_a_limit_is_refused_under_a_cap(refusals, case):
+    assert PAST_A_LIMIT[case][2] in refusals[case]
 
 
 def test_a_card_that_could_not_be_read_again_is_not_kept(services):

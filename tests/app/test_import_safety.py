@@ -1,7 +1,10 @@
 """An import stays inside the data folder, and one that is cut off can be repeated."""
 
+import json
 import os
 import shutil
+import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +13,7 @@ import pytest
 from loaders.errors import LoadstoneError
 from modules.characters.card import Card, Persona
 from modules.chat.presets.preset import Preset
+from modules.paths import ROOT
 from modules.services import Services
 from tests.support.cards import WORLD, as_file, charx, v2, v3
 from tests.support.moving import CHARACTER, picture, tgw_chat, write_files, zipped
@@ -147,3 +151,18 @@ def test_bad_logs_are_named_and_kept_and_the_good_one_is_listed(services, tmp_pa
     assert [chat.title for chat in services.store.chats()] == ["d"]
     assert [Path(each.path).name for each in outcome.skipped] == ["a.json", "b.json", "c.json"]
     assert files_in(tmp_path / "logs") == logs
+
+
+def test_names_with_accents_survive_a_legacy_locale(tmp_path):
+    files = {"Zoë.yaml": "greeting: Olá", "Café 日本.yaml": "top_k: 7", "Été.json": WORLD}
+    arguments = "import", write_files(tmp_path / "à moi", files), "--json"
+    result = subprocess.run(
+        [sys.executable, "-c", "import server; server.main()", *arguments, "--data-dir", "dä ta"],
+        cwd=tmp_path,
+        env=os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONPATH": str(ROOT)},
+        capture_output=True,
+        check=True,
+    )
+    ids = {each["id"] for each in json.loads(result.stdout)["imported"]}
+    assert ids == {"zoë", "Café 日本", "été"}
+    assert Services(tmp_path / "dä ta").gallery.characters()["zoë"] == "Zoë"

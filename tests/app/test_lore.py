@@ -38,6 +38,8 @@ def fired(extensions):
         ("old owl", "bold owls", True),
         ("c++", "I like C++.", True),
         ("caf", "un café", False),
+        ("cafe\u0301", "un café", True),
+        ("café", "un cafe\u0301", True),
         ("кот", "который", False),
         ("кот", "Кот спит", True),
         ("東京", "明日は東京タワーへ", True),

@@ -136,8 +136,10 @@ def test_sillytaverns_text_completion(imported, changes, expected):
     )
 
 
-def test_kobolds_order_counts_even_where_it_is_the_usual_one(imported):
-    kobold = {"temp": 2, "typical": 0.6, "mirostat": 2, "sampler_order": [6, 0, 1, 3, 4, 2, 5]}
+@pytest.mark.parametrize("number", [int, float, str])
+def test_kobolds_order_counts_even_where_it_is_the_usual_one(imported, number):
+    order = [*map(number, [6, 0, 1, 3, 4, 2, 5])]
+    kobold = {"temp": 2, "typical": 0.6, "mirostat": 2, "sampler_order": order}
     values = imported(kobold, "a.json").values
     assert values.pop("sampler_priority")[-6:] == ("typical_p", "top_p", "min_p", *HEAT)
     assert values == {"temperature": 2, "typical_p": 0.6, "mirostat_mode": 2}

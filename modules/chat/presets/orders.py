@@ -92,9 +92,10 @@ def novelai_order(numbers: Any) -> tuple[list[str], list[str]]:
     return order, [name for name in _expanded(_NOVELAI, _NOVELAI) if name not in order]
 
 
-def _names(key: str, value: Any) -> Any:
+def _names(key: str, value: Any) -> list[str]:
     text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-    return _NAMES.parse(key, text.strip("[]").replace('"', ""))
+    names: Any = _NAMES.parse(key, text.strip("[]").replace('"', ""))
+    return [name.removesuffix(".0") for name in names]
 
 
 def _expanded(table: dict[str, Any], names: Iterable[str]) -> list[str]:
