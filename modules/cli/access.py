@@ -11,7 +11,7 @@ from pathlib import Path
 
 from loaders.errors import LoadstoneError
 from modules.cli.parsing import KEY_VARIABLE
-from modules.files import decode_text, write_whole
+from modules.files import decode_text, read_at_most, write_whole
 
 LOOPBACK, EVERYWHERE = "127.0.0.1", "0.0.0.0"
 _HOST = r"(?:[a-z0-9_-]+(?:\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\])"
@@ -121,7 +121,7 @@ def _kept_key(file: Path) -> str:
     """It outlasts a restart, or every phone and script would need it typed in again."""
     if not file.exists():
         write_whole(file, f"ls-{secrets.token_hex(16)}\n".encode())  # for this user's eyes only
-    return _checked(decode_text(file.read_bytes()), str(file))
+    return _checked(decode_text(read_at_most(file, 2**20)), str(file))
 
 
 def _checked(key: str, source: str) -> str:

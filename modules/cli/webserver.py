@@ -1,5 +1,6 @@
 """Joins the API and the page behind the guard, and serves them from a thread."""
 
+import mimetypes
 import socket
 import threading
 from collections.abc import Callable
@@ -26,6 +27,9 @@ def create_app(
     services: Services, is_ready: Callable[[], bool], scratch: str | None, queue_length: int | None
 ) -> FastAPI:
     """With no `scratch` folder for the page, it is the API alone."""
+    # Windows' registry may call these plain text, which a browser would then refuse.
+    mimetypes.add_type("text/javascript", ".js")
+    mimetypes.add_type("text/css", ".css")
     # First, since the page takes every other path.
     app = create_api(services, is_ready, queue_length or USUAL_LIMIT)
     if scratch:

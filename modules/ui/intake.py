@@ -27,6 +27,7 @@ _CLOSED = re.compile(
     r"/+(?:login|monitoring|pwa_icon|gradio_api/"
     r"(?!(?:queue/join|queue/data|cancel|reset|component_server|(?:heartbeat|run)/[\w-]+)/?\Z))"
 )
+# No asset has such a name, and Gradio would hand it to the file system.
 _ODD_ASSET = re.compile(r"/(?:assets|static|svelte)/(?![\w./@+-]{1,200}\Z)", re.ASCII)
 _TAKES_JSON = re.compile(r"/(?:gradio_api|frame|conversation|notebook)/")
 _TAKES_FILES = ("/frame/import-files", "/conversation/attach")

@@ -221,11 +221,10 @@ def test_an_address_in_a_card_a_message_or_a_schema_stays_text(server, remote, b
 
 
 def test_no_secret_is_shown_or_kept_outside_its_file(
-    server, folder, remote, hub, env, capfd, monkeypatch
+    server, folder, remote, hub, env, chat, capfd, monkeypatch
 ):
     get, post, data = server.http.get, server.http.post, folder / "data"
     receipt = server.chat("Hi", store=True).json()["receipts"][0]
-    chat = post("/conversation/act", json={"name": "send", "text": "Hi"}).json()["chat"]
     shown = [post("/conversation/watch", json={"chat": chat}), get(f"/manage/receipts/{receipt}")]
     monkeypatch.setattr(remote, "answer", (401, {"error": f"Bearer {REMOTE_KEY} has expired"}))
     shown += [refused := server.chat("Hi"), post("/manage/downloads", json={"model": "o/m"})]
@@ -286,16 +285,16 @@ def test_headers_have_a_limit(server):
 
 
 FILE = {"name": "a.txt", "text": "Hi", "tokens": 1}
-ACTION = {"name": "choose", "chat": "a", "last": 1, "message": 1, "text": "Hi", "files": [FILE]}
-VIEW = {"chat": "a", "query": "Hi", "pages": 1}
+ACTION = {"name": "choose", "chat": "CHAT", "last": 1, "message": 1, "text": "Hi", "files": [FILE]}
+VIEW = {"chat": "CHAT", "query": "Hi", "pages": 1}
 PAGE_BODIES = {
     **{
         f"/conversation/{name}": ACTION for name in ("act", "ahead", "prompt", "receipts", "replay")
     },
-    "/conversation/watch": {"chat": "a", "window": {}, "reveal": 1, "stamps": {"1": "a"}},
+    "/conversation/watch": {"chat": "CHAT", "window": {}, "reveal": 1, "stamps": {"1": "a"}},
     "/frame/news": {"view": VIEW, "stamps": {"chats": None, "setup": 1, "chat-facts": None}},
-    "/frame/act": {"action": "set-up", "subject": "preset", "chat": "a", "text": "a"},
-    "/frame/export/json": {"chat": "a"},
+    "/frame/act": {"action": "set-up", "subject": "preset", "chat": "CHAT", "text": "a"},
+    "/frame/export/json": {"chat": "CHAT"},
     "/notebook/visit": {"name": "a", "text": "Hi", "action": "rename", "subject": "b"},
     "/manage/plan": {"model": "box", "options": {"ctx_size": 512, "gpu_split": "1,2"}},
     "/manage/detokenise": {"model": "box", "tokens": [1]},
@@ -303,8 +302,13 @@ PAGE_BODIES = {
 }
 
 
+@pytest.fixture(scope="module")
+def chat(server):
+    return server.http.post("/conversation/act", json={"name": "send", "text": "Hi"}).json()["chat"]
+
+
 @pytest.mark.parser
 @given(st.data(), st.sampled_from(sorted(PAGE_BODIES)))
-def test_no_body_of_the_pages_or_for_managing_gives_a_500(server, data, path):
-    body = json.dumps(data.draw(damaged_documents(PAGE_BODIES[path])))
+def test_no_body_of_the_pages_or_for_managing_gives_a_500(server, chat, data, path):
+    body = json.dumps(data.draw(damaged_documents(PAGE_BODIES[path]))).replace("CHAT", chat)
     assert server.http.post(path, content=body).status_code < 500

@@ -172,7 +172,7 @@ def test_repacks_are_seen_and_cleared(page, tiny_llama, tmp_path):
         page.goto(server.url)
         page.get_by_role("tab", name="Loaders").click()
         page.get_by_label("Budget in GiB").first.fill("2.5")
-        button(page, "Set the budget").click()
+        button(page, "Set the budget for repacks").click()
         expect(page.locator("#repacks")).to_contain_text("of 2.5 GiB")
         button(page, "Delete the repack of tiny-llama").click()
         expect(page.locator("#repacks")).not_to_contain_text("tiny-llama")
