@@ -11,6 +11,7 @@ from typing import Any
 
 MAX_SECONDS = 5  # for one prompt or one grammar
 MAX_MEBIBYTES = 512  # only Linux holds a process to this
+ANSWER = "answer: "  # sets it apart from what the system or a library prints
 
 _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
@@ -67,20 +68,19 @@ class Sandbox:
 
     def _exchange(self, order: bytes) -> Any:
         with self._lock:
-            process, line = self.start(), b""
+            process, said = self.start(), []
             assert process.stdin
             assert process.stdout
             try:
                 with suppress(OSError):  # it has ended, and may have said why
                     process.stdin.write(order + b"\n")
                     process.stdin.flush()
-                return json.loads(line := process.stdout.readline())
-            except ValueError:
-                with suppress(OSError):
-                    process.stdin.close()
-                line += process.stdout.read()
+                for line in process.stdout:
+                    if line.startswith(ANSWER.encode()) and line.endswith(b"\n"):
+                        return json.loads(line[len(ANSWER) :])
+                    said.append(line)
                 self.close()
-                return ["ended", line.decode(errors="replace")]
+                return ["ended", b"".join(said).decode(errors="replace")]
             except BaseException:  # its answer must not be taken for the next one's
                 self.close()
                 raise

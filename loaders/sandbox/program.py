@@ -8,6 +8,7 @@ import threading
 from importlib import import_module
 
 from loaders import lending
+from loaders.sandbox.process import ANSWER
 
 STACK_BYTES = 2**20  # of each thread; a worker has at least twice as much
 
@@ -27,7 +28,7 @@ def main() -> None:
         except MemoryError:
             answer = '["memory"]'
         faulthandler.cancel_dump_traceback_later()
-        print(answer, flush=True)
+        print(f"\n{ANSWER}{answer}", flush=True)
 
 
 def _limit(memory: int) -> None:

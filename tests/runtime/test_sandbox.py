@@ -170,6 +170,12 @@ def test_a_sandbox_that_cannot_start_says_why(monkeypatch):
         templates.check_limits(CHATML)
 
 
+def test_what_the_system_prints_is_not_taken_for_an_answer(monkeypatch):
+    """As ld.so does of a stale LD_PRELOAD, and macOS of its malloc."""
+    monkeypatch.setattr(process, "_START", rf"import os; os.write(2, b'1\nno'); {process._START}")
+    templates.check_limits(CHATML)
+
+
 def test_the_sandbox_does_not_outlive_its_owner():
     code = "import loaders.sandbox.process as p; s = p.Sandbox(); print(s.start().pid); input()"
     command = [sys.executable, "-u", "-c", code]
