@@ -111,12 +111,14 @@ def _without_choice_of_code(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_chat_template(folder: Path) -> str | None:
-    if (data := read_description(file := folder / "chat_template.jinja")) is not None:
+    if data := read_description(file := folder / "chat_template.jinja"):
         return decoded(data, file)
     template = read_json(folder / "tokenizer_config.json").get("chat_template")
     template = template or read_json(folder / "chat_template.json").get("chat_template")
     if isinstance(template, list):
-        return next((each["template"] for each in template if each["name"] == "default"), None)
+        template = {each["name"]: each["template"] for each in template}
+    if isinstance(template, dict):
+        template = template.get("default")
     return template if isinstance(template, str) else None
 
 

@@ -38,6 +38,8 @@ def _compiled(source: str) -> Template:
         trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
     )
     environment.filters["tojson"] = _to_json
+    if source.rstrip().endswith("%}"):  # blank lines that an editor left would begin the reply
+        source = source.rstrip()
     return environment.from_string(source, {"raise_exception": _raise_exception})
 
 

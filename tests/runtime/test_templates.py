@@ -1,16 +1,21 @@
 import re
+from dataclasses import replace
 
 import pytest
 
+from loaders.model_folder import read_chat_template
 from loaders.protocol import Generate, Message
 from loaders.runtime.prompt import PromptFormat
 from loaders.runtime.template import ChatTemplate
+from loaders.runtime.vocabulary import read_vocabulary
 from modules.paths import ROOT
-from tests.support.scripted import CHATML, ScriptedEngine, conversation, says
+from tests.support.model_files import write_folder
+from tests.support.scripted import CHATML, Bench, ScriptedEngine, conversation, says
 from tests.support.scripted_api import scripted_api
 from tests.support.tools import GPT_OSS
 
 SHARED = ROOT.parent / "shared/data/templates"
+JINJA = "chat_template.jinja"
 # Our own, each with one habit of real templates.
 OWN = {
     "chatml": CHATML,
@@ -79,9 +84,10 @@ def test_every_message_reaches_the_prompt_in_order(name):
 @pytest.mark.known_fault("template and tokenizer each add a start token")
 @pytest.mark.parametrize("name", FACTS)
 def test_there_is_exactly_one_bos_and_none_for_models_without(name):
-    with_bos = format_for(name, adds_bos=True).build(conversation("user")).tokens
+    question = [Message("user", "Hi")]
+    with_bos = format_for(name, adds_bos=True).build(question).tokens
     assert (with_bos[0], with_bos.count(256)) == (256, 1)
-    assert format_for(name).build(conversation("user")).tokens.count(256) == FACTS[name][1]
+    assert format_for(name).build(question).tokens.count(256) == FACTS[name][1]
 
 
 @pytest.mark.known_fault("only the config's end token is honoured")
@@ -89,6 +95,32 @@ def test_there_is_exactly_one_bos_and_none_for_models_without(name):
 def test_the_end_of_turn_ends_the_reply(name):
     reply = says("ok", FACTS[name][0], "more", engine=engine_for(name))
     assert reply.reasoning + reply.text == "ok"
+
+
+@pytest.mark.known_fault("only the config's end token is honoured")
+def test_the_configs_end_and_the_templates_both_end_a_reply(tmp_path):
+    added = [{"id": 7, "content": "<|im_end|>", "special": True}]
+    write_folder(tmp_path, {"config.json": {"eos_token_id": 2}, JINJA: CHATML.encode()})
+    for end in (2, 7):
+        engine = ScriptedEngine(["ok", "more"])
+        engine.script.insert(1, end)
+        engine.controls["<|im_end|>"] = 7
+        vocabulary = read_vocabulary(tmp_path, {"added_tokens": added})
+        engine.info = replace(engine.info, vocabulary=replace(vocabulary, size=len(engine.pieces)))
+        assert Bench(engine).ask().text == "ok"
+
+
+@pytest.mark.known_fault("a base model's configs list only one end token")
+def test_llama_3s_end_of_turn_comes_from_the_template_alone():
+    options = engine_for("meta-llama-Llama-3.1-8B-Instruct")
+    listed = read_vocabulary(SHARED.with_name("configs") / "Llama-3-8B", {}).end_tokens
+    engine = ScriptedEngine(**options)
+    engine.info = replace(
+        engine.info, vocabulary=replace(engine.info.vocabulary, end_tokens=listed)
+    )
+    assert listed == {128001}
+    ends = PromptFormat(engine).build([Message("user", "Hi")]).end_tokens
+    assert {128001, engine.controls["<|eot_id|>"]} <= ends
 
 
 @pytest.mark.known_fault("the prompt opens the reasoning, so only its end is seen")
@@ -157,3 +189,17 @@ def test_a_message_cannot_end_its_own_turn():
 
 def test_half_a_surrogate_pair_is_replaced():
     assert "a\ufffdb" in format_for("chatml").build([Message("user", "a\ud83db")]).text
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {JINJA: f"{CHATML} \r\n\r\n".encode()},
+        {JINJA: b"", "tokenizer_config.json": {"chat_template": CHATML}},
+        {"tokenizer_config.json": {"chat_template": {"rag": "", "default": CHATML}}},
+        {"chat_template.json": {"chat_template": [{"name": "default", "template": CHATML}]}},
+    ],
+)
+def test_a_template_gives_the_same_prompt_however_it_was_saved(tmp_path, files):
+    source, chat = read_chat_template(write_folder(tmp_path, files)), conversation("user")
+    assert ChatTemplate(source).render(chat) == ChatTemplate(CHATML).render(chat)
