@@ -1,7 +1,7 @@
 """Shows the app's watchdog that the worker is getting on, or which extension is holding it up.
 
-Both go under the id of no request: a `Progress` when the loop has turned, and a `Fault` when it is
-still in the call to an extension that it was in a beat ago.
+Both go under the id of no request: a `Fault` when the loop is still in the call to an extension
+that it was in a beat ago, and a `Progress` when it has turned or has left that call.
 """
 
 import os
@@ -42,14 +42,15 @@ class Pulse:
             self._at_work.clear()
 
     def _beat(self) -> None:
-        before = None
+        before = blamed = None
         while self._at_work.wait():
             time.sleep(BEAT_SECONDS)
-            if self._has_turned:
+            call = self._extension_call()
+            if self._has_turned or (blamed and call != blamed):
                 self._has_turned = False
                 self._send(Progress("Working"))
-            if (call := self._extension_call()) and call == before:
-                self._send(Fault(call[0], "It has not returned."))
+            if blamed := (call if call == before else None):
+                self._send(Fault(blamed[0], "It has not returned."))
             before = call
 
     def _extension_call(self) -> tuple[str, FrameType] | None:

@@ -1,11 +1,15 @@
 """A real worker that hangs, or whose model's files are taken away, in the middle of a chat."""
 
+import os
 import shutil
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from loaders.protocol import Fault, Generate, Progress
+from loaders.runtime import pulse
 from modules.serving import prefix_keeper, watchdog, worker
 from modules.serving.manager import NO_MODEL
 from modules.serving.watchdog import LONGEST_STALL, LONGEST_STEP, Watchdog
@@ -124,6 +128,18 @@ def ticks_until_ended(cpu_seconds, *, heard_every=None, is_stopping=False, has_w
 )
 def test_a_slow_worker_is_told_from_a_hung_one(cpu_seconds, state, ticks):
     assert ticks_until_ended(cpu_seconds, **state) == ticks
+
+
+def test_a_slow_step_is_not_blamed_on_an_extension_that_has_returned(monkeypatch):
+    monkeypatch.setattr(pulse, "BEAT_SECONDS", 0.01)
+    heard = []
+    beating = pulse.Pulse(lambda event: heard.append(type(event)))
+    beating.note_request(Generate((), extensions=(SimpleNamespace(name="slow", folder="slow"),)))
+    hook = compile("wait_until(lambda: heard)", os.path.join("slow", "worker.py"), "exec")
+    exec(hook, {"wait_until": wait_until, "heard": heard})
+    wait_until(lambda: heard[-1] is Progress)
+    beating.note_turn(is_busy=False)
+    assert heard[0] is Fault
 
 
 @POSIX
