@@ -7,6 +7,7 @@ import os
 import platform
 import shutil
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -119,6 +120,8 @@ class Environment:
 
 def write_json(path: Path, value: Any) -> None:
     write_whole(path, json.dumps(value, indent=1).encode())
+    with suppress(OSError):  # some drives have no modes
+        path.chmod(0o644)  # a cache may be filled by one user and used by another, as in an image
 
 
 def digest(*parts: object) -> str:

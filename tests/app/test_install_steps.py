@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from loaders.errors import LoadstoneError
 from loaders.protocol import Progress
+from modules.environments.environment import write_json
 from modules.environments.output import advanced, failure
 from modules.environments.pip import Runner
 from modules.paths import ROOT
@@ -60,6 +61,12 @@ def test_killing_the_app_leaves_no_process_and_no_download(tmp_path, kill):
     app.wait()
     wait_until(lambda: not any(map(is_running, started)), 60)
     assert not downloads.exists()
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such modes")
+def test_another_user_can_read_what_is_installed(tmp_path):
+    write_json(record := tmp_path / "installed.json", {})
+    assert record.stat().st_mode & 0o777 == 0o644
 
 
 def test_a_full_disk_is_named_and_the_install_resumes(pinned, monkeypatch):
