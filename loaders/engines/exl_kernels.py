@@ -56,9 +56,7 @@ def _missing_cuda(wanted: str) -> str | None:
     home = cpp_extension.CUDA_HOME
     if not (nvcc := home and shutil.which("nvcc", path=Path(home, "bin"))):
         return advice
-    output = subprocess.run([nvcc, "--version"], capture_output=True).stdout.decode(
-        errors="replace"
-    )
+    output = subprocess.run([nvcc, "--version"], capture_output=True, errors="replace").stdout
     found = re.search(r"release (\d+)\.\d+", output)
     if found and found[1] != wanted.partition(".")[0]:
         return f"{nvcc} is {found[0]}, which does not match torch. {advice}"

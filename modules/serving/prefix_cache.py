@@ -39,10 +39,8 @@ class PrefixCache:
         describe: Callable[[Loaded], Mapping[str, Any]],
     ) -> None:
         """`is_stored` says whether a chat is still there, and `describe` gives a load's making."""
-        self.folder, self._budget = (
-            folder,
-            Budget(preferences, "prefix_budget", DEFAULT_BUDGET, BUDGET),
-        )
+        self.folder = folder
+        self._budget = Budget(preferences, "prefix_budget", DEFAULT_BUDGET, BUDGET)
         self._is_stored, self._describe = is_stored, describe
         self._lock = threading.Lock()  # over _reviewed
         self._reviewed: WeakKeyDictionary[PrefixKeeper, float] = WeakKeyDictionary()

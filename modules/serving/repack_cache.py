@@ -46,10 +46,8 @@ class Copy:
 
 class RepackCache:
     def __init__(self, folder: Path, preferences: Records) -> None:
-        self.folder, self._budget = (
-            folder,
-            Budget(preferences, "repack_budget", DEFAULT_BUDGET, BUDGET),
-        )
+        self.folder = folder
+        self._budget = Budget(preferences, "repack_budget", DEFAULT_BUDGET, BUDGET)
 
     @property
     def budget(self) -> int:
