@@ -2,6 +2,7 @@ import pytest
 
 from loaders.protocol import Message
 from tests.support.scripted import Bench, ScriptedEngine
+from tests.support.scripted_api import scripted_api
 
 PERSONA = Message("system", "p" * 100)
 
@@ -16,6 +17,16 @@ def test_an_overlong_prompt_is_refused_with_both_counts():
     (failure,) = Bench(ScriptedEngine(context=256)).ask("x" * 981).events
     assert failure.code == "context_length_exceeded"
     assert "1000 tokens, and the context holds 256" in failure.message
+
+
+@pytest.mark.known_fault("a prompt that is too long is cut in silence")
+def test_the_api_refuses_it_with_400(tmp_path):
+    with scripted_api(tmp_path) as api:
+        api.use(context=256)
+        response = api.post("chat/completions", messages=[{"role": "user", "content": "x" * 981}])
+    error = response.json()["error"]
+    assert (response.status_code, error["code"]) == (400, "context_length_exceeded")
+    assert "1000 tokens, and the context holds 256" in error["message"]
 
 
 def test_a_reply_allowance_is_shortened_to_fit():
