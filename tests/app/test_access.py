@@ -110,6 +110,15 @@ def test_a_pass_outlasts_a_restart_but_not_its_time_or_its_key(monkeypatch):
     assert (issuer.is_pass(token), issuer.take_ticket(ticket)) == (False, False)
 
 
+def test_a_browser_signs_in_and_out_though_nothing_can_be_saved(tmp_path):
+    (tmp_path / "data").touch()
+    credentials = Credentials("key", Records(Database(tmp_path / "data/a.db"), "sign_in"))
+    token = credentials.issue_pass()
+    assert credentials.is_pass(token)
+    credentials.revoke_pass(token)
+    assert not credentials.is_pass(token)
+
+
 def test_guesses_from_one_address_are_held_up_and_an_old_key_is_no_guess(monkeypatch):
     credentials = Credentials("key", Records(Database(None), "sign_in"))
     for number in range(MOST_GUESSES):
