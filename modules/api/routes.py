@@ -49,6 +49,10 @@ def create_api(
     async def explain(request: Request, error: LoadstoneError) -> Response:
         return error_response(error, request.scope["path"])
 
+    @app.exception_handler(OSError)
+    async def explain_disk(request: Request, error: OSError) -> Response:
+        return await explain(request, LoadstoneError(str(error)))
+
     @app.exception_handler(ClientDisconnect)
     async def let_go(*_: object) -> Response:
         return Response(status_code=400)

@@ -5,11 +5,11 @@ from typing import Any
 
 import gradio as gr
 
-from loaders.errors import LoadstoneError
 from modules.library.address import Address, parse_address
 from modules.library.offers import list_offers
 from modules.services import Services
 from modules.serving.outlook import outlook_of
+from modules.ui.failures import EXPECTED, explain
 from modules.ui.frame.regions import Region, View, region_panel
 from modules.ui.panel import QUIET, Content, content, errors_shown, macros, panel
 
@@ -44,8 +44,8 @@ class DownloadTab:
             hardware = self._services.manager.hardware_for_next_load()
             rows = [(offer, *outlook_of(offer, advisor, hardware)) for offer in offers]
             yield content([draw.offers(address.repo, rows)])
-        except LoadstoneError as error:
-            yield content([draw.failure(str(error))])
+        except EXPECTED as error:
+            yield content([draw.failure(explain(error))])
 
     def _act(self, event: gr.EventData) -> Any:
         if event.action == "look":

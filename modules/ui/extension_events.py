@@ -2,17 +2,16 @@
 
 import functools
 import html
-import inspect
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import gradio as gr
 
 from loaders.errors import LoadstoneError
 from modules.extensions.extension import Extension, ExtensionFailed
 from modules.extensions.host import Extensions
+from modules.ui.failures import within
 
 
 def build_tab(extension: Extension, extensions: Extensions) -> None:
@@ -33,7 +32,7 @@ def build_tab(extension: Extension, extensions: Extensions) -> None:
             del page.fns[id_]
         raise
     for event in (page.fns[id_] for id_ in page.fns.keys() - old_events):
-        event.fn = event.fn and _within(functools.partial(_watch, extension, extensions), event.fn)
+        event.fn = event.fn and within(functools.partial(_watch, extension, extensions), event.fn)
 
 
 def _check(page: gr.Blocks, blocks: set[int], events: set[int]) -> None:
@@ -55,32 +54,3 @@ def _watch(extension: Extension, extensions: Extensions) -> Iterator[None]:
     except ExtensionFailed as failure:
         extensions.note(failure)
         raise gr.Error(html.escape(str(failure)), print_exception=False) from failure
-
-
-def _within(context: Callable[[], Any], function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function of the same kind and signature, since Gradio looks at both."""
-
-    def plain(*arguments: Any, **options: Any) -> Any:
-        with context():
-            return function(*arguments, **options)
-
-    def generator(*arguments: Any, **options: Any) -> Any:
-        with context():
-            yield from function(*arguments, **options)
-
-    async def coroutine(*arguments: Any, **options: Any) -> Any:
-        with context():
-            return await function(*arguments, **options)
-
-    async def async_generator(*arguments: Any, **options: Any) -> Any:
-        with context():
-            async for value in function(*arguments, **options):
-                yield value
-
-    kinds: dict[Callable[[Any], bool], Callable[..., Any]] = {
-        inspect.isgeneratorfunction: generator,
-        inspect.iscoroutinefunction: coroutine,
-        inspect.isasyncgenfunction: async_generator,
-    }
-    wrapper = next((each for is_kind, each in kinds.items() if is_kind(function)), plain)
-    return functools.wraps(function)(wrapper)

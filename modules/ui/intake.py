@@ -1,7 +1,7 @@
 """What the page's routes and Gradio's are given.
 
 Gradio has routes that read, store and fetch files, and a new version may add more. So only those
-that carry events are open, and no event may name a file.
+that carry events and components' code are open, and no event may name a file.
 """
 
 import json
@@ -23,9 +23,11 @@ LARGER_BODIES = {"/gradio_api/queue/join": 256 * 2**20, "/frame/import-files": L
 LARGEST_INTEGER = 2**53  # that a script can write, which SQLite takes too
 NO_FILES = "Loadstone does not serve or fetch files."
 
+_EVENTS = r"queue/join|queue/data|cancel|reset|component_server|(?:heartbeat|run)/[\w-]+"
+# Of a component that an extension takes from another package.
+_COMPONENT_CODE = r"custom_component/[0-9a-f]{64}/client/[a-z]{1,20}/[A-Za-z0-9_][\w.-]{0,60}"
 _CLOSED = re.compile(
-    r"/+(?:login|monitoring|pwa_icon|gradio_api/"
-    r"(?!(?:queue/join|queue/data|cancel|reset|component_server|(?:heartbeat|run)/[\w-]+)/?\Z))"
+    rf"/+(?:login|monitoring|pwa_icon|gradio_api/(?!(?:{_EVENTS}|{_COMPONENT_CODE})/?\Z))"
 )
 # No asset has such a name, and Gradio would hand it to the file system.
 _ODD_ASSET = re.compile(r"/(?:assets|static|svelte)/(?![\w./@+-]{1,200}\Z)", re.ASCII)
@@ -43,7 +45,7 @@ class Intake:
             if _CLOSED.match(path) or _ODD_ASSET.match(path):
                 raise LoadstoneError(NO_FILES, "forbidden")
             if _TAKES_JSON.match(path) and scope["method"] == "POST" and path not in _TAKES_FILES:
-                body = _checked(await Request(scope, receive).body())
+                body = _checked(await Request(scope, receive).body(), path)
                 MutableHeaders(scope=scope)["content-type"] = "application/json"
                 receive = _beginning_with(body, receive)
         except LoadstoneError as error:
@@ -53,12 +55,13 @@ class Intake:
         return await self._app(scope, receive, send)
 
 
-def _checked(data: bytes) -> bytes:
+def _checked(data: bytes, path: str) -> bytes:
+    is_event = path.startswith("/gradio_api/")  # which may hold any number that a user typed
     for part in _parts(body := parse_body(data)):
         match part:
             case {"_type": "gradio.FileData"}:  # which Gradio would copy or download
                 raise LoadstoneError(NO_FILES, "forbidden")
-            case int() if abs(part) > LARGEST_INTEGER:
+            case int() if abs(part) > LARGEST_INTEGER and not is_event:
                 raise LoadstoneError("The body holds too large a number.", "invalid_request")
     return json.dumps(body).encode()
 

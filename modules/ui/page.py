@@ -14,6 +14,7 @@ from modules.ui.chat_tab import add_conversation
 from modules.ui.conversation.routes import conversation_routes
 from modules.ui.download_tab import DownloadTab
 from modules.ui.extensions_tab import ExtensionsTab
+from modules.ui.failures import explain_events
 from modules.ui.frame.regions import Regions
 from modules.ui.frame.routes import frame_routes
 from modules.ui.frame.window import EarlyHead, KeptAssets, window_routes
@@ -110,6 +111,7 @@ def _build(services: Services) -> tuple[gr.Blocks, Regions]:
                 extensions.add_their_tabs()
         extensions.add_their_assets()
         extensions.connect(page, tab)
+    explain_events(page)
     # An idle queue looks for work a thousand times a second, and has no setting for that.
     page._queue.sleep_when_free, page._queue.progress_update_sleep_when_free = 0.03, 0.1
     page._queue.max_size = MOST_WAITING_EVENTS

@@ -19,8 +19,8 @@ import gradio as gr
 import jinja2
 from markupsafe import Markup
 
-from loaders.errors import LoadstoneError
 from modules.progress import format_size
+from modules.ui.failures import EXPECTED, TITLE, explain
 from modules.ui.markdown import render_markdown
 
 FOLDER = Path(__file__).parent
@@ -102,9 +102,9 @@ def errors_shown() -> Iterator[None]:
     """Shows our error, or the disk's, as a toast, and goes on after the block."""
     try:
         yield
-    except (LoadstoneError, OSError) as error:
-        _warn(str(error))
+    except EXPECTED as error:
+        _warn(explain(error))
 
 
 def _warn(text: str) -> None:
-    gr.Warning(html.escape(text), title="That did not work")  # takes HTML
+    gr.Warning(html.escape(text), title=TITLE)  # takes HTML

@@ -7,7 +7,6 @@ from typing import Any
 
 import gradio as gr
 
-from loaders.errors import LoadstoneError
 from modules.chat.presets.imports import unused_notes
 from modules.chat.presets.preset import Preset
 from modules.services import Services
@@ -49,10 +48,7 @@ class PresetsTab:
 
     def _act(self, event: gr.EventData) -> Any:
         with errors_shown():
-            try:
-                return self._answer(event, self._draft(event.form)) | {"request": event.request}
-            except OSError as error:
-                raise LoadstoneError(f"The presets' folder cannot be changed: {error}") from error
+            return self._answer(event, self._draft(event.form)) | {"request": event.request}
         return gr.skip()
 
     def _answer(self, event: gr.EventData, draft: Draft) -> Content:

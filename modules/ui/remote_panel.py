@@ -10,6 +10,7 @@ from loaders.errors import LoadstoneError
 from modules.library.remote_models import Remote, read_remote
 from modules.services import Services
 from modules.serving.remotes import Changes
+from modules.ui.failures import EXPECTED, explain
 from modules.ui.panel import Content, content, macros, panel
 
 Lines = Sequence[tuple[bool | None, str]]  # whether each is good news, if news yet, and its text
@@ -51,9 +52,9 @@ class RemotePanel:
                     self._services.delete_model(remotes.models.find(name))
                 case "save":
                     return self._save(name, event.form), self._draw_library()
-        except LoadstoneError as error:
+        except EXPECTED as error:
             editing = name if event.action == "save" else None
-            return self.draw(editing, name, [(False, str(error))]), gr.skip()
+            return self.draw(editing, name, [(False, explain(error))]), gr.skip()
         return self.draw(), self._draw_library()
 
     def _save(self, name: str, form: dict[str, str]) -> Content:

@@ -12,13 +12,13 @@ from fastapi import APIRouter, Request
 from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
 from starlette.responses import Response, StreamingResponse
 
-from loaders.errors import LoadstoneError
 from loaders.protocol import Delta, well_formed
 from modules.chat.attachments import MAX_BYTES
 from modules.services import Services
 from modules.ui.conversation.actions import Action, ask_unsent, attach, draw_prompt, perform
 from modules.ui.conversation.frames import Frames, Sight
 from modules.ui.conversation.receipts import draw_receipts, replay_lines
+from modules.ui.failures import EXPECTED, explain
 
 _JSON_LINES = "application/x-ndjson"
 
@@ -82,8 +82,8 @@ async def _turn_of_user(services: Services, action: Action) -> AsyncIterator[dic
 def _answer(make: Callable[[], object]) -> Response:
     try:
         return Response(_line(make()), media_type=_JSON_LINES)
-    except (LoadstoneError, OSError) as error:
-        return Response(_line({"problem": str(error)}), media_type=_JSON_LINES)
+    except EXPECTED as error:
+        return Response(_line({"problem": explain(error)}), media_type=_JSON_LINES)
 
 
 def _stream(values: AsyncIterator[object]) -> Response:
@@ -91,8 +91,8 @@ def _stream(values: AsyncIterator[object]) -> Response:
         try:
             async for value in values:
                 yield _line(value)
-        except (LoadstoneError, OSError) as error:
-            yield _line({"problem": str(error)})
+        except EXPECTED as error:
+            yield _line({"problem": explain(error)})
 
     return StreamingResponse(lines(), media_type=_JSON_LINES)
 

@@ -6,10 +6,11 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Request
 from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
-from loaders.errors import LoadstoneError
 from modules.services import Services
+from modules.ui.failures import EXPECTED, explain
 from modules.ui.frame.chat_list import ChatList
 from modules.ui.frame.drawer import Drawer
 from modules.ui.frame.regions import Region, Regions, View
@@ -29,8 +30,12 @@ class _Explaining(APIRoute):
         async def explaining(request: Request) -> Response:
             try:
                 return await handle(request)
-            except (LoadstoneError, OSError) as error:
-                return JSONResponse({"problem": str(error).encode(errors="replace").decode()})
+            except EXPECTED as error:
+                return JSONResponse({"problem": explain(error)})
+            except HTTPException as error:  # an upload with too many files, or no room to spool it
+                cause = error.__cause__
+                problem = explain(cause) if isinstance(cause, OSError) else error.detail
+                return JSONResponse({"problem": problem})
 
         return explaining
 
@@ -104,5 +109,5 @@ def _news(region: Region, view: View, stamp: int | None) -> dict[str, Any] | Non
     """One that cannot be drawn says why, and leaves the others working."""
     try:
         return region.news(view, stamp)
-    except (LoadstoneError, OSError) as error:
-        return {"stamp": None, "parts": [macros("parts").problem(str(error))]}
+    except EXPECTED as error:
+        return {"stamp": None, "parts": [macros("parts").problem(explain(error))]}

@@ -1,6 +1,7 @@
 // Files to and from a panel, as base64 inside its events.
 window.loadstoneFiles = (() => {
   const LIMIT_BYTES = 64 * 2 ** 20;
+  const TOTAL_BYTES = 180 * 2 ** 20; // which as base64 still fits in an event: see intake.py
 
   const encode = (file) =>
     new Promise((resolve) => {
@@ -12,9 +13,12 @@ window.loadstoneFiles = (() => {
 
   async function read(input) {
     const named = async (file) => ({ name: file.name, data: await encode(file) });
-    const files = await Promise.all([...input.files].map(named));
+    const files = [...input.files];
     input.value = ""; // or the same file could not be chosen again
-    return files;
+    if (files.length > 1 && files.reduce((sum, { size }) => sum + size, 0) > TOTAL_BYTES) {
+      throw new Error("Those files are too large to import here at once. Use “Import and back up” in the app menu.");
+    }
+    return Promise.all(files.map(named));
   }
 
   function saveBlob(name, blob) {

@@ -23,8 +23,7 @@ window.loadstoneNotebook = (() => {
   async function post(route, body) {
     const headers = { "Content-Type": "application/json" };
     const response = await fetch(`/notebook/${route}`, { method: "POST", headers, body: JSON.stringify(body) });
-    if (loadstoneSignIn.hasLapsed(response)) return { unsaved: loadstoneSignIn.LAPSED };
-    if (!response.ok) throw new Error(response.statusText);
+    await loadstoneWire.check(response);
     return response.json();
   }
 
@@ -44,7 +43,7 @@ window.loadstoneNotebook = (() => {
       const [sent, { name, version }] = [editor.value, state];
       const choices = { preset: field("preset").value, length: field("length").value };
       const asked = { name, version, text: isEdited() ? sent : null, action, subject, ...choices };
-      const answer = await post("visit", asked).catch(() => ({ unsaved: NO_ANSWER }));
+      const answer = await post("visit", asked).catch((error) => ({ unsaved: loadstoneWire.explain(error, NO_ANSWER) }));
       unsaved = answer.unsaved ?? "";
       if (!unsaved) accept(answer, asked, sent);
       if (action) acting -= 1;

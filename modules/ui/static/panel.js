@@ -20,7 +20,8 @@ window.loadstone = (() => {
     const { target } = event;
     if (target.dataset.upload) {
       const { upload, subject = "" } = target.dataset;
-      return loadstoneFiles.read(target).then((files) => send(upload, subject, target.form, files));
+      const refuse = (error) => loadstoneToast.show(error.message, { isProblem: true });
+      return loadstoneFiles.read(target).then((files) => send(upload, subject, target.form, files), refuse);
     }
     if (!target.form) return;
     if (target.dataset.sets) target.form.elements[target.dataset.sets].value = target.value;

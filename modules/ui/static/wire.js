@@ -37,7 +37,7 @@ window.loadstoneWire = (() => {
     return answer;
   }
 
-  const explain = (error) => (error instanceof Refusal ? error.message : SILENCE);
+  const explain = (error, silence = SILENCE) => (error instanceof Refusal ? error.message : silence);
 
   return { check, lines, ask, explain, Refusal };
 })();
