@@ -44,6 +44,8 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
     elif output:
         with new_file(output.expanduser()) as file:
             file.write(_exported(services, kind, name, suffix))
+    elif sys.stdout.isatty():  # as text, so that control codes are escaped
+        print(_exported(services, kind, name, suffix).decode(errors="replace").rstrip("\n"))
     else:
         sys.stdout.buffer.write(_exported(services, kind, name, suffix).rstrip(b"\n") + b"\n")
 

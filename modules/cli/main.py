@@ -7,6 +7,7 @@ import os
 import sys
 import traceback
 from contextlib import closing
+from typing import TextIO
 
 from loaders.errors import LoadstoneError
 from modules.cli.parsing import (
@@ -32,7 +33,7 @@ def main(argv: list[str]) -> int:
     arguments, rest = shared.parse_known_args(argv)
     # Taken out, so that no worker or other child process inherits it.
     arguments.key_from_environment = os.environ.pop(KEY_VARIABLE, None)
-    logging.basicConfig(level=logging.ERROR, handlers=[_log_handler(arguments.verbose)])
+    logging.basicConfig(level=logging.ERROR, handlers=[log := _log_handler(arguments.verbose)])
     if arguments.verbose:
         logging.getLogger("loadstone").setLevel(logging.DEBUG)
     name = rest.pop(0) if rest and rest[0] in COMMANDS else ""
@@ -44,6 +45,7 @@ def main(argv: list[str]) -> int:
             if "place_positionals" in arguments:
                 arguments.place_positionals(arguments)
             escape_control_codes()  # not earlier, since Python's own help has colours
+            log.setStream(sys.stderr)
             command(name).execute(arguments, home)
         return 0
     except BrokenPipeError:  # the reader, such as `head`, has had enough
@@ -74,7 +76,7 @@ def _open_home(name: str, words: list[str], arguments: argparse.Namespace) -> Ho
     return Services(data, arguments.model_dir, arguments.extensions)
 
 
-def _log_handler(verbose: bool) -> logging.Handler:
+def _log_handler(verbose: bool) -> "logging.StreamHandler[TextIO]":
     def without_traceback(record: logging.LogRecord) -> bool:
         if record.exc_info and not verbose:
             record.msg = f"{record.getMessage().strip()}: {record.exc_info[1]!r}"

@@ -21,15 +21,15 @@ def execute(arguments: argparse.Namespace, services: Services) -> None:
     if arguments.action:
         cache.clear()
     copies = cache.copies()
+    used = sum(copy.size for copy in copies)
     if arguments.json:
         rows = [
             {"model": c.model, "kind": c.kind, "path": str(c.path), "size_bytes": c.size}
             for c in copies
         ]
-        print(json.dumps({"budget_bytes": cache.budget, "repacks": rows}))
+        print(json.dumps({"budget_bytes": cache.budget, "size_bytes": used, "repacks": rows}))
         return
     for copy in copies:
         gone = " (the model is gone)" if copy.is_orphaned else ""
         print(f"{format_size(copy.size):>9}  {copy.kind:<12}{copy.model}{gone}")
-    used = format_size(sum(copy.size for copy in copies))
-    print(f"{used} of {format_size(cache.budget)} is used, in {cache.folder}.")
+    print(f"{format_size(used)} of {format_size(cache.budget)} is used, in {cache.folder}.")

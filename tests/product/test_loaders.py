@@ -176,5 +176,5 @@ def test_repacks_are_seen_and_cleared(page, tiny_llama, tmp_path):
         expect(page.locator("#repacks")).to_contain_text("of 2.5 GiB")
         button(page, "Delete the repack of tiny-llama").click()
         expect(page.locator("#repacks")).not_to_contain_text("tiny-llama")
-    assert repacks() == {"budget_bytes": 2.5 * 2**30, "repacks": []}
+    assert repacks() == {"budget_bytes": 2.5 * 2**30, "size_bytes": 0, "repacks": []}
     assert loadstone("repacks", "--budget", "lots", data=tmp_path).returncode == 2
