@@ -11,7 +11,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from modules.files import sweep_partials, written_whole
-from modules.storage.connections import beside, check_sound, connect, size_of, version_of
+from modules.storage.connections import (
+    SMALLEST_PAGE,
+    Unsound,
+    beside,
+    check_sound,
+    connect,
+    size_of,
+    version_of,
+)
 
 INTERVAL_SECONDS = 3600
 KEPT_LATEST = 2
@@ -62,6 +70,8 @@ class AutoBackups:
 
     def take(self) -> None:
         """On a connection of its own, which sees one moment and holds up no writer."""
+        if size_of(self._database) < SMALLEST_PAGE:
+            raise Unsound("It has been emptied.")
         self.folder.mkdir(exist_ok=True)
         sweep_partials(self.folder)
         if shutil.disk_usage(self.folder).free < size_of(self._database) + SPARE_BYTES:

@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 BUSY_SECONDS = 30
+SMALLEST_PAGE = 512  # SQLite starts a shorter file afresh, and deletes its log
 FAULTS = (sqlite3.Error, UnicodeDecodeError)  # a message may quote a garbled name
 
 

@@ -12,6 +12,7 @@ from modules.locks import share
 from modules.storage.auto_backups import AutoBackups
 from modules.storage.connections import (
     FAULTS,
+    SMALLEST_PAGE,
     beside,
     check_sound,
     connect,
@@ -21,8 +22,6 @@ from modules.storage.connections import (
 )
 from modules.storage.failures import FAILED, StoreError, damaged, explained, is_read_only, too_new
 from modules.storage.migrations import STEPS, Steps, migrate
-
-SMALLEST_PAGE = 512
 
 
 class Database:
@@ -75,7 +74,7 @@ class Database:
 
     def refuse_newer(self) -> None:
         """Any other trouble is left for whoever needs the database."""
-        if not self.path or size_of(self.path) < SMALLEST_PAGE:  # SQLite would delete its log
+        if not self.path or size_of(self.path) < SMALLEST_PAGE:
             return
         with suppress(*FAULTS), closing(connect_untouched(self.path)) as connection:
             if version_of(connection) > len(self.steps):
@@ -140,7 +139,7 @@ class Database:
         return connection
 
     def _prepare(self, path: Path) -> None:
-        """A new file arrives whole, so an empty one is damage. SQLite would start it afresh."""
+        """A new file arrives whole, so an empty one is damage."""
         if not self.exists:
             path.parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileExistsError), written_whole(path, overwrite=False) as partial:

@@ -17,6 +17,7 @@ from modules.storage.auto_backups import AutoBackup
 from modules.storage.connections import FAULTS, beside, check_sound, connect, is_damage, version_of
 from modules.storage.database import Database, in_use_lock, make_current
 from modules.storage.failures import DAMAGED, StoreError, explained, too_new
+from modules.storage.migrations import Steps
 from modules.storage.salvage import salvage
 
 
@@ -46,9 +47,9 @@ def recover(database: Database) -> Recovery:
 
     with explained(path), locked(in_use_lock(path), refuse), written_whole(path) as partial:
         backup = _start_from_backup(database, partial)
-        make_current(partial, database.steps)
         if path.exists():
-            _rescue(path, partial)
+            _rescue(path, partial, database.steps)
+        make_current(partial, database.steps)  # last: a log that did not fit would fail in silence
         return Recovery(backup, _set_aside(path))
 
 
@@ -69,12 +70,12 @@ def _start_from_backup(database: Database, partial: Path) -> AutoBackup | None:
     return None
 
 
-def _rescue(path: Path, partial: Path) -> None:
+def _rescue(path: Path, partial: Path, steps: Steps) -> None:
     """From a copy, since SQLite would merge the log into the file, or drop it."""
     with scratch_folder(path.parent) as scratch:
         for file in filter(Path.exists, (path, beside(path, "-wal"))):
             shutil.copyfile(file, Path(scratch, file.name))
-        salvage(Path(scratch, path.name), partial)
+        salvage(Path(scratch, path.name), partial, steps)
 
 
 def _set_aside(path: Path) -> Path | None:

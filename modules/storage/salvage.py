@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from modules.storage.connections import FAULTS, connect, version_of
-from modules.storage.search import searchable
+from modules.storage.migrations import Steps, migrate
 
 TABLES = ("chats", "messages", "prompts", "makings", "receipts", "citations", "records")
 LAST_ROW = 2**40
@@ -39,22 +39,23 @@ _MENDS = (
 )
 
 
-def salvage(broken: Path, sound: Path) -> None:
+def salvage(broken: Path, sound: Path, steps: Steps) -> None:
     """Both are scratch copies. Where both have a row, the damaged one's is the later, and wins."""
     with closing(connect(broken)) as source, closing(connect(sound)) as target:
         try:
+            source.execute("PRAGMA locking_mode = EXCLUSIVE")  # so it needs no room on the disk
             source.execute("PRAGMA writable_schema = ON")  # or a file that was cut short is refused
-            if version_of(source) != version_of(target):
-                return
+            version = version_of(source)
         except FAULTS:
             return
-        target.create_function("searchable", 1, searchable)
+        migrate(target, steps[:version] or steps)  # its damage may have stopped an upgrade
         with target:
             target.execute("BEGIN")
             for table in TABLES:
                 _copy(source, target, table)
-            for mend in _MENDS if _columns(target, "chats") else ():
-                target.execute(mend)
+        migrate(target, steps)
+        for mend in _MENDS if _columns(target, "chats") else ():
+            target.execute(mend)
 
 
 def _copy(source: sqlite3.Connection, target: sqlite3.Connection, table: str) -> None:

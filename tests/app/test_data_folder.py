@@ -149,6 +149,16 @@ def test_the_server_backs_up_as_it_runs_and_no_damage_replaces_a_backup(path):
     assert files_in(database.backups.folder) == before
 
 
+def test_a_database_that_is_emptied_while_in_use_is_no_backup_and_keeps_its_log(path):
+    save(path, "one", then_back_up=True)
+    with closing(Database(path)) as database:
+        ChatStore(database).create_chat("only in the log")
+        os.truncate(path, 0)
+        upkeep.back_up_if_quick(database, 0)
+        assert len(database.backups.all()) == 1
+        assert b"only in the log" in path.with_name("loadstone.db-wal").read_bytes()
+
+
 def test_a_few_are_kept_and_a_wrong_clock_does_not_cost_the_newest(path):
     save(path, "one")
     (folder := path.parent / "backups").mkdir()
@@ -227,6 +237,40 @@ def test_damage_that_a_query_finds_costs_only_what_was_on_its_page(path, run):
     assert rescued == [text for text in LONG if text in rescued]
     assert len(LONG) - PAGE // 300 <= len(rescued) < len(LONG)
     assert len(Services(path.parent).archive.search("京 newest", 5)) == 1
+
+
+@pytest.mark.parametrize("has_backup", [True, False])
+def test_damage_that_stops_an_upgrade_costs_no_more_than_at_other_times(path, has_backup):
+    save(path, "old", then_back_up=has_backup)
+    save(path, *LONG)
+    save(path, "newest")
+    spoil_page_with(path, LONG[50])
+    later = (*STEPS, ("ALTER TABLE chats ADD mood", "UPDATE chats SET mood = 'fine'"))
+    with pytest.raises(StoreError, match="loadstone recover"):
+        Database(path, later).run("SELECT 1")
+    recover(Database(path, later))
+    with closing(Database(path, later)) as database:
+        moods = dict(database.run("SELECT title, mood FROM chats"))
+    assert moods == dict.fromkeys(["old", LONG[0], "newest"], "fine")
+
+
+@on_unix
+def test_a_recovery_that_runs_out_of_room_changes_nothing(path):
+    save(path, *LONG, *LONG, then_back_up=True)
+    with closing(Database(path)) as database:
+        database.run("DELETE FROM chats")  # so that the backup and the rest together are larger
+    save(path, "newest", *LONG)
+    before = path.read_bytes()
+    code = f"""
+        import resource
+        from modules.storage.recovery import recover
+        resource.setrlimit(resource.RLIMIT_FSIZE, ({len(before) + PAGE}, -1))
+        try:
+            recover(Database(path))
+        except StoreError:
+            print("refused")
+    """
+    assert (child(code, path), path.read_bytes() == before) == ("refused\n", True)
 
 
 def test_a_backup_that_has_gone_bad_is_passed_over(path, run):
