@@ -14,7 +14,9 @@ MAX_CHARACTERS = 256 * 2**20
 MAX_DEPTH = 64
 MAX_DIGITS = 4_000  # Python will not print a number of many more
 
-_COMMA_LEFT = re.compile(r",?\s*[]}]")
+_LAST_COMMA = re.compile(r",?\s*[]}]")
+_STARTS_AS_JSON = re.compile(r'[\s[]*\{\s*"')
+_STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|,(?=\s*+[]}])', re.DOTALL)
 _NEEDS_QUOTES = re.compile(r"\w+: +(\{\{|\*|[^\"'].*: )")
 _TOO_DEEP = f"It is nested too deeply: more than {MAX_DEPTH} levels."
 _TOO_LONG = f"It holds a number that is too long: more than {MAX_DIGITS:,} digits."
@@ -27,13 +29,12 @@ def parse_document(data: bytes) -> Any:
     if sum(map(text.count, ",[{")) > MAX_VALUES:
         raise _too_large(MAX_VALUES, "values")
     try:
-        document = json.loads(text, strict=False)
+        document = _parse_json(text)
     except RecursionError:
         raise _refusal(_TOO_DEEP) from None
     except ValueError as error:
         problem = f"It is not valid JSON: {error}."
-        # YAML forgives a trailing comma, but would also read {"top_p": 0,9} as two keys.
-        if re.match(r'\s*\{\s*"', text) and not _COMMA_LEFT.match(text, getattr(error, "pos", 0)):
+        if _STARTS_AS_JSON.match(text):  # YAML would read {"top_p": 0,9} as two keys
             raise _refusal(problem) from error
         document = _parse_yaml(text, problem if text.lstrip().startswith(("{", "[")) else "")
     check_size(document)
@@ -60,6 +61,16 @@ def check_size(document: Any) -> None:
             raise _too_large(MAX_VALUES, "values")
         if characters > MAX_CHARACTERS:
             raise _too_large(MAX_CHARACTERS, "characters")
+
+
+def _parse_json(text: str) -> Any:
+    """A comma after the last item is forgiven."""
+    try:
+        return json.loads(text, strict=False)
+    except json.JSONDecodeError as error:
+        if not _LAST_COMMA.match(text, error.pos):
+            raise
+    return json.loads(_STRING_OR_LAST_COMMA.sub(lambda found: found[1] or " ", text), strict=False)
 
 
 def _parse_yaml(text: str, json_problem: str) -> Any:

@@ -14,7 +14,7 @@ from loaders.errors import LoadstoneError
 from loaders.settings import Setting
 from modules.files import read_at_most
 from modules.library.layouts import DESCRIPTIONS, WEIGHTS
-from modules.parsing import check_size, parse_document
+from modules.parsing import parse_document
 from modules.receipts.receipt import Making
 
 FORMAT = 1
@@ -44,7 +44,7 @@ def read_lock(path: Path) -> Lock:
 
 def parse_lock(data: bytes, path: Path) -> Lock:
     try:
-        check_size(document := parse_document(data))
+        document = parse_document(data)
         if not isinstance(document, dict) or "lock" not in document:
             raise LoadstoneError("It is not a file that `loadstone lock` wrote.")
         if (found := Setting(int, "", 1).parse("lock", document.pop("lock"))) > FORMAT:

@@ -5,6 +5,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from loaders.errors import LoadstoneError
 from modules.files import decode_text
 from modules.parsing import parse_document
 from tests.support.damage import damaged_bytes, read_or_refused, refusal_under_cap
@@ -32,6 +33,18 @@ def test_it_is_the_same_however_it_was_saved(encoding, line_end):
     as_json = json.dumps(DOCUMENT, ensure_ascii=False, indent=1)
     for text in (as_json, yaml.dump(DOCUMENT, allow_unicode=True)):
         assert parse_document(text.replace("\n", line_end).encode(encoding)) == DOCUMENT
+
+
+def test_a_comma_after_the_last_item_changes_nothing_else():
+    text = r"""{"a": ["\ud83e\udd8a", "\",]",], "b": 1e-5, "c": "two\nlines",}"""
+    expected = {"a": ["🦊", '",]'], "b": 1e-5, "c": "two\nlines"}
+    assert parse_document(text.replace("\\n", "\n").encode()) == expected
+
+
+@pytest.mark.parametrize("text", ['{"a": [1,], "top_p": 0,9}', '[{"top_p": 0,9}]'])
+def test_a_decimal_comma_in_json_is_refused(text):
+    with pytest.raises(LoadstoneError, match="not valid JSON"):
+        parse_document(text.encode())
 
 
 def test_aliases_and_merges_within_the_limit_work():
