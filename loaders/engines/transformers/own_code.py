@@ -45,7 +45,7 @@ def _own_class(folder: Path, reference: object) -> Any:
     if not found or not (folder / f"{found[1]}.py").is_file():
         raise LoadstoneError(
             f"{folder} lacks the code for {reference!r:.200}. Loadstone downloads no code: "
-            "read the model's .py files, and copy them into that folder.",
+            "read the model's .py files and copy them there, or try without --trust-remote-code.",
             "model_unsupported",
         )
     sys.dont_write_bytecode = True  # the folder is the user's
