@@ -41,14 +41,12 @@ _MENDS = (
 
 def salvage(broken: Path, sound: Path, steps: Steps) -> None:
     """Both are scratch copies. Where both have a row, the damaged one's is the later, and wins."""
-    with closing(connect(broken)) as source, closing(connect(sound)) as target:
-        try:
-            source.execute("PRAGMA locking_mode = EXCLUSIVE")  # so it needs no room on the disk
-            source.execute("PRAGMA writable_schema = ON")  # or a file that was cut short is refused
-            version = version_of(source)
-        except FAULTS:
+    if not (source := _opened(broken)):
+        _lend_first_page(sound, broken, steps)
+        if not (source := _opened(broken)):
             return
-        migrate(target, steps[:version] or steps)  # its damage may have stopped an upgrade
+    with closing(source), closing(connect(sound)) as target:
+        migrate(target, steps[: version_of(source)] or steps)  # damage may have stopped an upgrade
         with target:
             target.execute("BEGIN")
             for table in TABLES:
@@ -56,6 +54,31 @@ def salvage(broken: Path, sound: Path, steps: Steps) -> None:
         migrate(target, steps)
         for mend in _MENDS if _columns(target, "chats") else ():
             target.execute(mend)
+
+
+def _opened(broken: Path) -> sqlite3.Connection | None:
+    """None if it no longer says where its tables are."""
+    source = connect(broken)
+    with suppress(*FAULTS, MemoryError):
+        source.execute("PRAGMA locking_mode = EXCLUSIVE")  # so it needs no room on the disk
+        source.execute("PRAGMA writable_schema = ON")  # or a file that was cut short is refused
+        source.execute("SELECT rootpage FROM sqlite_master LIMIT 1")
+        return source
+    source.close()
+    return None
+
+
+def _lend_first_page(sound: Path, broken: Path, steps: Steps) -> None:
+    """The same steps put the tables in the same places."""
+    with closing(connect(sound)) as lender:
+        if not version_of(lender):
+            migrate(lender, steps)
+        ((size,),) = lender.execute("PRAGMA page_size").fetchall()
+    with sound.open("rb") as file:
+        page = bytearray(file.read(size))
+    page[28:32] = bytes(4)  # its count of pages, for which SQLite then looks at the file's size
+    with broken.open("r+b") as file:
+        file.write(page)
 
 
 def _copy(source: sqlite3.Connection, target: sqlite3.Connection, table: str) -> None:

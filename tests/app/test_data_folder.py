@@ -240,6 +240,18 @@ def test_damage_that_a_query_finds_costs_only_what_was_on_its_page(path, run):
 
 
 @pytest.mark.parametrize("has_backup", [True, False])
+@pytest.mark.parametrize("spoiled", [slice(0, 512), slice(100, PAGE)])
+def test_damage_to_the_first_page_costs_no_chat(path, has_backup, spoiled):
+    save(path, "old", then_back_up=has_backup)
+    save(path, *LONG)
+    data = bytearray(path.read_bytes())
+    data[spoiled] = bytes(len(data[spoiled]))
+    path.write_bytes(data)
+    recover(Database(path))
+    assert shown(path) == {"old": ["old"], LONG[0]: LONG}
+
+
+@pytest.mark.parametrize("has_backup", [True, False])
 def test_damage_that_stops_an_upgrade_costs_no_more_than_at_other_times(path, has_backup):
     save(path, "old", then_back_up=has_backup)
     save(path, *LONG)
