@@ -17,7 +17,18 @@ MAX_DIGITS = 4_000  # Python will not print a number of many more
 _LAST_COMMA = re.compile(r",?\s*[]}]")
 _STARTS_AS_JSON = re.compile(r'[\s[]*\{\s*"')
 _STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|,(?=\s*+[]}])', re.DOTALL)
-_NEEDS_QUOTES = re.compile(r"\w+: +(\{\{|\*|[^\"'].*: )")
+_NO_BREAK = "A key has a no-break space beside it. Type a plain space there."
+# Slips that YAML's own message would not explain, by the start of a line.
+_SLIPS = {
+    r"\w+: +(\{\{|\*|[^\"'].*: )": "Put that text in quotes.",
+    r" *\t": "Indent with spaces, not tabs.",
+}
+# Those that it reports somewhere else, or reads as something else.
+_STRAYS = {
+    r"\A\s*```": "Its first line opens a Markdown code block. Delete that line, and the last.",
+    r"\A\s*/[/*]": "It begins with a comment, which JSON cannot have. Delete that.",
+    r"(?m)^(\xa0+\w+:|\w+:\xa0)": _NO_BREAK,
+}
 _TOO_DEEP = f"It is nested too deeply: more than {MAX_DEPTH} levels."
 _TOO_LONG = f"It holds a number that is too long: more than {MAX_DIGITS:,} digits."
 _LARGEST_NUMBER = 10**MAX_DIGITS
@@ -76,6 +87,9 @@ def _parse_json(text: str) -> Any:
 def _parse_yaml(text: str, json_problem: str) -> Any:
     import yaml  # slow to import, and most commands need none
 
+    for stray, problem in _STRAYS.items():
+        if re.search(stray, text):
+            raise _refusal(problem)
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
         _check_events(yaml.parse(text, loader))
@@ -134,9 +148,10 @@ def _yaml_problem(error: Exception, text: str) -> str:
         return _TOO_DEEP
     if not (mark := getattr(error, "problem_mark", None)):
         return f"It is not valid YAML: {cause}."
-    line = "".join(text.split("\n", mark.line + 1)[mark.line : mark.line + 1])[:500]
-    advice = " Put that text in quotes." if _NEEDS_QUOTES.match(line) else ""
-    return f"It is not valid YAML in line {mark.line + 1}: {cause}.{advice}"
+    lines = text.split("\n", mark.line + 1)[max(mark.line - 1, 0) : mark.line + 1]
+    advice = [each for slip, each in _SLIPS.items() if re.match(slip, "".join(lines[-1:])[:500])]
+    advice += [_NO_BREAK] * any(":\xa0" in line for line in lines)
+    return " ".join([f"It is not valid YAML in line {mark.line + 1}: {cause}.", *advice])
 
 
 def _too_large(limit: int, of: str) -> LoadstoneError:

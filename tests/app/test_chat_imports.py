@@ -173,7 +173,7 @@ def test_text_is_made_well_formed_and_can_be_found(services):
     [
         ("null", 0, "not a chat"),
         ("", 0, "empty"),
-        ('// Mine\n{"internal":[["Hi","Ho"]]}', 0, "Line 1 is not valid JSON"),
+        ('// Mine\n{"internal":[["Hi","Ho"]]}', 0, "begins with a comment"),
         ('{"internal": [["Hi", "H', 0, "not valid JSON"),
         ({"internal": [], "visible": []}, 0, "no messages"),
         ({"data_visible": [["a", "b"]]}, 0, "no `internal`"),

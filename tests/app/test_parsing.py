@@ -47,6 +47,27 @@ def test_a_decimal_comma_in_json_is_refused(text):
         parse_document(text.encode())
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('```json\n{"top_k": 1}\n```', "Markdown"),
+        ('// Mine\n{\n"top_k": 1}', "comment"),
+        ("top_k:\xa01", "no-break"),
+        ("model:\n\xa0\xa0threads: 2", "no-break"),
+        ("model:\n  threads:\xa02\n  n_ctx: 64", "no-break"),
+        ("model:\n\tthreads: 2", "tabs"),
+    ],
+)
+def test_a_slip_in_copying_is_named(text, cause):
+    with pytest.raises(LoadstoneError, match=cause):
+        parse_document(text.encode())
+
+
+def test_the_same_marks_within_a_text_are_no_slip():
+    text = "greeting: |\n  ```\n  Ivo:\xa0« Oui\xa0»\n  // a"
+    assert parse_document(text.encode()) == {"greeting": "```\nIvo:\xa0« Oui\xa0»\n// a"}
+
+
 def test_aliases_and_merges_within_the_limit_work():
     assert parse_document(b"a: &a {b: 1}\nc: {<<: *a, d: *a}")["c"] == {"b": 1, "d": {"b": 1}}
 

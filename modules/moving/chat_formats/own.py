@@ -44,8 +44,10 @@ def read(document: dict[str, Any]) -> Exported:
     prompts = {}
     for number, each in enumerate(listed, 1):
         id_, parent_id = as_whole(dig(each, "id")), as_whole(dig(each, "parent_id"))
-        if id_ is None or id_ in messages or each.get("role") not in _ROLES:
-            raise bad_file(f"Message {number} needs an id of its own, and a role.")
+        if id_ is None or id_ in messages:
+            raise bad_file(f"Message {number} needs an id of its own.")
+        if each.get("role") not in _ROLES:
+            raise bad_file(f"Message {number} needs a role: user, assistant or system.")
         if parent_id is not None and parent_id not in messages:
             raise bad_file(f"Message {number} follows {parent_id}, which does not come before it.")
         messages[id_] = _message(id_, parent_id, each)
