@@ -59,9 +59,6 @@ class Importer:
     settings: SettingsRestorer
     _turn: threading.Lock = field(default_factory=threading.Lock)  # or two could add the same
 
-    def import_file(self, data: bytes, name: str) -> Outcome:
-        return self.import_files([(name, data)])
-
     def import_files(self, files: Iterable[tuple[str, bytes]]) -> Outcome:
         """Names and contents. A picture goes with the character of its stem."""
         with self._turn:

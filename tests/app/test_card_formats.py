@@ -21,6 +21,7 @@ from tests.support.cards import (
     v2,
     v3,
 )
+from tests.support.moving import bring
 
 FIELDS = ("name", "description", "scenario", "first_mes", "mes_example")
 
@@ -67,9 +68,9 @@ def test_the_way_a_file_was_saved_makes_no_difference(text, encoding):
 @pytest.mark.known_fault("a V2 JSON card imports blank")
 def test_a_v2_card_gives_its_name_and_greeting_and_another_shape_is_refused(services):
     card = b'{"spec":"chara_card_v2","data":{"name":"Ivo","first_mes":"Hello"}}'
-    [imported] = services.importer.import_file(card, "a.json").imported
+    [imported] = bring(services, card, "a.json").imported
     assert (imported.name, services.gallery.cards.get("ivo").text("first_mes")) == ("Ivo", "Hello")
-    outcome = services.importer.import_file(card.replace(b"data", b"body"), "a.json")
+    outcome = bring(services, card.replace(b"data", b"body"), "a.json")
     assert (outcome.imported, "no `data`" in outcome.skipped[0].reason) == ([], True)
 
 

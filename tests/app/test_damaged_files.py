@@ -21,7 +21,7 @@ from tests.support.chat_samples import CHATGPT, TAVERN, TGW
 from tests.support.damage import damaged_bytes, damaged_documents, read_or_refused
 from tests.support.documents import docx_of, pdf_of, zip_of
 from tests.support.models import write_gguf
-from tests.support.moving import lines, turns, write_files, zipped
+from tests.support.moving import bring, lines, turns, write_files, zipped
 
 pytestmark = pytest.mark.parser
 
@@ -98,7 +98,7 @@ def test_cards_lorebooks_and_personas(services, data):
             gallery.export_character_png(each.id)
             card, books = cast.character.data, cast.lorebooks
             request_for(services.extensions, chat("Hi", "owl"), card=card, books=books)
-        assert services.importer.import_file(data, "a.json").imported == []
+        assert bring(services, data, "a.json").imported == []
 
 
 @given(damaged_bytes(*PICTURES))
@@ -113,7 +113,7 @@ def test_presets(services, data, name):
         if each.kind == "preset":
             services.presets.values(each.id, None)
             services.presets.export(each.id)
-            assert services.importer.import_file(data, name).imported == []
+            assert bring(services, data, name).imported == []
 
 
 @given(

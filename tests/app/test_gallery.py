@@ -10,6 +10,7 @@ from modules.characters.card import Card, Persona
 from modules.characters.gallery import Gallery
 from modules.paths import ROOT
 from tests.support.cards import SHARED, WORLD, as_file, colour_of, gallery_in, picture, v2
+from tests.support.moving import bring
 
 OURS = {"loadstone:quill": "Quill", "loadstone:sprocket": "Sprocket", "loadstone:wren": "Wren"}
 
@@ -192,7 +193,7 @@ def test_plain_user_can_be_asked_for_unless_a_persona_has_that_name(gallery):
 
 
 def test_a_file_cut_off_before_any_mark_of_a_card_is_called_damaged(services):
-    [skipped] = services.importer.import_file(b'{"name": "Ivo", "descr', "a.json").skipped
+    [skipped] = bring(services, b'{"name": "Ivo", "descr', "a.json").skipped
     assert "not valid JSON" in skipped.reason
 
 

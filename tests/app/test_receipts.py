@@ -28,7 +28,7 @@ from modules.storage.records import Records
 from modules.ui.conversation.receipts import caution
 from tests.support.chats import App, done, erase_chat
 from tests.support.damage import damaged_documents
-from tests.support.moving import backup_of
+from tests.support.moving import backup_of, bring
 from tests.support.scripted import conversation
 
 SECRET = "quagga"
@@ -187,7 +187,7 @@ def test_a_fork_keeps_its_receipts_and_an_edit_does_not_pass_for_the_models(app)
 def test_a_backup_carries_receipts_which_are_then_marked(app, tmp_path):
     (receipt_id,) = app.last(app.turn("Hi", "Ho")).receipts
     there = Services(tmp_path / "there")
-    there.importer.import_file(backup_of(Services(tmp_path)), "backup.zip")
+    bring(there, backup_of(Services(tmp_path)), "backup.zip")
     assert there.ledger.find(receipt_id) == replace(app.ledger.find(receipt_id), is_imported=True)
 
 

@@ -25,6 +25,7 @@ from modules.serving.remotes import Changes
 from tests.support.cards import as_file, v2
 from tests.support.extensions import write_extension
 from tests.support.mock_server import MockServer, chunk, saying
+from tests.support.moving import bring
 from tests.support.scripted import CHATML
 from tests.support.tiny import edit_json, write_small_adapter
 
@@ -93,7 +94,7 @@ def test_each_kind_of_reply_comes_again_and_leaves_no_receipt(app, ask):
 
 
 def test_a_call_a_character_and_a_raw_prompt_come_again(app):
-    character = app.importer.import_file(as_file(v2(description="Tall")), "ivo.json").imported[0]
+    character = bring(app, as_file(v2(description="Tall")), "ivo.json").imported[0]
     list(raw := app.replies.complete(Ask("run", (), values={"max_tokens": 9}), "A b " * 400, bool))
     call = made(app, toolbox=replace(TOOLS, parallel=False), values={"max_tokens": 60})
     for receipt in (call, made(app, setup=Setup(character=character.id)), raw.receipt):

@@ -60,7 +60,7 @@ def chatgpt_chat(id_, current=None, **mapping):
 
 
 def bring(services, content, name="chat.json"):
-    return services.importer.import_file(as_bytes(content), name)
+    return services.importer.import_files([(name, as_bytes(content))])
 
 
 def backup_of(services):
