@@ -6,11 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loaders.errors import LoadstoneError
+from loaders.protocol import Message
 from loaders.sampling import Sampling
 from loaders.settings import declared
+from modules.chat.ask import Ask
+from modules.chat.chats import Setup
 from modules.chat.presets.dialects import RENAMED
 from modules.chat.presets.imports import preset_in
 from modules.chat.presets.preset import Preset
+from modules.serving.remotes import Changes
+from tests.support.cards import SHARED
+from tests.support.mock_server import MockServer
 
 HEAT = ("temperature", "dynamic_temperature", "quadratic_sampling")
 CUTS = ("top_k", "top_p", "typical_p", "epsilon_cutoff", "eta_cutoff", "tfs", "top_a", "min_p")
@@ -94,9 +100,33 @@ def test_each_era_of_text_generation_webui(imported, text, expected):
 @pytest.mark.known_fault("a null in a preset turns into 0")
 def test_a_null_stays_unset_and_an_ignored_key_is_named(services, imported):
     assert imported({"top_p": None}, "a.json").values == {}
+    with MockServer() as server:
+        services.remotes.add("box", Changes(server.url))
+        services.manager.load(services.library.named("box"), {})
+        list(services.replies.start(Ask("run", (Message("user", "Hi"),), Setup(preset="a"))))
+    assert server.bodies[-1].get("top_p", 1) == 1
     assert services.presets.export("a") == b"loadstone: 1\n"
     preset = imported({"top_p": None, "wobble": 1}, "b.json")
     assert (preset.values, preset.notes) == ({}, ("The import ignored wobble.",))
+
+
+@pytest.mark.known_fault("real presets: key=value text, sparse YAML, and SillyTavern's names")
+@pytest.mark.skipif(not SHARED.is_dir(), reason="needs the shared data")
+def test_what_the_real_presets_mean(services, imported):
+    real = {path.stem: imported(path.read_bytes(), path.name) for path in SHARED.glob("presets/*")}
+    whole_text = {"repetition_penalty_range": 0}
+    expected = {
+        "tgw-2023-04-Default": whole_text
+        | {"temperature": 0.7, "top_k": 40, "top_p": 0.5, "repetition_penalty": 1.2},
+        "tgw-2025-04-Creative": {"min_p": 0.02, "xtc_probability": 0.5},
+        "st-textgen-Deterministic": whole_text
+        | {"temperature": 0, "top_k": 1, "top_p": 0, "repetition_penalty": 1.18}
+        | {"temperature_last": True},
+        "st-openai-Default": {"temperature": 1, "max_tokens": 300},
+    }
+    assert {name: real[name].values for name in expected} == expected
+    assert all(real.values())
+    assert b"proxy" not in services.presets.export("st-openai-Default")
 
 
 @pytest.mark.known_fault("the oldest presets are key=value text with Python's booleans")
