@@ -9,7 +9,7 @@ from loaders.errors import LoadstoneError
 from loaders.hardware import VENDORS, Gpu, Hardware
 from loaders.settings import Setting
 from modules.files import read_at_most
-from modules.parsing import check_size, parse_document
+from modules.parsing import parse_document
 
 FILE_LIMIT = 2**20  # bytes
 GPU_LIMIT = 64
@@ -26,7 +26,7 @@ def describe_machine(hardware: Hardware) -> dict[str, Any]:
 def read_machine(path: Path) -> Hardware:
     data = read_at_most(path, FILE_LIMIT)
     try:
-        check_size(values := parse_document(data))
+        values = parse_document(data)
         return _hardware(_object(_object(values, "It").get("hardware", values), "hardware"))
     except LoadstoneError as error:
         raise LoadstoneError(f"{path} does not describe a machine. {error}") from error

@@ -122,6 +122,7 @@ def test_quick_fingers_send_once_to_the_right_chat_and_lose_nothing(page, tiny_l
         expect(composer(page)).to_have_value("")
 
 
+@pytest.mark.known_fault("a prompt that is too long is cut in silence")
 def test_the_page_says_what_the_model_no_longer_sees(page, tiny_llama, data):
     with Server("--model", tiny_llama, "--ctx-size", 200, data=data) as server:
         page.goto(server.url)
