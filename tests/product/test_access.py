@@ -231,9 +231,11 @@ def test_a_distant_browser_signs_in_chats_copies_and_signs_in_again(distant_page
     composer(page).press("Enter")
     expect(page.locator(".message.assistant.complete")).to_have_count(2)
 
+    visited = page.evaluate("history.length")
     button(page, "App menu").click()
     button(page, "Sign out").click()
     expect(page.get_by_role("heading", name="Sign in to Loadstone")).to_be_visible()
+    assert page.evaluate("history.length") == visited  # so Back does not lead to the chat
 
 
 def test_the_openapi_page_runs_a_request_and_asks_no_other_host(distant_page):

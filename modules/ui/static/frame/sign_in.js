@@ -31,9 +31,14 @@ window.loadstoneSignIn = (() => {
     requestAnimationFrame(() => loadstone.openTab(tab));
   }
 
+  // No chat may stay on show: not in another tab, and not behind the Back button.
+  const leave = () => location.replace("/");
+  const tabs = Object.assign(new BroadcastChannel("sign-out"), { onmessage: leave });
+
   async function signOut() {
     await fetch("/sign-out", { method: "POST", redirect: "manual" });
-    location.assign("/");
+    tabs.postMessage("");
+    leave();
   }
 
   const mount = () => form().addEventListener("submit", submit);
