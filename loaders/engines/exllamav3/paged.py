@@ -37,8 +37,9 @@ class PagedEngine:
         self._is_recurrent = bool(model.get_recurrent_layers())
         tokenizer = Tokenizer(Path(request.path))
         self.encode, self.token_bytes = tokenizer.encode, tokenizer.token_bytes
+        can_rewind = not self._is_recurrent
         self.info = info_for(
-            request, tokenizer.vocabulary, can_batch=True, can_rewind=not self._is_recurrent
+            request, tokenizer.vocabulary, slots=SLOTS, can_batch=True, can_rewind=can_rewind
         )
 
     @torch.inference_mode()
