@@ -160,6 +160,23 @@ def test_choices_differ_repeat_and_begin_with_the_lone_reply(api, stream):
     assert len({*three, *texts(n=3, seed=2)}) == 6
 
 
+def test_the_client_sums_up_choices_whichever_begins_first(api, monkeypatch):
+    as_written = Running.__aiter__
+
+    async def last_first(running):
+        events = [each async for each in as_written(running)]
+        for each in sorted(events, key=lambda each: -each[0]):
+            yield each
+
+    monkeypatch.setattr(Running, "__aiter__", last_first)
+    fields = {"n": 3, "seed": 1, "temperature": 1, "max_tokens": 8}
+    streamed, whole = (
+        [choice.message.content for choice in completed(api, stream, **fields).choices]
+        for stream in (True, False)
+    )
+    assert streamed == whole
+
+
 def test_best_of_keeps_the_likeliest_of_each_prompt_and_counts_all(api):
     fields = {"prompt": ["a", "b"], "temperature": 2}
     every = api.post("completions", n=4, logprobs=0, **fields).json()

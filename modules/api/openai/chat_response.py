@@ -99,12 +99,12 @@ async def whole_chat(running: Running, request: ChatRequest) -> dict[str, Any]:
 async def chat_chunks(running: Running, request: ChatRequest) -> AsyncIterator[str]:
     chunks = Chunks(running, head(running, "chatcmpl-", "chat.completion.chunk"), request)
     choices = [_Choice(index, request) for index in range(request.n)]
-    unopened = set(range(request.n))
+    unopened = iter(choices)
     async for index, event in running:
         if step := choices[index].add(event):
-            if index in unopened:  # no sooner, since benchmarks time the first token by it
-                unopened.remove(index)
-                yield chunks.of(choices[index].opening())
+            # In order, as OpenAI's client needs. No sooner: benchmarks time the first token by it.
+            for choice in unopened:
+                yield chunks.of(choice.opening())
             yield chunks.of(step)
 
 
