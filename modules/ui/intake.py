@@ -18,8 +18,8 @@ from loaders.errors import LoadstoneError
 from modules.json_bodies import parse_body
 from modules.moving.zips import LARGEST_TOTAL
 
-# An event holds its files as base64, and a backup is spooled to the disk.
-LARGER_BODIES = {"/gradio_api/queue/join": 256 * 2**20, "/frame/import-files": LARGEST_TOTAL}
+EVENT_LIMIT = 256 * 2**20  # an event holds its files as base64, while a backup goes to the disk
+LARGER_BODIES = {"/gradio_api/queue/join": EVENT_LIMIT, "/frame/import-files": LARGEST_TOTAL}
 LARGEST_INTEGER = 2**53  # that a script can write, which SQLite takes too
 NO_FILES = "Loadstone does not serve or fetch files."
 
