@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 import openai
 import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from loaders.protocol import Message, ToolCall
 from loaders.server_dialect import WORKER_HOOKS
@@ -42,7 +43,7 @@ def completed(api, stream, **fields):
     """Streamed, it is what the client's own accumulator makes of the chunks."""
     if not stream:
         return api.chat(**fields)
-    state = openai.lib.streaming.chat.ChatCompletionStreamState()
+    state = ChatCompletionStreamState()
     for chunk in api.chat(stream=True, stream_options={"include_usage": True}, **fields):
         state.handle_chunk(chunk)
     return state.current_completion_snapshot
