@@ -1,7 +1,6 @@
 """Chat with local language models. With no command, start the page and the API on one port."""
 
 import argparse
-import gc
 import os
 import signal
 import socket
@@ -9,12 +8,12 @@ import sys
 import tempfile
 import threading
 import webbrowser
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 
 from loaders.errors import LoadstoneError
+from loaders.lasting import made_to_last
 from loaders.settings import listed
 from modules.chat.archive import UNDO_SECONDS
 from modules.cli.access import Access, addresses, claim_port, read_access
@@ -79,7 +78,7 @@ def _serve(
             )
 
         ready, page_folder = threading.Event(), None if arguments.no_ui else scratch
-        with _made_to_last():  # with the page this takes seconds, while the model loads
+        with made_to_last():  # with the page this takes seconds, while the model loads
             from modules.cli.webserver import WebServer, create_app
 
             app = create_app(services, ready.is_set, page_folder, arguments.queue_length)
@@ -103,20 +102,6 @@ def _serve(
             ready.set()
             progress.say(f"Loadstone is running at {address} (Ctrl+C stops it).")
             server.wait()
-
-
-@contextmanager
-def _made_to_last() -> Iterator[None]:
-    """Hides what is made meanwhile from the garbage collector.
-
-    Its sweeps of all those objects would slow the start, and later stall replies.
-    """
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _note_interrupts() -> threading.Event:
