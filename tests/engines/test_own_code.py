@@ -138,7 +138,8 @@ def test_trust_lasts_for_one_command_and_one_model(folder, tmp_path):
     assert loadstone("lock", folder, FLAG, *asked[1:], "--output", lock, data=data).returncode == 0
     assert reply_from("--lock", lock, *asked, FLAG, data=data)["text"] == reply["text"]
     other = shutil.copytree(folder, folder.with_name("other"))
-    with Server(folder, FLAG, "--no-ui", "--model-dir", folder.parent, data=data) as server:
+    flags = "--model", folder, FLAG, "--no-ui", "--model-dir", folder.parent
+    with Server(*flags, data=data) as server:
         assert server.chat("Hi", max_tokens=1).status_code == 200
         marker.unlink()
         assert FLAG in json.dumps(server.chat("Hi", model=other.name).json())
