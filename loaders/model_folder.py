@@ -11,14 +11,21 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from loaders.errors import LoadstoneError
+from loaders.facts import LAYER_LIMIT
 from loaders.model_forms import BY_NAME, Form, misfit
 
 FILE_LIMIT = 256 * 2**20  # bytes; a large tokenizer or index has a seventh of that
 DEPTH_LIMIT = 64
+PART_LIMIT = 100_000  # experts or labels
 SIDE_FILES = ("quantize_config.json", "quant_config.json", "quantization_config.json")
 _HALF_A_CHARACTER = re.compile(r"\\u[dD][89a-fA-F]")
 # Transformers takes such a key's value for a kernel on the hub, which it would fetch and run.
 _CHOOSES_CODE = re.compile(r"_?(attn|experts)_implementation\w*")
+# Libraries make an object for each of these before they have seen a weight.
+_COUNT_LIMITS = {
+    re.compile(r"(n|num)_(\w+_)?(layers?|blocks)|first_k_dense_replace|depth"): LAYER_LIMIT,
+    re.compile(r"(n|num)_(\w+_)?(experts|labels)"): PART_LIMIT,
+}
 
 
 def damaged(path: Path, cause: str) -> LoadstoneError:
@@ -94,12 +101,22 @@ def miswritten(path: Path, cause: str) -> LoadstoneError:
 def read_model_config(folder: Path) -> dict[str, Any]:
     """A `rope_scaling` that was added by hand replaces `rope_parameters`, but not its theta."""
     config = _without_choice_of_code(read_json(folder / "config.json"))
+    _check_counts(config, folder / "config.json")
     for section in (config, config.get("text_config") or {}):
         saved, added = section.get("rope_parameters") or {}, section.get("rope_scaling")
         if added:
             kept = saved.keys() & {"rope_theta", "partial_rotary_factor"}
             section["rope_scaling"] = {key: saved[key] for key in kept} | added
     return config
+
+
+def _check_counts(values: dict[str, Any], path: Path) -> None:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            _check_counts(value, path)
+        for keys, limit in _COUNT_LIMITS.items():
+            if isinstance(value, int | float) and value > limit and keys.fullmatch(key):
+                raise miswritten(path, f"sets {key} to more than {limit:,}")
 
 
 def _without_choice_of_code(values: dict[str, Any]) -> dict[str, Any]:

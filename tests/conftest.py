@@ -1,8 +1,11 @@
 import gc
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+FUZZ_MEMORY = 6 * 2**30  # so an input that takes memory without end fails, and spares the machine
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
@@ -26,6 +29,10 @@ def pytest_configure(config):
     if examples := config.getoption("--fuzz"):
         settings.register_profile("fuzz", settings(), derandomize=False, max_examples=examples)
         settings.load_profile("fuzz")
+        if sys.platform == "linux":
+            import resource
+
+            resource.setrlimit(resource.RLIMIT_DATA, (FUZZ_MEMORY, resource.RLIM_INFINITY))
 
 
 def pytest_collection_finish():

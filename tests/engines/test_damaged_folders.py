@@ -16,7 +16,7 @@ from loaders.engines.transformers.weights import read_config
 from loaders.protocol import Load
 from loaders.repack.notes import AddedToken, TokenizerNotes
 from modules.library.gguf_header import read_gguf_header
-from tests.support.damage import damaged_documents, read_or_refused
+from tests.support.damage import damaged_documents, read_or_refused, refusal_under_cap
 from tests.support.engines import repacked
 from tests.support.model_files import (
     TOKENIZER_FILES,
@@ -114,6 +114,26 @@ def test_any_config_is_read_for_the_torch_loaders_or_refused(scratch, config):
 
     read_or_refused(read_config, write_folder(scratch, {"config.json": config}))
     assert (read_or_refused(read_for_exllama) or 0) >= 0
+
+
+@pytest.mark.parametrize(
+    ("stated", "refusal"),
+    [
+        ({"model_type": "gemma2", "num_hidden_layers": 2**31}, "num_hidden_layers to more than 1,"),
+        ({"model_type": "gpt2", "n_layer": 1e30}, "n_layer to more than 1,000"),
+        ({"text_config": {"num_local_experts": 2**31}}, "num_local_experts to more than 100,000"),
+        ({"vision_config": {"depth": 1001}}, "depth to more than 1,000"),
+        ({"num_labels": 2**31}, "num_labels to more than 100,000"),
+    ],
+)
+def test_a_count_that_would_fill_the_memory_is_refused_first(tmp_path, stated, refusal):
+    code = """
+        from pathlib import Path
+        from loaders.model_folder import read_model_config
+        read_model_config(Path(sys.argv[1]))
+    """
+    folder = write_folder(tmp_path / "model", {"config.json": CONFIG | stated})
+    assert refusal in refusal_under_cap(code, folder)
 
 
 @pytest.mark.parser
