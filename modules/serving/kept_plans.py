@@ -20,7 +20,10 @@ from modules.storage.records import Records, as_stored
 
 OPEN: Options = {"loader": None, "cache_type": None, "environment": None}  # what accepting decides
 MOST_WISHES = 16
-KEPT = "It is the plan that this model has had, and another could change its answers."
+KEPT = (
+    "It is the plan that this model has had, and another could change its answers. "
+    "`loadstone plan MODEL` shows which is recommended now."
+)
 
 Way = dict[str, Any]  # what of a plan decides its answers, as it is stored
 

@@ -103,6 +103,9 @@ def test_a_new_machine_with_no_compiler_and_then_with_one(clone, small_model, tm
         assert "There is no C++ compiler. Install" in server.log
         assert "with transformers" in server.log
 
+    accepted = loadstone("plan", SMALL, "--accept", env=cache, **machine)
+    assert accepted.returncode == 0, accepted.stderr
+
     # It answers during the compile, which is stopped, killed, and resumed each time.
     objects = "wheels/*/work/objects/**/*.o"
     with Server("--model", SMALL, env=cache, **machine) as server:

@@ -1,6 +1,7 @@
 """The speed benchmark, at a size where its figures mean nothing."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import gguf
 import numpy as np
@@ -16,7 +17,9 @@ TOY = ["--toy", "--rounds", "2", "--threads", "1"]
 
 
 def table(capsys, *arguments):
-    status, printed = main([*TOY, *map(str, arguments)]), capsys.readouterr().out
+    with ThreadPoolExecutor() as other:  # a thread can have one Playwright, and this one may have
+        status = other.submit(main, [*TOY, *map(str, arguments)]).result()
+    printed = capsys.readouterr().out
     assert status == 0, printed
     lines = [line.split("|")[1:-1] for line in printed.splitlines() if line.startswith("| ")]
     return printed, [dict(zip(COLUMNS, map(str.strip, line), strict=True)) for line in lines[1:]]
