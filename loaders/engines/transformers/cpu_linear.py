@@ -12,7 +12,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from loaders.engines.transformers.devices import return_freed_memory
+from loaders.engines.transformers.heap import return_freed_memory
 from loaders.runtime.engine import Report
 
 SMALLEST = 2**17  # weights. A smaller matrix gains less than the call costs

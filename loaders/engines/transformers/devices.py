@@ -1,7 +1,5 @@
 """Turns a plan's counts of layers into a device for each part of a model."""
 
-import ctypes
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -62,9 +60,3 @@ def undispatched(model: Any, places: Mapping[str, str | int]) -> Iterator[None]:
     yield
     if is_shared_out:
         accelerate.dispatch_model(model, dict(places), skip_keys=model._skip_keys_device_placement)
-
-
-def return_freed_memory() -> None:
-    """glibc would keep the gaps between packed matrices, which add up to the unpacked model."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from loaders.engines.transformers.heap import SETTLED_THRESHOLD
 from loaders.engines.transformers.kernels import FAST
 from loaders.facts import DTYPE_BYTES, ModelFacts
 from loaders.memory import (
@@ -61,6 +62,9 @@ def own_footprint(model: ModelFacts, setup: Setup) -> Footprint:
         working += (
             (SCRATCH_BYTES if is_fused else UNPACKING_BYTES) * shape.width * shape.feed_forward
         )
+    is_4bit = width == "4bit" or (model.format == "bitsandbytes" and model.stored_bits < 8)
+    if is_4bit and not setup.on_gpu:  # measured: the heap keeps about one unpacked matrix a layer
+        working += len(shape.layers) * min(4 * shape.width * shape.feed_forward, SETTLED_THRESHOLD)
     if setup.settings.get("flash_attention") == "off" and not setup.on_gpu:
         working += 2 * 4 * shape.heads * min(BATCH_LIMIT, setup.ctx_size) * setup.ctx_size
     # peft imports every one of them.

@@ -14,8 +14,9 @@ from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from loaders.engines.transformers.checkpoint import Checkpoint, Matrix, unsupported
-from loaders.engines.transformers.devices import device_of, return_freed_memory
+from loaders.engines.transformers.devices import device_of
 from loaders.engines.transformers.formats import aqlm, bitsandbytes, gptq
+from loaders.engines.transformers.heap import leaving_no_gaps, return_freed_memory
 from loaders.engines.transformers.layers import PackedLinear, Product, SeparateExperts
 from loaders.engines.transformers.survey import Mixture, is_transposed, survey
 from loaders.protocol import Load
@@ -105,7 +106,8 @@ class Packing:
         for done, (path, (matrix, maker)) in enumerate(self._matrices.items()):
             report("Loading packed weights", done / len(self._matrices))
             device = device_of(path, places)
-            model.get_submodule(path).fill(maker(matrix, device, self._request), device)
+            with leaving_no_gaps():
+                model.get_submodule(path).fill(maker(matrix, device, self._request), device)
             return_freed_memory()
         for path, matrix in self._scaled.items():
             _divide_by_scales(model, path, matrix)
