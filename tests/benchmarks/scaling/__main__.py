@@ -6,6 +6,7 @@ An area is a file beside this one, with `CASES`: {name: (usual size, prepare)}. 
 folder)` makes the input, and returns a function that reads it.
 """
 
+import gc
 import importlib
 import pkgutil
 import sys
@@ -24,6 +25,8 @@ def cost(prepare, size):
     with tempfile.TemporaryDirectory() as folder:
         read = prepare(size, Path(folder))
         read()  # imports and caches are paid for once
+        gc.collect()
+        gc.freeze()  # as the app does, or a sweep of every import would count against one size
         seconds = min(_round(read) for _ in range(ROUNDS))
         tracemalloc.start()
         read()
