@@ -14,6 +14,7 @@ from modules.library.inspection import inspect_model
 from modules.library.vocabularies import SAMPLE, sample_tokens
 from tests.support.engines import repacked
 from tests.support.models import machine, write_gguf
+from tests.support.processes import workers
 from tests.support.tiny import tiny_model
 
 SMALL = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -119,7 +120,7 @@ def test_a_draft_that_the_worker_refuses_does_not_fail_the_load(models, made, lo
 def test_a_draft_that_kills_its_worker_is_left_out(models, made, load, services):
     def kill(progress):
         if progress.stage == "Starting the loader" and not killed:
-            killed.extend(p for p in psutil.Process().children() if "worker" in str(p.cmdline()))
+            killed.extend(workers())
             killed[0].kill()
 
     shutil.copy(made / "small.gguf", models)

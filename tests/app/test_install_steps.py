@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -20,6 +19,7 @@ from modules.environments.output import advanced, failure
 from modules.environments.pip import Runner
 from modules.paths import ROOT
 from tests.support.damage import damaged_bytes
+from tests.support.processes import is_alive
 from tests.support.product import wait_until
 
 APP = """
@@ -44,11 +44,6 @@ LINES = (
 LOG, DEEP = Path("cache/sample.log"), "C:" + "\\folder" * 40
 
 
-def is_running(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-
-
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no groups to kill")
 @pytest.mark.parametrize("kill", ["kill", "killpg"])
 def test_killing_the_app_leaves_no_process_and_no_download(tmp_path, kill):
@@ -59,7 +54,7 @@ def test_killing_the_app_leaves_no_process_and_no_download(tmp_path, kill):
     assert (len(started), downloads.is_dir()) == (3, True)
     getattr(os, kill)(app.pid, signal.SIGKILL)
     app.wait()
-    wait_until(lambda: not any(map(is_running, started)), 60)
+    wait_until(lambda: not any(map(is_alive, started)), 60)
     assert not downloads.exists()
 
 

@@ -3,7 +3,6 @@
 import signal
 from dataclasses import replace
 
-import psutil
 import pytest
 import safetensors.torch
 
@@ -15,6 +14,7 @@ from modules.serving.manager import ModelManager
 from modules.serving.worker import WorkerBackend
 from tests.support.engines import open_engine
 from tests.support.models import LLAMA_8B, described, machine
+from tests.support.processes import workers
 from tests.support.product import real_model
 from tests.support.tiny import edit_json, tiny_model
 
@@ -43,7 +43,7 @@ def kill_workers(times, signal):
 
     def on_progress(progress):
         if progress.stage == "Checking its output" and next(left, None) is not None:
-            (worker,) = (p for p in psutil.Process().children() if "worker" in str(p.cmdline()))
+            (worker,) = workers()
             worker.send_signal(signal)
 
     return on_progress

@@ -27,6 +27,7 @@ from modules.evaluation.table.table import Row, Table
 from modules.planning.probe import probe_hardware
 from modules.services import Services
 from tests.support.models import machine
+from tests.support.processes import workers
 from tests.support.product import wait_until
 from tests.support.tiny import edit_json, tiny_model, tiny_tokenizer
 
@@ -37,10 +38,6 @@ QUICK = {"threads": 1, "ctx_size": 64, "loader": "llama.cpp"}
 def measurement(services, path, **options):
     model = services.library.at(path)
     return Measurement(services.manager, services.tables, model, QUICK | options, SHORT)
-
-
-def workers():
-    return [each for each in psutil.Process().children() if "worker" in str(each.cmdline())]
 
 
 def directly(folder, text, window, start=()):

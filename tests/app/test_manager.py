@@ -1,7 +1,5 @@
 """Real worker processes, on tiny models."""
 
-from contextlib import suppress
-
 import psutil
 import pytest
 
@@ -10,6 +8,7 @@ from loaders.protocol import Delta, Generate, Message
 from loaders.sampling import Sampling
 from modules.progress import Cancelled
 from tests.support.engines import repacked
+from tests.support.processes import workers
 from tests.support.product import wait_until
 from tests.support.tiny import edit_json
 
@@ -21,14 +20,6 @@ def load(services):
     return lambda path, report=None: services.manager.load(
         services.library.at(path), OPTIONS, report
     )
-
-
-def workers():
-    found = []
-    for child in psutil.Process().children():
-        with suppress(psutil.NoSuchProcess):  # it may be ending
-            found += [child] * ("runtime.worker" in str(child.cmdline()))
-    return found
 
 
 def start(services, tokens=5, model=None):

@@ -11,8 +11,9 @@ from modules.chat.ask import Ask
 from modules.progress import Cancelled
 from modules.services import Services
 from modules.serving import pool, room
-from tests.app.test_manager import text_of, workers
+from tests.app.test_manager import text_of
 from tests.support.engines import open_engine, repacked
+from tests.support.processes import workers
 from tests.support.product import wait_until
 from tests.support.scripted import Bench, ScriptedEngine
 

@@ -10,6 +10,7 @@ from loaders.errors import LoadstoneError
 from loaders.registry import Build, Compile, Extra, Torch
 from modules.environments.installs import Installs
 from modules.locks import share
+from tests.support.processes import is_alive
 from tests.support.product import wait_until
 from tests.support.wheels import version_in, write_wheel
 
@@ -217,5 +218,5 @@ def test_cancelling_a_silent_install_ends_all_that_it_started(pinned, tmp_path):
         shelf.remove()
     installs.cancel("sample")
     assert install.ended.wait(60)
-    wait_until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+    wait_until(lambda: not is_alive(child))
     assert (install.problem, shelf.current) == ("", None)

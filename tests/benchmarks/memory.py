@@ -6,11 +6,10 @@ import re
 import tempfile
 from pathlib import Path
 
-import psutil
-
 from loaders.protocol import Generate, Message, Render
 from loaders.sampling import Sampling
 from modules.services import Services
+from tests.support.processes import workers
 from tests.support.product import SMALL, real_model
 
 REPLY = 8
@@ -27,7 +26,7 @@ def estimate_and_peak(folder, options):
             endless = Sampling(temperature=0, frequency_penalty=-100)
             *_, done = loaded.backend.generate(Generate((Message("user", text),), endless))
             assert done.prompt_tokens + done.completion_tokens >= loaded.plan.ctx_size - REPLY
-            (worker,) = (p for p in psutil.Process().children() if "worker" in str(p.cmdline()))
+            (worker,) = workers()
             peak = re.search(
                 r"VmHWM:\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text(encoding="utf-8")
             )

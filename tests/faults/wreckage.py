@@ -10,20 +10,16 @@ from pathlib import Path
 
 import psutil
 
+from tests.support.processes import command_of, family_of, is_alive
+
 ORPHAN_SECONDS = 20
 # These must be running to notice that their parent has gone.
 _LISTENERS = ("keeper.py", "tether.py", "tripwire.py", "loaders.sandbox")
 
 
-def family_of(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.children(recursive=True)
-    return []
-
-
 def worker_of(app):
     (worker,) = (
-        each for each in family_of(psutil.Process(app.pid)) if "runtime.worker" in _command(each)
+        each for each in family_of(psutil.Process(app.pid)) if "runtime.worker" in command_of(each)
     )
     return worker
 
@@ -34,16 +30,16 @@ def kill_outright(app):
     family = set(family_of(process))
     for each in family if sys.platform == "linux" else ():
         # Or it would soon end by itself, and so pass for one that was ended.
-        if (command := _command(each)) and not any(name in command for name in _LISTENERS):
+        if (command := command_of(each)) and not any(name in command for name in _LISTENERS):
             with suppress(psutil.NoSuchProcess):
                 each.suspend()
     app.kill()
     app.wait()
     deadline = time.monotonic() + ORPHAN_SECONDS
-    while (orphans := list(filter(_is_alive, family))) and time.monotonic() < deadline:
+    while (orphans := list(filter(is_alive, family))) and time.monotonic() < deadline:
         family.update(*map(family_of, orphans))
         time.sleep(0.02)
-    commands = [*map(_command, orphans)]
+    commands = [*map(command_of, orphans)]
     for each in orphans:
         each.kill()
     assert commands == []
@@ -71,15 +67,3 @@ def check_databases(data):
                 assert ask("SELECT rowid FROM search") == ask("SELECT id FROM messages ORDER BY id")
                 ends = "SELECT leaf_id FROM chats UNION SELECT parent_id FROM messages"
                 assert ask(f"{ends} EXCEPT SELECT id FROM messages EXCEPT SELECT NULL") == []
-
-
-def _is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-def _command(process):
-    with suppress(psutil.NoSuchProcess):
-        return " ".join(process.cmdline())
-    return ""

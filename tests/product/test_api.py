@@ -8,6 +8,7 @@ import psutil
 import pydantic
 import pytest
 
+from tests.support.processes import is_alive, workers
 from tests.support.product import SMALL, Server, wait_until
 
 FRANCE = [{"role": "user", "content": "What is the capital of France?"}]
@@ -196,7 +197,7 @@ def test_a_preset_is_a_name_and_never_a_path(server):
 @pytest.mark.known_fault("the model writes on after its client has left")
 @pytest.mark.parametrize("stream", [False, True])
 def test_the_model_stops_when_the_client_leaves(server, ask, stream):
-    (worker,) = psutil.Process(server.process.pid).children()
+    (worker,) = workers(server.process.pid)
     if stream:
         with ask(stream=True, **ENDLESS) as chunks:
             next(chunks), next(chunks)
@@ -256,7 +257,8 @@ def test_with_no_model_the_api_says_what_to_do(tmp_path):
 
 def test_a_killed_app_leaves_no_worker_and_frees_its_port(tiny_llama, tmp_path):
     with Server("--no-ui", "--model", tiny_llama, data=tmp_path) as server:
-        (worker,) = psutil.Process(server.process.pid).children()
+        (worker,) = workers(server.process.pid)
         server.process.kill()
-        wait_until(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE, 20)
+        server.process.wait()  # the worker can be gone before the system has closed the app's port
+        wait_until(lambda: not is_alive(worker), 20)
         socket.create_server(("127.0.0.1", int(server.port))).close()

@@ -3,12 +3,12 @@ import re
 import shutil
 import threading
 
-import psutil
 from playwright.sync_api import expect
 
 from modules.ui.conversation.notice import STARTER
 from tests.support.models import EXL3, LLAMA_70B, safetensors_bytes
 from tests.support.page import button, turn
+from tests.support.processes import workers
 from tests.support.product import OFFLINE, SMALL, Server, loadstone
 
 
@@ -35,8 +35,7 @@ def test_a_new_user_gets_a_model_in_one_click_and_recovers_from_a_crash(
         expect(page.locator(".pill")).to_have_text("SmolLM2-360M-Instruct · llama.cpp")
         turn(page, "Hi", 1)
         open_tab(page, "Models")
-        children = psutil.Process(server.process.pid).children()  # an install may be among them
-        next(each for each in children if "worker" in str(each.cmdline())).kill()
+        workers(server.process.pid)[0].kill()
         expect(page.locator("#current")).to_contain_text("Its log ends")
         button(page, "Load again").click()
         expect(page.locator("#current")).to_contain_text("100 tokens in f16")

@@ -13,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.engines import repacked
 from tests.support.llama_server import LlamaServer
+from tests.support.processes import command_of
 from tests.support.product import Server, loadstone, wait_until
 
 # The same for every request, so only a request's own prompt can tell the model which digits.
@@ -39,7 +40,7 @@ def server(library, small_model, tmp_path_factory):
 def processes(server):
     started = psutil.Process(server.process.pid)
     family = [started, *started.children(recursive=True)]
-    workers = [each for each in family if "runtime.worker" in str(each.cmdline())]
+    workers = [each for each in family if "runtime.worker" in command_of(each)]
     return workers[0].parent(), workers
 
 

@@ -18,6 +18,8 @@ from modules.paths import ROOT
 from tests.runtime.test_templates import OWN, REAL, engine_for
 from tests.support import tools
 from tests.support.damage import damaged_bytes, refusal_under_cap
+from tests.support.processes import is_alive
+from tests.support.product import wait_until
 from tests.support.scripted import CHATML, Bench, ScriptedEngine, conversation
 
 ENDLESS = "{% for _ in range(99999) %}" * 2 + "{% endfor %}" * 2
@@ -183,8 +185,7 @@ def test_the_sandbox_does_not_outlive_its_owner():
     with subprocess.Popen(command, cwd=ROOT, **pipes) as owner:
         sandbox = psutil.Process(int(owner.stdout.readline()))
         owner.kill()
-    alive = psutil.wait_procs([sandbox], timeout=20)[1]
-    assert all(each.status() == psutil.STATUS_ZOMBIE for each in alive)
+    wait_until(lambda: not is_alive(sandbox), 20)
 
 
 def test_half_a_surrogate_pair_from_a_template_is_replaced():
