@@ -14,7 +14,16 @@ from modules.moving.outcome import Outcome
 from modules.services import Services
 from modules.ui.character_editor import CharacterEditor
 from modules.ui.lorebook_editor import LorebookEditor
-from modules.ui.panel import QUIET, Content, content, errors_shown, macros, panel, uploaded
+from modules.ui.panel import (
+    QUIET,
+    Content,
+    content,
+    errors_shown,
+    macros,
+    on_opening,
+    panel,
+    uploaded,
+)
 from modules.ui.persona_editor import PersonaEditor
 
 PAGE = 24  # characters
@@ -36,9 +45,8 @@ class CharactersTab:
             self._tokens = panel("character-tokens")
 
     def connect(self, tab: gr.Tab) -> None:
-        state = gr.JSON(visible=False)
         panels = [self._view, self._tokens]
-        tab.select(self._open, state, panels, js="() => loadstoneCharacters.form()", **QUIET)
+        on_opening(tab, self._open, panels, "loadstoneCharacters.form()")
         self._view.click(self._act, None, panels, **QUIET)
 
     def _open(self, form: dict[str, str]) -> tuple[Any, Any]:

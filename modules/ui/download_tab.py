@@ -11,7 +11,7 @@ from modules.services import Services
 from modules.serving.outlook import outlook_of
 from modules.ui.failures import EXPECTED, explain
 from modules.ui.frame.regions import Region, View, region_panel
-from modules.ui.panel import QUIET, Content, content, errors_shown, macros, panel
+from modules.ui.panel import QUIET, Content, content, errors_shown, macros, on_opening, panel
 
 
 class DownloadTab:
@@ -25,7 +25,7 @@ class DownloadTab:
             self._token = panel("token")
 
     def connect(self, tab: gr.Tab) -> None:
-        tab.select(self._draw_token, None, self._token, **QUIET)
+        on_opening(tab, lambda _: [self._draw_token()], [self._token])
         gr.on([self._finder.click, self._found.click], self._act, None, self._found, **QUIET)
         self._token.click(self._set_token, None, self._token, **QUIET)
 

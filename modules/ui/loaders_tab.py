@@ -12,7 +12,7 @@ from modules.evaluation.compare.comparer import Material
 from modules.planning.options import without_loader
 from modules.services import Services
 from modules.ui.frame.regions import Region, View, region_panel
-from modules.ui.panel import QUIET, Content, content, errors_shown, macros, panel
+from modules.ui.panel import QUIET, Content, content, errors_shown, macros, on_opening, panel
 
 LOG_TAIL_BYTES = 6000
 
@@ -29,9 +29,9 @@ class LoadersTab:
                 self._prefixes = panel("prefixes")
 
     def connect(self, tab: gr.Tab) -> None:
-        tab.select(self._draw_repacks, None, self._repacks, **QUIET)
+        panels = [self._repacks, self._prefixes]
+        on_opening(tab, lambda _: [self._draw_repacks(), self._draw_prefixes()], panels)
         self._repacks.click(self._act_on_repacks, None, self._repacks, **QUIET)
-        tab.select(self._draw_prefixes, None, self._prefixes, **QUIET)
         self._prefixes.click(self._act_on_prefixes, None, self._prefixes, **QUIET)
 
     def _draw_loaders(self, _: View) -> list[str]:

@@ -8,7 +8,7 @@ import gradio as gr
 from modules.library.inspection import Model
 from modules.services import Services
 from modules.ui.frame.regions import Region, View, region_panel
-from modules.ui.panel import QUIET, Content, content, errors_shown, macros, panel
+from modules.ui.panel import QUIET, Content, content, errors_shown, macros, on_opening, panel
 from modules.ui.remote_panel import RemotePanel
 from modules.ui.settings_panel import SettingsPanel
 
@@ -27,7 +27,7 @@ class ModelsTab:
 
     def connect(self, tab: gr.Tab) -> None:
         settings = self._settings.view
-        tab.select(self._open, None, [self._library, settings], **QUIET)
+        on_opening(tab, lambda _: self._open(), [self._library, settings])
         tab.select(self._remote.refresh, None, remote := self._remote.view, **QUIET)
         remote.click(self._remote.act, None, [remote, self._library], **QUIET)
         self._library.click(self._act_on_library, None, [self._library, settings], **QUIET)
@@ -56,7 +56,8 @@ class ModelsTab:
                 if event.action == "load" and not needs_loader:
                     services.load(model)
                 reveal = event.action == "select" or needs_loader
-                return gr.skip(), self._settings.open(model) | {"reveal": reveal}
+                facts = {"reveal": reveal, "request": event.request}
+                return gr.skip(), self._settings.open(model) | facts
             if event.action == "delete" and (path := library.paths().get(event.subject)):
                 services.delete_model(path)
                 return self._open()

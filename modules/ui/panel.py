@@ -10,7 +10,7 @@ import html
 import re
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -53,6 +53,24 @@ def content(parts: Iterable[str], **facts: Any) -> Content:
     closes an open form nor outdates the answer to a click.
     """
     return {"parts": [str(part) for part in parts], "drawn_at": time.time(), **facts}
+
+
+def on_opening(
+    tab: gr.Tab, draw: Callable[[Any], Iterable[Any]], panels: list[gr.HTML], form: str = "null"
+) -> None:
+    """Redraws the panels each time, except one that the user has clicked or typed in meanwhile.
+
+    `form` is JavaScript, whose value `draw` is given. This must be the tab's first event, since
+    Gradio starts each only once the one before has been sent.
+    """
+
+    def answer(asked: dict[str, Any]) -> dict[gr.HTML, Any]:
+        as_of = {"as_of": asked["request"]}
+        values = (each | as_of if "parts" in each else each for each in draw(asked["form"]))
+        return dict(zip(panels, values, strict=True))
+
+    ask = f"() => ({{ request: loadstone.lastRequest(), form: {form} }})"
+    tab.select(answer, gr.JSON(visible=False), panels, js=ask, **QUIET)
 
 
 def offer_file(name: str, data: bytes) -> dict[str, str]:

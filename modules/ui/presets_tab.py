@@ -1,7 +1,6 @@
 """The Presets tab. The form on the page holds the unsaved edits, and comes with every event."""
 
 import html
-import json
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +16,7 @@ from modules.ui.panel import (
     errors_shown,
     macros,
     offer_file,
+    on_opening,
     panel,
     uploaded,
 )
@@ -36,15 +36,14 @@ class PresetsTab:
         self._services, self._presets = services, services.presets
         with gr.Column(elem_classes="sheet"):
             self._view = panel("presets")
-        self._form = gr.Textbox(visible=False)
 
     def connect(self, tab: gr.Tab) -> None:
-        tab.select(self._show, self._form, self._view, js="loadstonePresets.form", **QUIET)
+        on_opening(tab, self._show, [self._view], "loadstonePresets.form()")
         self._view.click(self._act, None, self._view, **QUIET)
 
-    def _show(self, form: str) -> Content:
+    def _show(self, form: Form) -> list[Content]:
         """The model, the extensions or the files may have changed meanwhile."""
-        return self._draw(self._draft(json.loads(form)), fresh=True)
+        return [self._draw(self._draft(form), fresh=True)]
 
     def _act(self, event: gr.EventData) -> Any:
         with errors_shown():

@@ -6,6 +6,7 @@ window.loadstone = (() => {
   // Requests are numbered, since the server may answer a later one first.
   let requests = 0;
   const place = () => JSON.stringify({ ...loadstoneConversation.place(), request: ++requests });
+  const lastRequest = () => requests;
   const open = (chat, message) => loadstoneConversation.open(chat, message);
   const refresh = () => loadstoneConversation.refresh();
 
@@ -59,10 +60,12 @@ window.loadstone = (() => {
     const root = element.querySelector(".panel");
     let drawnAt = 0;
     let drawnFor = 0;
+    let typedFor = 0;
     const draw = () => {
       const value = props.value;
       if (!value?.parts) return;
       if (value.request ? value.request < drawnFor : value.drawn_at < drawnAt) return;
+      if (value.as_of < Math.max(drawnFor, typedFor)) return; // the user did not wait for this
       if (value.unasked) {
         if (!root.querySelector("form")) redraw(root, value.parts);
         return;
@@ -84,7 +87,10 @@ window.loadstone = (() => {
       trigger("click", { action, subject, form, files, place: place(), request: requests });
     };
     root.addEventListener("click", (event) => onClick(event, send));
-    root.addEventListener("input", (event) => onInput(event, send));
+    root.addEventListener("input", (event) => {
+      typedFor = ++requests;
+      onInput(event, send);
+    });
     root.addEventListener("submit", (event) => {
       event.preventDefault();
       event.target.querySelector("button")?.click();
@@ -95,5 +101,5 @@ window.loadstone = (() => {
 
   const tab = () => document.querySelector("#tabs [role=tab][aria-selected=true]")?.textContent.trim();
 
-  return { mountPanel, redraw, tab, openTab, place, open, refresh };
+  return { mountPanel, redraw, tab, openTab, place, lastRequest, open, refresh };
 })();

@@ -4,7 +4,7 @@ window.loadstonePresets = (() => {
 
   function form() {
     const fields = Object.fromEntries(new FormData(document.querySelector("#presets form") ?? undefined));
-    return JSON.stringify(isUnsaved() ? fields : { "preset-opened": fields["preset-opened"] });
+    return isUnsaved() ? fields : { "preset-opened": fields["preset-opened"] };
   }
 
   addEventListener("beforeunload", (event) => isUnsaved() && event.preventDefault());
