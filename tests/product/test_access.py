@@ -5,13 +5,13 @@ import re
 import shlex
 import sys
 
+import psutil
 import pytest
 from playwright.sync_api import expect
 
 from modules.api.guesses import MOST_GUESSES
 from tests.support.browser import chromium_path
 from tests.support.page import button, composer, message, open_tab, turn
-from tests.support.processes import workers
 from tests.support.product import OFFLINE, Server, wait_until
 
 KEY = "marker-key-8c1f"
@@ -88,7 +88,7 @@ def test_a_refusal_has_the_protocols_shape(http):
 
 
 def test_no_worker_inherits_the_key(server):
-    (worker,) = workers(server.process.pid)
+    (worker,) = psutil.Process(server.process.pid).children()
     assert "HF_HUB_OFFLINE" in worker.environ()
     assert KEY not in json.dumps([worker.environ(), worker.cmdline()])
 

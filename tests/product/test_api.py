@@ -8,7 +8,7 @@ import psutil
 import pydantic
 import pytest
 
-from tests.support.processes import is_alive, workers
+from tests.support.processes import is_alive
 from tests.support.product import SMALL, Server, wait_until
 
 FRANCE = [{"role": "user", "content": "What is the capital of France?"}]
@@ -197,7 +197,7 @@ def test_a_preset_is_a_name_and_never_a_path(server):
 @pytest.mark.known_fault("the model writes on after its client has left")
 @pytest.mark.parametrize("stream", [False, True])
 def test_the_model_stops_when_the_client_leaves(server, ask, stream):
-    (worker,) = workers(server.process.pid)
+    (worker,) = psutil.Process(server.process.pid).children()
     if stream:
         with ask(stream=True, **ENDLESS) as chunks:
             next(chunks), next(chunks)
@@ -257,7 +257,7 @@ def test_with_no_model_the_api_says_what_to_do(tmp_path):
 
 def test_a_killed_app_leaves_no_worker_and_frees_its_port(tiny_llama, tmp_path):
     with Server("--no-ui", "--model", tiny_llama, data=tmp_path) as server:
-        (worker,) = workers(server.process.pid)
+        (worker,) = psutil.Process(server.process.pid).children()
         server.process.kill()
         server.process.wait()  # the worker can be gone before the system has closed the app's port
         wait_until(lambda: not is_alive(worker), 20)

@@ -14,8 +14,7 @@ from modules.paths import ROOT
 from tests.support.engines import environment_of
 from tests.support.hqq_models import hqq_model
 from tests.support.page import button, turn
-from tests.support.processes import command_of, is_alive
-from tests.support.product import OFFLINE, Server, loadstone, reply_from, wait_until
+from tests.support.product import OFFLINE, Server, loadstone, reply_from
 from tests.support.wheels import write_wheel
 
 SPEC = """
@@ -124,8 +123,8 @@ def test_the_app_is_usable_while_a_loader_installs(page, product, tiny_llama, tm
             button(page, "Remove transformers").click()
             expect(page.get_by_text("Unload that first")).to_be_visible()
             children = psutil.Process(server.process.pid).children()
-            assert any("pip" in command_of(child).split() for child in children)
-        wait_until(lambda: not any(map(is_alive, children)), 30)
+            assert any("pip" in child.cmdline() for child in children)
+        assert not psutil.wait_procs(children, timeout=30)[1]
 
 
 def test_one_click_installs_upgrades_and_rolls_back(page, product, tmp_path):

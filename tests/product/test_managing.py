@@ -6,6 +6,7 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -19,7 +20,6 @@ from modules.services import Services
 from tests.support.embedders import tiny_embedder
 from tests.support.fuzzing import fuzz
 from tests.support.hub import MockHub
-from tests.support.processes import workers
 from tests.support.product import Server, wait_until
 
 TINY = "tiny-llama"
@@ -225,7 +225,7 @@ def test_metrics_count_what_happened(server):
 
 
 def test_a_request_counts_as_waiting_until_its_first_token(server):
-    (worker,) = workers(server.process.pid)
+    (worker,) = psutil.Process(server.process.pid).children()
     with ThreadPoolExecutor(1) as thread:
         worker.suspend()
         try:
